@@ -1,0 +1,1 @@
+"""Sockets, authentication, and the encoding of keys, values and messages."""

@@ -1,0 +1,88 @@
+"""One stream connection in a caller or a worker, which have no event loop."""
+
+import contextlib
+import select
+import socket
+import ssl
+from collections import deque
+
+from .errors import LinkError, RefusedError
+from .frames import KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
+from .hello import VERSION, Address, Hello, check_hello, show_address
+
+_READ_BYTES = 1 << 16
+_WRITE_BYTES = 1 << 20
+CONNECT_TIMEOUT_S = 5.0
+
+
+class BlockingLink:
+    def __init__(self, sock: socket.socket, codec: Codec) -> None:
+        self.socket = sock
+        self._codec = codec
+        self._reader = FrameReader()
+        self._frames: deque[tuple[int, int, memoryview]] = deque()
+
+    def write(self, kind: int, call: int, message: Message | None) -> None:
+        data = frame(kind, call, message)
+        try:
+            # In pieces, because the socket's timeout covers a whole `sendall`.
+            for start in range(0, len(data), _WRITE_BYTES):
+                self.socket.sendall(data[start : start + _WRITE_BYTES])
+        except OSError as error:
+            raise LinkError(f"the connection broke: {error}") from error
+
+    def read(self) -> tuple[int, int, Message]:
+        while True:
+            while not self._frames:
+                try:
+                    data = self.socket.recv(_READ_BYTES)
+                except OSError as error:
+                    raise LinkError(f"the connection broke: {error}") from error
+                if not data:
+                    raise LinkError("the connection closed")
+                self._frames.extend(self._reader.feed(data))
+            kind, call, body = self._frames.popleft()
+            if kind != KEEPALIVE:
+                return kind, call, self._codec.decode(body)
+
+    def request(self, message: Message) -> Message:
+        self.write(REQUEST, 1, message)
+        kind, _, reply = self.read()
+        if kind != REPLY:
+            raise LinkError(f"{type(reply).__name__} came in place of a reply")
+        return reply
+
+    def has_ended(self) -> bool:
+        """For an idle link, on which anything readable is the other side's goodbye."""
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def interrupt(self) -> None:
+        """From any thread: make the reader fail, and the other end see the link close."""
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self.socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def dial(
+    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec
+) -> tuple[BlockingLink, Hello]:
+    who = f"the node at {show_address(address)}"
+    try:
+        sock = socket.create_connection(address, CONNECT_TIMEOUT_S)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link = BlockingLink(tls.wrap_socket(sock), codec)
+    except ssl.SSLCertVerificationError as error:
+        raise RefusedError(f"{who} has another cluster key") from error
+    except OSError as error:
+        raise LinkError(f"{who} cannot be reached: {error.strerror or error}") from error
+    try:
+        hello = expect(link.request(Hello(VERSION, cluster)), Hello)
+        check_hello(hello, cluster, who)
+    except BaseException:
+        link.close()
+        raise
+    return link, hello

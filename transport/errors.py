@@ -1,0 +1,89 @@
+"""The named errors. They cross the wire by class name."""
+
+
+class GridError(Exception):
+    """The base of every error that gridnode raises."""
+
+
+class ConfigError(GridError):
+    """A configuration file, option or key file is wrong."""
+
+
+class NoClusterError(GridError):
+    """No node could be reached."""
+
+
+class RefusedError(GridError):
+    """The other side has another key, version, cluster name or cache settings."""
+
+
+class NoQuorumError(GridError):
+    """The node cannot reach a majority of its cluster. Nothing was changed."""
+
+
+class UnavailableError(GridError):
+    """No copy of a segment can be reached at present. Nothing was changed."""
+
+
+class DataLostError(GridError):
+    """Every copy of a segment is gone for good."""
+
+
+class OutcomeUnknownError(GridError):
+    """A write was sent but never confirmed: it may or may not have been applied."""
+
+
+class MemoryFullError(GridError):
+    """A node is at its memory limit and refuses to store more."""
+
+
+class LimitError(GridError):
+    """Something is larger than a stated limit."""
+
+
+class UnsupportedKeyError(GridError, TypeError):
+    """The key has no encoding that follows `==`."""
+
+
+class UnsupportedValueError(GridError, TypeError):
+    """The value cannot be pickled, or cannot be unpickled here."""
+
+
+class NoSuchCacheError(GridError):
+    """There is no cache of that name."""
+
+
+class CacheStateError(GridError):
+    """The cache is empty, occupied, half loaded or read-only, and the request needs otherwise."""
+
+
+class InputError(GridError):
+    """A file that the user named cannot be read as asked."""
+
+
+class JobError(GridError):
+    """A job is malformed, or failed."""
+
+
+class JobTimeoutError(JobError, TimeoutError):
+    """A job ran past the timeout that its caller set."""
+
+
+class JobCancelledError(JobError):
+    """A job was cancelled."""
+
+
+class LinkError(GridError):
+    """A connection broke, or carried something malformed."""
+
+
+def error_named(name: str, text: str) -> GridError:
+    kind = globals().get(name)
+    if isinstance(kind, type) and issubclass(kind, GridError):
+        return kind(text)
+    return GridError(f"{name}: {text}")
+
+
+def printable(text: str) -> str:
+    """Escape lone surrogates, which messages cannot carry."""
+    return text.encode(errors="backslashreplace").decode()

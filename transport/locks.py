@@ -1,0 +1,23 @@
+"""File locks that a process holds for its whole life, so that their release proves its death."""
+
+import fcntl
+import os
+from pathlib import Path
+
+
+def hold_for_life(path: Path) -> None:
+    # Locked under another name first: nobody may ever see the file unlocked while we live.
+    draft = path.with_name(f".{path.name}.new")
+    descriptor = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    draft.rename(path)
+
+
+def is_released(path: Path) -> bool:
+    """True only if the file is there and its holder is gone."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (FileNotFoundError, BlockingIOError):
+        return False
+    return True

@@ -1,0 +1,71 @@
+"""How one entry is stored: as a single bytes object, which nodes never open.
+
+A record is a version, the length of the pickled key, that key, and the pickled value. The key is
+left out when its canonical encoding decodes to it.
+"""
+
+import itertools
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .errors import LimitError
+from .keys import decode_plain_keys, is_plain
+from .pickling import dump_value, load_value
+
+MAX_VALUE_BYTES = 64 << 20
+_PICKLE_ALLOWANCE = 4096  # so that 64 MiB of bytes or text, as the user counts them, fit
+_HEADER = struct.Struct("<QI")
+_HEADER_BYTES = _HEADER.size
+
+_versions: Iterator[int]
+
+
+def _restart_versions() -> None:
+    # A random start makes versions unique without asking anyone. Zero stands for "absent".
+    global _versions
+    _versions = itertools.count(1 + (int.from_bytes(os.urandom(8)) >> 1))
+
+
+_restart_versions()
+os.register_at_fork(after_in_child=_restart_versions)
+
+
+def check_size(pickled: bytes) -> None:
+    if len(pickled) > MAX_VALUE_BYTES + _PICKLE_ALLOWANCE:
+        raise LimitError(f"a value of {len(pickled):,} bytes is past the limit of 64 MiB")
+
+
+def make_record(key: Any, value: Any) -> bytes:
+    pickled = dump_value(value)
+    if len(pickled) > MAX_VALUE_BYTES:
+        check_size(pickled)
+    if type(key) is str or is_plain(key):
+        return _HEADER.pack(next(_versions), 0) + pickled
+    pickled_key = dump_value(key)
+    return b"".join((_HEADER.pack(next(_versions), len(pickled_key)), pickled_key, pickled))
+
+
+def version_of(record: bytes) -> int:
+    return _HEADER.unpack_from(record)[0]
+
+
+def without_value(record: bytes) -> bytes:
+    return record[: _HEADER_BYTES + _HEADER.unpack_from(record)[1]]
+
+
+def pickled_value(record: bytes) -> memoryview:
+    return memoryview(record)[_HEADER_BYTES + _HEADER.unpack_from(record)[1] :]
+
+
+def value_of(record: bytes) -> Any:
+    return load_value(pickled_value(record))
+
+
+def keys_of(encoded: Sequence[bytes], records: Sequence[bytes]) -> list[Any]:
+    """The keys as the user gave them."""
+    return [
+        plain if record[8:12] == b"\0\0\0\0" else load_value(memoryview(record)[_HEADER_BYTES:])
+        for plain, record in zip(decode_plain_keys(encoded), records, strict=True)
+    ]
