@@ -1,0 +1,117 @@
+"""What the leading member wants the next view to change."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .lobby import Seeker
+from .messages import Refuse
+from .planner import Changes
+from .view import Member, View
+
+if TYPE_CHECKING:
+    from .protocol import Membership
+
+
+def wanted_changes(state: Membership, view: View, now: float) -> Changes:
+    changes = Changes(commands=dict(state.commands))
+    changes.dead = {node for node in state.deaths.known if node in view.listed}
+    # When a partition heals, peers are heard again one by one: give the rest a moment.
+    if now - state.quorate_since > 2 * state.timing.heartbeat_s:
+        changes.excluded = state.detector.suspects - changes.dead
+    if state.detector.suspects - changes.dead - changes.excluded:
+        return changes
+    gone = changes.dead | changes.excluded
+    remaining = [node for node in view.ids if node not in gone]
+    changes.excluded |= state.detector.misfits(remaining, state.me.id)
+    reports = state.detector.reports | {state.me.id: state.own_report(view)}
+    changes.leaving = {node for node, beat in reports.items() if beat.leaving} - view.leaving
+    if (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids):
+        # That would end the cluster, though those who mean to stay may be well and hold its data.
+        changes.excluded &= view.leaving | changes.leaving
+    if changes.dead or changes.excluded:
+        return changes
+    changes.moved = bool(view.moving) and all(
+        node in reports and reports[node].number == view.number and reports[node].moved
+        for node in view.ids
+    )
+    _admit(state, view, changes, now)
+    changes.stop_absorbing = _waited_long_enough(state, view, now)
+    changes.merge_away = not changes and _should_merge_away(state, view)
+    return changes
+
+
+def _admit(state: Membership, view: View, changes: Changes, now: float) -> None:
+    admitted: list[Seeker] = []
+    for node, seeker in state.lobby.seekers.items():
+        join = seeker.join
+        if node in view.by_id or node in state.deaths or join.cluster != view.cluster:
+            continue
+        if differences := "; ".join(join.settings.differences(view.settings)):
+            state.ports.send(node, Refuse(f"the cache settings disagree: {differences}"))
+        elif not join.number and not join.brings and (twin := _namesake(view, admitted, seeker)):
+            # A restarted node may come back before its old self has been noticed to be gone.
+            if _heard_since(state, view, twin, seeker.first_heard_at, now):
+                state.ports.send(node, Refuse(f"the name {twin.name!r} is taken by another node"))
+        elif _sees_and_is_seen(state, view, admitted, seeker):
+            if join.brings is not None and join.brings.cluster not in view.replaces:
+                absorbing = view.absorbing or changes.absorb
+                if absorbing is None and not view.absent:
+                    changes.absorb = join.brings
+                elif absorbing is None or absorbing.cluster != join.brings.cluster:
+                    continue
+            admitted.append(seeker)
+            # The old members stay a quorum, in case the new ones have gone elsewhere meanwhile.
+            if len(admitted) == len(view.members):
+                break
+    changes.joiners = [seeker.join.member for seeker in admitted]
+
+
+def _namesake(view: View, admitted: list[Seeker], seeker: Seeker) -> Member | None:
+    others = [*view.members, *(other.join.member for other in admitted)]
+    return next((other for other in others if other.name == seeker.join.member.name), None)
+
+
+def _heard_since(state: Membership, view: View, member: Member, since: float, now: float) -> bool:
+    if member.id not in view.by_id or member.id in view.leaving:
+        return False
+    heard_at = now if member.id == state.me.id else state.detector.heard_at(member.id)
+    return heard_at > since + state.timing.heartbeat_s
+
+
+def _sees_and_is_seen(
+    state: Membership, view: View, admitted: list[Seeker], seeker: Seeker
+) -> bool:
+    """Admitting a node that some member cannot hear would only have it excluded again."""
+    node, hears, reports = seeker.join.member.id, set(seeker.join.hears), state.detector.reports
+    return (
+        hears.issuperset(view.ids)
+        and all(n == state.me.id or (n in reports and node in reports[n].greets) for n in view.ids)
+        and all(node in other.join.hears and other.join.member.id in hears for other in admitted)
+    )
+
+
+def _waited_long_enough(state: Membership, view: View, now: float) -> bool:
+    """Whether to end a merge without the other cluster's members who never came."""
+    if view.absorbing is None:
+        return False
+    if any(node in view.by_id and node not in view.poured for node in view.absorbing.ids):
+        return False
+    return now - state.installed_at > 3 * state.timing.failure_timeout_s
+
+
+def _should_merge_away(state: Membership, view: View) -> bool:
+    """Of two clusters that meet, the smaller ends and joins the other; if equal, the higher id."""
+    if view.absent or view.absorbing or view.leaving:
+        return False
+    for cluster, heard in state.lobby.working_clusters().items():
+        other = state.lobby.clusters.get(cluster)
+        if (
+            other is not None
+            and other.settings == view.settings
+            and heard >= len(other.members)
+            and not (other.ended or other.absent or cluster in view.replaces)
+            and (len(other.members), -cluster) > (len(view.members), -view.cluster)
+        ):
+            return True
+    return False

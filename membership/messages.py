@@ -1,0 +1,109 @@
+"""What nodes say to each other about membership."""
+
+from msgspec import Struct
+
+from ..transport.frames import Message
+from .catalog import Action
+from .view import Member, Settings, View
+
+Ballot = tuple[int, int]  # a round, and the proposer's id
+NO_BALLOT: Ballot = (0, 0)
+
+
+class Record(Struct, array_like=True):
+    """A node's latest view, and its votes on the next. Saved on its host before it votes."""
+
+    view: View | None = None
+    promised: Ballot = NO_BALLOT
+    accepted_ballot: Ballot = NO_BALLOT
+    accepted: View | None = None
+
+
+class InView(Message):
+    """Says which view the sender had, so that either side can notice that it is behind."""
+
+    cluster: int
+    number: int
+
+
+class Heartbeat(InView):
+    """FD_ALL's sign of life, PING's answer, and the announcement of a view."""
+
+    nonce: int
+    serial: int
+    quorate: bool = False
+    leaving: bool = False
+    moved: bool = False  # the targets of the segments that it leads hold everything
+    full: bool = False
+    stalled: bool = False  # it accepted a proposal that nobody has finished
+    deaf_to: tuple[int, ...] = ()
+    greets: tuple[int, ...] = ()  # the would-be joiners that it hears
+
+
+class Probe(InView):
+    """The second check of a silent member: asks for a heartbeat, directly."""
+
+
+class Join(InView):
+    """PING's question. An excluded member gives its latest view; a new node gives number zero."""
+
+    member: Member
+    hears: tuple[int, ...]
+    settings: Settings
+    brings: View | None = None  # the last view of its cluster, which ended in order to merge
+
+
+class Refuse(Message):
+    reason: str
+
+
+class Fetch(InView):
+    """Asks for the views after `number`."""
+
+
+class Views(Message):
+    views: list[View]
+
+
+class Obituary(Message):
+    """Proof of deaths, from the dead nodes' own host. The record is their last word."""
+
+    records: dict[int, Record]
+
+
+class Prepare(InView):
+    ballot: Ballot
+
+
+class Promise(InView):
+    ballot: Ballot
+    accepted_ballot: Ballot
+    accepted: View | None
+
+
+class Accept(InView):
+    ballot: Ballot
+    view: View
+
+
+class Accepted(InView):
+    ballot: Ballot
+
+
+class Reject(InView):
+    promised: Ballot
+
+
+class Command(InView):
+    """Counts for the next view only, so a late duplicate cannot be carried out again."""
+
+    token: int
+    action: Action
+
+
+class LeaseAsk(InView):
+    serial: int
+
+
+class LeaseGrant(InView):
+    serial: int

@@ -1,0 +1,133 @@
+"""A view: everything that the members of a cluster have agreed on."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from ..transport.frames import Failure
+
+Owners = tuple[int, ...]  # node ids; the first is the primary
+
+
+class Member(Struct, frozen=True, array_like=True):
+    id: int  # random, and new at each start
+    name: str
+    host: str = "127.0.0.1"
+    port: int = 0
+    pid: int = 0
+    workers: int = 1
+    capacity: float = 1.0
+
+
+class Layout(Struct, frozen=True, order=True, array_like=True):
+    segments: int = 256
+    owners: int = 2  # zero: every member
+
+
+class Settings(Struct, frozen=True, dict=True):
+    """What must be configured alike on every member."""
+
+    default_cache: str
+    layouts: dict[str, Layout]
+
+    @cached_property
+    def first_slots(self) -> dict[Layout, int]:
+        """Caches of one layout share owners. The segments of all layouts are numbered as slots."""
+        firsts, count = {}, 0
+        for layout in sorted(set(self.layouts.values())):
+            firsts[layout] = count
+            count += layout.segments
+        return firsts
+
+    def layout_of(self, cache: str) -> Layout:
+        return self.layouts.get(cache, self.layouts[self.default_cache])
+
+    def slots_of(self, layout: Layout) -> range:
+        return range(self.first_slots[layout], self.first_slots[layout] + layout.segments)
+
+    def differences(self, cluster: "Settings") -> Iterator[str]:
+        if self.default_cache != cluster.default_cache:
+            ours, theirs = self.default_cache, cluster.default_cache
+            yield f"defaultCache is {ours!r} here but {theirs!r} in the cluster"
+        for name in sorted(self.layouts.keys() | cluster.layouts.keys()):
+            here, there = self.layouts.get(name), cluster.layouts.get(name)
+            if here is None or there is None:
+                where = "in the cluster but not here" if there else "here but not in the cluster"
+                yield f"the cache {name!r} is configured {where}"
+                continue
+            for setting in ("owners", "segments"):
+                ours, theirs = (getattr(side, setting) or "replicated" for side in (here, there))
+                if ours != theirs:
+                    yield f"cache {name!r}: {setting} is {ours} here but {theirs} in the cluster"
+
+
+class CacheInfo(Struct, frozen=True, array_like=True):
+    generation: int  # entries are stored under this number; clearing the cache changes it
+    layout: Layout
+    lost: frozenset[int] = frozenset()  # segments whose every copy is gone
+    files: tuple[str, ...] = ()  # what `load` has put here
+    loading: int = 0  # the token of a load that has begun and not ended
+    owner: int = 0  # a job's staging cache goes when this node does
+
+
+class View(Struct, frozen=True, kw_only=True, dict=True):
+    cluster: int
+    number: int
+    nonce: int  # tells this proposal from any other for the same number
+    shape: int  # counts only the views that changed members or owners: users see this one
+    settings: Settings
+    members: tuple[Member, ...]  # by seniority; the first is the coordinator
+    leaving: frozenset[int] = frozenset()
+    absent: tuple[Member, ...] = ()  # excluded, yet the last to hold some segment
+    holders: tuple[Owners, ...]  # by slot: who has every acknowledged write
+    targets: tuple[Owners, ...]  # by slot: who should, once the data has moved
+    born: tuple[int, ...]  # by slot: the view in which it last started empty
+    caches: dict[str, CacheInfo]
+    answers: dict[int, Failure | None] = {}
+    ended: Literal["", "left", "merged"] = ""
+    lineage: int  # the cluster in which this data began; `declare-dead` changes the id, not this
+    forked_at: int = 0  # the view from which `declare-dead` went on under a new id
+    replaces: tuple[int, ...] = ()  # earlier clusters, whose stragglers must join this one
+    absorbing: "View | None" = None  # the last view of a cluster that is merging into this one
+    poured: frozenset[int] = frozenset()  # its members who have brought their data over
+
+    @cached_property
+    def ids(self) -> tuple[int, ...]:
+        return tuple(member.id for member in self.members)
+
+    @cached_property
+    def by_id(self) -> dict[int, Member]:
+        return {member.id: member for member in self.members}
+
+    @cached_property
+    def listed(self) -> dict[int, Member]:
+        return self.by_id | {member.id: member for member in self.absent}
+
+    @cached_property
+    def primaries(self) -> list[int]:
+        """By slot; zero where every holder is absent."""
+        return [owners[0] if owners[0] in self.by_id else 0 for owners in self.holders]
+
+    @cached_property
+    def moving(self) -> list[int]:
+        return [
+            slot
+            for slot, primary in enumerate(self.primaries)
+            if primary and self.holders[slot] != self.targets[slot]
+        ]
+
+    def slots_of(self, cache: CacheInfo) -> range:
+        return self.settings.slots_of(cache.layout)
+
+    def names(self, ids: Collection[int]) -> str:
+        return ", ".join(sorted(self.listed[node].name for node in ids if node in self.listed))
+
+
+def is_quorum(electorate: Sequence[int], voters: Collection[int]) -> bool:
+    """A majority, or an exact half that holds the most senior."""
+    doubled = 2 * sum(node in voters for node in electorate)
+    if doubled == len(electorate):
+        return doubled > 0 and electorate[0] in voters
+    return doubled > len(electorate)
