@@ -1,0 +1,1 @@
+"""The part of MapReduce that runs in the user's own process."""

@@ -1,0 +1,68 @@
+"""What running code can know of its job."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..transport.errors import JobError, printable
+
+
+class TaskCounter:
+    def __init__(self, counts: dict[str, int], name: str) -> None:
+        self._counts, self._name = counts, name
+
+    def increment(self, n: int = 1) -> None:
+        self._counts[self._name] = self._counts.get(self._name, 0) + operator.index(n)
+
+
+class TaskContext:
+    def __init__(
+        self,
+        node_name: str,
+        files: dict[str, Path],
+        cache_name: str,
+        open_cache: Callable[[str], Mapping[Any, Any]],
+    ) -> None:
+        self.node_name = node_name
+        self.files = files
+        self.params: dict[str, Any] = {}
+        self.counts: dict[str, int] = {}  # of the running task alone
+        self._cache_name, self._open_cache = cache_name, open_cache
+        self._caches: dict[str, Mapping[Any, Any]] = {}
+
+    @cached_property
+    def cache(self) -> Mapping[Any, Any]:
+        """The job's input, read-only."""
+        return self.get_cache(self._cache_name)
+
+    def get_cache(self, name: str) -> Mapping[Any, Any]:
+        """Any cache, read-only."""
+        if name not in self._caches:
+            self._caches[name] = self._open_cache(name)
+        return self._caches[name]
+
+    def file(self, name: str) -> Path:
+        """A side file, or the folder that an archive was unpacked into."""
+        if name not in self.files:
+            known = ", ".join(self.files) or "none"
+            raise JobError(f"this job has no side file {name!r}; it has: {known}")
+        return self.files[name]
+
+    def counter(self, name: str) -> TaskCounter:
+        return TaskCounter(self.counts, printable(str(name)))
+
+
+_current: TaskContext | None = None
+
+
+def set_current_task(context: TaskContext | None) -> None:
+    global _current
+    _current = context
+
+
+def current_task() -> TaskContext:
+    if _current is None:
+        raise JobError("current_task() works only in code that a job is running")
+    return _current

@@ -1,0 +1,275 @@
+"""Runs one job from the node that its caller is connected to."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from ...membership.catalog import Create, no_such_cache
+from ...membership.view import CacheInfo, View
+from ...transport.errors import CacheStateError, JobError, LinkError, NoQuorumError
+from ...transport.frames import PARTIAL, Failure, Message
+from ...transport.keys import segment_of
+from ...transport.link import Link
+from ..grid import Grid
+from ..messages import (
+    TEMPORARY_CACHE,
+    Discard,
+    DropOutput,
+    Job,
+    JobDone,
+    JobStatus,
+    OutputLost,
+    Plan,
+    Release,
+    ResultChunk,
+    RunTask,
+    TaskDone,
+    TaskRaised,
+    WorkerDied,
+)
+from .crashes import Crashes
+from .partitions import lay_out_partitions
+from .scheduler import Attempt, Scheduler
+
+_REPLAN_S = 0.1
+_MAX_SETBACKS = 10_000
+
+Background = Callable[[Coroutine[Any, Any, Any]], None]
+
+
+class UserCodeError(Exception):
+    def __init__(self, raised: TaskRaised) -> None:
+        self.raised = raised
+
+
+def check_filled(name: str, info: CacheInfo) -> None:
+    if info.loading:
+        raise CacheStateError(
+            f"the cache {name!r} is incomplete: a load into it was interrupted, or is still "
+            "running; wait for it, or load again with --replace"
+        )
+
+
+class Master:
+    def __init__(
+        self, job: Job, grid: Grid, caller: Link, call: int, background: Background
+    ) -> None:
+        self.job, self.grid, self.caller = job, grid, caller
+        self.plan = Plan(job, grid.me.id)
+        self.scheduler = Scheduler({}, [])
+        self.counters: Counter[str] = Counter()
+        self._call, self._background = call, background
+        self._began = time.monotonic()
+        self._crashes = Crashes(job.skip_limit)
+        self._enlisted: set[int] = set()  # the nodes that have the plan
+        self._involved: set[int] = set()
+        self._tasks: dict[Attempt, asyncio.Task[Message | None]] = {}
+        self._careful: set[Attempt] = set()
+        self._reports: dict[Attempt, tuple[str, TaskDone]] = {}
+        self._names: dict[int, str] = {}
+        self._setbacks = 0
+
+    def status(self) -> JobStatus:
+        job, seconds = self.job, time.monotonic() - self._began
+        about = job.id, job.title, job.submitter, self.grid.me.name, job.cache, job.temporary_cache
+        phase, done, total = ("call", 0, 1) if job.call else self.scheduler.progress
+        return JobStatus(*about, phase, done, total, seconds)
+
+    def tell_caller(self, message: Message) -> None:
+        self.caller.write(PARTIAL, self._call, message)
+
+    async def prepare(self) -> None:
+        job, grid, plan = self.job, self.grid, self.plan
+        view = await grid.wait_for_view()
+        if job.temporary_cache == TEMPORARY_CACHE and TEMPORARY_CACHE not in view.caches:
+            await grid.command(Create(TEMPORARY_CACHE))
+        if job.cache not in view.caches:
+            raise no_such_cache(job.cache, view.caches)
+        info = view.caches[job.cache]
+        check_filled(job.cache, info)
+        plan.lineage, plan.generation, plan.segments = (
+            view.lineage,
+            info.generation,
+            info.layout.segments,
+        )
+        chosen = Counter(segment_of(key, plan.segments) for key in job.keys or ())
+        counts = await grid.count(job.cache, range(plan.segments) if job.keys is None else chosen)
+        view = await grid.wait_for_view()
+        self._input(view)
+        plan.view = view.number
+        entries, size = (sum(pair[side] for pair in counts.values()) for side in (0, 1))
+        # Work may go by the number of entries or by their size, so both weigh alike.
+        weights = {s: chosen[s] or n / entries + b / size for s, (n, b) in counts.items() if n}
+        plan.partition_table, homes = lay_out_partitions(job, view, info, grid.me, size)
+        plan.partitions = len(homes)
+        self.scheduler = Scheduler(weights, homes, not job.distribute, job.backups)
+
+    def _input(self, view: View) -> CacheInfo:
+        name, plan = self.job.cache, self.plan
+        info = view.caches.get(name)
+        if info is None or (view.lineage, info.generation) != (plan.lineage, plan.generation):
+            raise JobError(f"the cache {name!r} was cleared, removed or merged while the job ran")
+        return info
+
+    async def drive(self) -> None:
+        """Until every partition has a result."""
+        scheduler = self.scheduler
+        while not scheduler.is_done:
+            if (view := self.grid.view()) is not None:
+                self._schedule(view)
+            if self._tasks:
+                first = asyncio.FIRST_COMPLETED
+                await asyncio.wait(self._tasks.values(), timeout=_REPLAN_S, return_when=first)
+            else:
+                await asyncio.sleep(_REPLAN_S)
+            for attempt, task in list(self._tasks.items()):
+                if task.done():
+                    self._on_outcome(attempt, self._tasks.pop(attempt).result())
+            self._forget_voided()
+
+    def _schedule(self, view: View) -> None:
+        scheduler, workers = self.scheduler, {m.id: m.workers for m in view.members}
+        self._names.update((member.id, member.name) for member in view.members)
+        running = len(scheduler.running) + len(scheduler.outputs) + len(scheduler.results)
+        scheduler.take_stock(workers)
+        self._retried(
+            running - len(scheduler.running) - len(scheduler.outputs) - len(scheduler.results)
+        )
+        self._forget_voided()
+        holders = {}
+        if scheduler.unmapped:
+            slots = view.slots_of(self._input(view))
+            self.grid.check_segments(view, self.job.cache, scheduler.unmapped)
+            holders = {segment: view.holders[slots[segment]] for segment in scheduler.unmapped}
+        for attempt in scheduler.plan(workers, holders, time.monotonic()):
+            self.counters["gridnode.backup_tasks"] += attempt.is_backup
+            if self._crashes.careful:
+                self._careful.add(attempt)
+            order = RunTask(
+                job=self.job.id,
+                attempt=attempt.number,
+                phase=attempt.phase,
+                segments=attempt.segments,
+                partition=attempt.partition,
+                sources=[(output.node, output.number) for output in attempt.sources],
+                careful=self._crashes.careful,
+                skip=self._crashes.skip[attempt.phase],
+            )
+            self._tasks[attempt] = asyncio.create_task(self.run_on(attempt.node, order))
+
+    async def run_on(self, node: int, order: RunTask) -> Message | None:
+        """None if the node was out of reach, or has lost touch with the job."""
+        if node not in self._enlisted:
+            order.plan = self.plan
+            self._enlisted.add(node)
+            self._involved.add(node)
+        try:
+            outcome = await self.grid.request(node, order)
+            if isinstance(outcome, Failure):
+                raise outcome.error()
+        except (LinkError, NoQuorumError):
+            self._enlisted.discard(node)
+            return None
+        except asyncio.CancelledError:
+            if order.plan is not None:
+                self._enlisted.discard(node)  # it may never have looked at the order
+            raise
+        return outcome
+
+    def _retried(self, count: int) -> None:
+        self.counters["gridnode.retries"] += count
+
+    def _on_outcome(self, attempt: Attempt, outcome: Message | None) -> None:
+        scheduler, now = self.scheduler, time.monotonic()
+        if attempt not in scheduler.running:
+            return
+        if isinstance(outcome, TaskRaised):
+            raise UserCodeError(outcome)
+        if isinstance(outcome, TaskDone):
+            for _, data in outcome.last_chunks:
+                self.tell_caller(ResultChunk(self.job.id, attempt.number, data))
+            outcome.last_chunks = []
+            self._reports[attempt] = self._names[attempt.node], outcome
+            scheduler.finished(attempt, outcome.segments, outcome.seconds, now)
+            if outcome.skipped:
+                self._check_skipped()
+            return
+        if isinstance(outcome, WorkerDied):
+            self._crashes.note(attempt.phase, outcome, attempt in self._careful)
+        elif isinstance(outcome, OutputLost):
+            scheduler.output_lost(outcome.attempt)
+        self.note_setback(self._names[attempt.node])
+        scheduler.failed(attempt, now)
+
+    def note_setback(self, node: str) -> None:
+        self._retried(1)
+        self._setbacks += 1
+        if self._setbacks > _MAX_SETBACKS:
+            raise JobError(f"{_MAX_SETBACKS:,} tasks came to nothing, the last on node {node}")
+
+    def _accepted(self) -> list[tuple[str, TaskDone]]:
+        attempts = [*self.scheduler.outputs, *self.scheduler.results.values()]
+        return [self._reports[attempt] for attempt in attempts]
+
+    def _check_skipped(self) -> None:
+        skipped = [record for _, report in self._accepted() for record in report.skipped]
+        if len(skipped) > self.job.skip_limit:
+            last = skipped[-1]
+            raise JobError(
+                f"more than {self.job.skip_limit} records are bad; "
+                f"the last has the key {last.key}, on node {last.node}: {last.reason}"
+            )
+
+    def _forget_voided(self) -> None:
+        while self.scheduler.voided:
+            attempt = self.scheduler.voided.pop()
+            if task := self._tasks.pop(attempt, None):
+                task.cancel()
+                self._background(asyncio.wait([task]))
+            self._reports.pop(attempt, None)
+            if attempt.phase == "reduce":
+                self.tell_caller(Discard(attempt.number))
+            self._background(self._ask(attempt.node, DropOutput(self.job.id, attempt.number)))
+
+    def wants_results_of(self, number: int) -> bool:
+        return any(attempt.number == number for attempt in self.scheduler.running)
+
+    async def _ask(self, node: int, message: Message) -> Message | None:
+        with contextlib.suppress(LinkError):
+            return await self.grid.request(node, message)
+
+    async def _release(self) -> list[Message | None]:
+        tasks, self._tasks = list(self._tasks.values()), {}
+        nodes, self._involved = self._involved, set()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return await asyncio.gather(*(self._ask(node, Release(self.job.id)) for node in nodes))
+
+    async def finish(self) -> None:
+        """Wait for the nodes to let go only where the caller could tell the difference."""
+        if self.job.has_cleanup or self.job.distribute:
+            for outcome in await self._release():
+                if isinstance(outcome, TaskRaised):
+                    raise UserCodeError(outcome)
+                if isinstance(outcome, TaskDone):
+                    self.counters.update(outcome.counters)
+
+    def abandon(self) -> None:
+        self._background(self._release())
+
+    def summary(self) -> JobDone:
+        work: dict[str, tuple[int, int]] = {}
+        counters, skipped = self.counters.copy(), []
+        for node, report in self._accepted():
+            counters.update(report.counters)
+            skipped += report.skipped
+            mapped, reduced = work.get(node, (0, 0))
+            mapped += report.counters.get("gridnode.map_input_records", 0)
+            work[node] = mapped, reduced + report.counters.get("gridnode.reduce_output_records", 0)
+        counters["gridnode.skipped_records"] = len(skipped)
+        results = self.scheduler.results
+        return JobDone([results[p].number for p in sorted(results)], dict(counters), skipped, work)

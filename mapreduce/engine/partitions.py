@@ -1,0 +1,28 @@
+"""How many reduce partitions a job has, which keys go to each, and where each is reduced."""
+
+from ...membership.view import CacheInfo, Member, View
+from ..messages import Job
+
+_INPUT_BYTES_PER_PARTITION = 4 << 20
+
+
+def lay_out_partitions(
+    job: Job, view: View, cache: CacheInfo, master: Member, input_bytes: int
+) -> tuple[list[int], list[int]]:
+    """A table from a key's hash to its partition, and each partition's node (zero: any)."""
+    worthwhile = 1 + input_bytes // _INPUT_BYTES_PER_PARTITION
+    if not job.distribute:
+        count = job.partitions or (1 if job.ordered else min(master.workers, worthwhile))
+        return list(range(count)), [master.id] * count
+    if job.partitions:
+        return list(range(job.partitions)), [0] * job.partitions
+    # A key is reduced by the node that would own it in the input cache.
+    owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
+    partitions: dict[tuple[int, int], int] = {}
+    seen = dict.fromkeys(owners, 0)
+    table = []
+    for node in owners:
+        seen[node] += 1
+        share = seen[node] % min(view.by_id[node].workers, worthwhile)
+        table.append(partitions.setdefault((node, share), len(partitions)))
+    return table, [node for node, _ in partitions]

@@ -1,0 +1,171 @@
+"""Shares a node's workers out among jobs."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from ...transport.errors import JobError, LinkError
+from ..messages import WorkerDied
+from .process import WorkerProcess, WorkerSetup
+
+log = logging.getLogger("gridnode")
+
+MAX_EXTRA_WORKERS = 4
+_STARVED_S = 0.1
+_EXTRA_IDLE_S = 5.0
+_MAX_FAILED_STARTS = 3
+
+
+@dataclass
+class _Waiter:
+    share: str
+    since: float
+    future: asyncio.Future[WorkerProcess]
+    wants: WorkerProcess | None
+
+
+class Pool:
+    """A free worker goes to the job that has fewest.
+
+    A record may take any time, so a job that has none for a while gets an extra worker.
+    """
+
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.workers: dict[WorkerProcess, asyncio.Task[WorkerDied]] = {}
+        self._setup = setup
+        self._idle: dict[WorkerProcess, float] = {}
+        self._waiters: list[_Waiter] = []
+        self._in_use: Counter[str] = Counter()
+        self._failed_starts = 0
+        self._last_words = ""
+        self._is_closed = False
+
+    @property
+    def is_warm(self) -> bool:
+        return all(worker.is_ready for worker in self.workers)
+
+    def tick(self) -> None:
+        if self._is_closed:
+            return
+        now, count = time.monotonic(), self._setup.count
+        waiting = {w.share for w in self._waiters if now - w.since > _STARVED_S and not w.wants}
+        starved = waiting - set(self._in_use)
+        starting = sum(not worker.is_ready for worker in self.workers)
+        wanted = max(
+            count, min(len(self.workers) + len(starved) - starting, count + MAX_EXTRA_WORKERS)
+        )
+        if self._failed_starts >= _MAX_FAILED_STARTS:
+            self._give_up()
+        else:
+            for _ in range(wanted - len(self.workers)):
+                self._spawn()
+        for worker, since in list(self._idle.items()):
+            is_spare = len(self.workers) > count and now - since > _EXTRA_IDLE_S and not worker.jobs
+            if is_spare:
+                del self._idle[worker]
+                worker.kill()
+                break
+        if self._in_use:
+            for worker in self.workers:
+                # A process that users' code forked can keep a dead worker's socket open.
+                if worker.is_ready and worker not in self._idle and worker.has_exited():
+                    worker.kill()
+
+    def _give_up(self) -> None:
+        if self._waiters and not self.workers:
+            problem = f"node {self._setup.node_name} cannot start a worker: {self._last_words}"
+            for waiter in self._waiters:
+                if not waiter.future.done():
+                    waiter.future.set_exception(JobError(problem))
+            self._failed_starts = 0
+
+    def _spawn(self) -> None:
+        try:
+            worker = WorkerProcess(self._setup)
+        except OSError as error:
+            self._failed_starts += 1
+            self._last_words = str(error)
+        else:
+            self.workers[worker] = asyncio.create_task(self._live(worker))
+
+    async def _live(self, worker: WorkerProcess) -> WorkerDied:
+        def note(text: str) -> None:
+            self._last_words = text.rpartition("\n")[2]
+            log.warning("worker: %s", text)
+
+        worker.on_line = note
+        closed = asyncio.Event()
+        worker.link.on_close.append(closed.set)
+        await worker.start()
+        self._failed_starts = 0 if worker.is_ready else self._failed_starts + 1
+        self._offer(worker)
+        await closed.wait()
+        self._idle.pop(worker, None)
+        for waiter in self._waiters:
+            if waiter.wants is worker and not waiter.future.done():
+                waiter.future.set_exception(LinkError("the worker is gone"))
+        died = await worker.last_rites()
+        del self.workers[worker]
+        self.tick()
+        return died
+
+    def _offer(self, worker: WorkerProcess) -> None:
+        if not worker.link.closed:
+            self._idle[worker] = time.monotonic()
+            self._hand_out()
+
+    def _hand_out(self) -> None:
+        for worker in reversed(list(self._idle)):  # the latest used probably has the job's code
+            waiters = [
+                waiter
+                for waiter in self._waiters
+                if not waiter.future.done()
+                and (waiter.wants is worker if waiter.wants else self._has_room(waiter.share))
+            ]
+            if waiters:
+                waiter = min(waiters, key=lambda w: (not w.wants, self._in_use[w.share]))
+                del self._idle[worker]
+                self._in_use[waiter.share] += 1
+                waiter.future.set_result(worker)
+
+    def _has_room(self, share: str) -> bool:
+        return self._in_use[share] < self._setup.count
+
+    @contextlib.asynccontextmanager
+    async def worker(
+        self, share: str, wants: WorkerProcess | None = None
+    ) -> AsyncIterator[WorkerProcess]:
+        """If the block does not end normally, the worker may still be at work, and is killed."""
+        if wants is not None and wants.link.closed:
+            raise LinkError("the worker is gone")
+        waiter = _Waiter(share, time.monotonic(), asyncio.get_running_loop().create_future(), wants)
+        self._waiters.append(waiter)
+        self._hand_out()
+        try:
+            worker = await waiter.future
+        except asyncio.CancelledError:
+            if not waiter.future.cancelled() and not waiter.future.exception():
+                self._in_use -= Counter([share])
+                self._offer(waiter.future.result())
+            raise
+        finally:
+            self._waiters.remove(waiter)
+        try:
+            yield worker
+        except BaseException:
+            worker.kill()
+            worker.link.abort()
+            raise
+        finally:
+            self._in_use -= Counter([share])
+            self._offer(worker)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for worker in self.workers:
+            worker.kill()
+        await asyncio.gather(*self.workers.values(), return_exceptions=True)

@@ -1,0 +1,128 @@
+"""One worker process, as its node sees it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...transport.frames import Codec, Message
+from ...transport.link import Handler, Link
+from ..messages import WorkerDied, WorkerReady
+from ..worker.marks import PAGE_BYTES, Marks
+
+_MAX_LINE_BYTES = 8192
+_EXIT_POLL_S = 0.005
+
+
+@dataclass
+class WorkerSetup:
+    command: list[str]
+    codec: Codec
+    node_name: str
+    count: int
+    budget_bytes: int
+    spill_folder: Path
+    scratch: Path
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class WorkerProcess:
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.jobs: set[str] = set()  # those whose code it holds
+        self.on_request: Handler = _ignore
+        self.on_line: Callable[[str], None] = _ignore
+        self.is_ready = False
+        self.link = Link(setup.codec, self._on_message)
+        self._node_name = setup.node_name
+        self._changed = asyncio.Event()
+        self._partial_line = b""
+        self._socket, theirs = socket.socketpair()
+        with theirs, tempfile.TemporaryFile(dir=setup.scratch) as page:
+            page.truncate(PAGE_BYTES)
+            self._marks = Marks(page.fileno())
+            numbers = os.getpid(), theirs.fileno(), page.fileno(), setup.budget_bytes
+            self._process = subprocess.Popen(
+                [*setup.command, *map(str, numbers), setup.node_name, str(setup.spill_folder)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=numbers[1:3],
+                env=os.environ | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        assert self._process.stdout is not None
+        self._output = self._process.stdout
+        os.set_blocking(self._output.fileno(), False)
+        asyncio.get_running_loop().add_reader(self._output, self.read_output)
+        self.link.on_close.append(self._changed.set)
+
+    async def start(self) -> None:
+        """Returns when it is ready, or dead."""
+        await asyncio.get_running_loop().create_unix_connection(
+            lambda: self.link, sock=self._socket
+        )
+        await self._changed.wait()
+
+    def _on_message(self, link: Link, call: int, message: Message) -> None:
+        if isinstance(message, WorkerReady):
+            self.is_ready = True
+            self._changed.set()
+        else:
+            self.on_request(link, call, message)
+
+    def read_output(self, to_the_end: bool = False) -> None:
+        if self._output.closed:
+            return
+        try:
+            data = os.read(self._output.fileno(), 1 << 20)
+            if not data:
+                asyncio.get_running_loop().remove_reader(self._output)
+        except BlockingIOError:
+            data = b""
+        text = self._partial_line + data
+        if to_the_end or len(text) - text.rfind(b"\n") > _MAX_LINE_BYTES:
+            lines, self._partial_line = text.removesuffix(b"\n"), b""
+        else:
+            lines, _, self._partial_line = text.rpartition(b"\n")
+        if lines:
+            self.on_line(lines.decode(errors="replace"))
+
+    def has_exited(self) -> bool:
+        # Without reaping it, so that its process group's id stays ours to signal.
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return self._process.returncode is not None or bool(
+            os.waitid(os.P_PID, self._process.pid, flags)
+        )
+
+    def kill(self) -> None:
+        """With any processes that users' code started."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def last_rites(self) -> WorkerDied:
+        for _ in range(100):  # its socket closes a moment before it exits
+            if self.has_exited():
+                break
+            await asyncio.sleep(_EXIT_POLL_S)
+        self.kill()
+        while self._process.poll() is None:  # noqa: ASYNC110 (no portable event says so)
+            await asyncio.sleep(_EXIT_POLL_S)
+        self.read_output(to_the_end=True)
+        asyncio.get_running_loop().remove_reader(self._output)
+        self._output.close()
+        status = self._process.returncode
+        if status < 0 and -status in set(signal.Signals):
+            cause = f"was killed by {signal.Signals(-status).name}"
+        else:
+            cause = f"exited with status {status}"
+        return WorkerDied(self._node_name, cause, *self._marks.read())

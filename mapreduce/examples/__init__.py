@@ -1,0 +1,1 @@
+"""Jobs that `gridnode submit` runs by name."""

@@ -1,0 +1,60 @@
+"""All that MapReduce sees of the grid. `gridnode.node` fulfils it, in a node and in a caller."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from typing import Protocol, runtime_checkable
+
+from ..membership.catalog import CacheAction
+from ..membership.view import Member, View
+from ..transport.blocking import BlockingLink
+from ..transport.frames import Message
+
+Entries = dict[int, tuple[list[bytes], list[bytes]]]  # by segment: keys and records
+
+
+class Grid(Protocol):
+    me: Member
+
+    def view(self) -> View | None:
+        """None while this node rejoins. Raises if it is cut off."""
+        ...
+
+    async def wait_for_view(self, at_least: int = 0) -> View: ...
+
+    def check_segments(self, view: View, cache: str, segments: Collection[int]) -> None:
+        """Raise if any is lost or unavailable."""
+        ...
+
+    def local_entries(self, slot: int, generation: int) -> dict[bytes, bytes] | None:
+        """None unless this node is a holder of the slot."""
+        ...
+
+    async def count(self, cache: str, segments: Collection[int]) -> dict[int, tuple[int, int]]:
+        """Entries and bytes by segment, as of now."""
+        ...
+
+    async def write(self, cache: str, generation: int, entries: Entries) -> None: ...
+
+    async def absorb(self, staging: str, cache: str) -> None: ...
+
+    async def command(self, action: CacheAction) -> None: ...
+
+    async def request(self, node: int, message: Message) -> Message:
+        """Raises `LinkError` if the node cannot be reached. It may be this one."""
+        ...
+
+
+class Gateway(Protocol):
+    def connection(self) -> AbstractContextManager[BlockingLink]:
+        """A link to some node, closed if the block raises. After a `LinkError`, to another."""
+        ...
+
+    def member_workers(self) -> dict[str, int]: ...
+
+
+@runtime_checkable
+class GridCache(Protocol):
+    name: str
+
+    @property
+    def gateway(self) -> Gateway: ...

@@ -1,0 +1,253 @@
+"""What callers, masters, other nodes and workers say to each other about jobs."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ..transport.frames import Message
+
+TEMPORARY_CACHE = "__tmpMapReduce"
+MODULES = ""  # the name under which the caller's own modules travel among the side files
+FILE_PIECE_BYTES = 2 << 20
+Phase = Literal["map", "reduce", "call"]
+Fill = Literal["new", "replace", "append"]
+
+
+class SideFile(Struct, frozen=True):
+    name: str
+    base_name: str
+    digest: str
+    size: int
+    kind: Literal["file", "archive", "modules"]
+
+
+class Call(Struct):
+    """Where an executor's function should run; anywhere, if neither is given."""
+
+    node: str | None = None
+    key: bytes | None = None
+    retries: int = 0
+
+
+class Job(Struct, kw_only=True):
+    id: str
+    share: str  # jobs of one share count as one when workers are shared out
+    title: str
+    submitter: str
+    cache: str
+    code: bytes
+    files: list[SideFile]
+    log_level: int
+    keys: list[bytes] | None = None
+    sample: int = 0  # if set, map only so many entries of each segment
+    distribute: bool = False
+    shared_cache: bool = True
+    partitions: int = 0
+    ordered: bool = False
+    backups: bool = True
+    skip_limit: int = 0
+    has_cleanup: bool = False
+    store_in: str | None = None
+    fill: Fill = "new"
+    call: Call | None = None
+
+    @property
+    def temporary_cache(self) -> str:
+        if not self.distribute:
+            return ""
+        return TEMPORARY_CACHE if self.shared_cache else f"{TEMPORARY_CACHE}-{self.id}"
+
+
+class Plan(Struct):
+    """A job, with what its master has settled."""
+
+    job: Job
+    master: int
+    lineage: int = 0
+    view: int = 0  # a holder that has this view has every write from before the job
+    generation: int = 0
+    segments: int = 0
+    partitions: int = 1
+    partition_table: list[int] = []  # indexed by a key's hash
+    store_segments: int = 0
+
+
+# Between a caller and its master
+
+
+class Submit(Message):
+    job: Job
+
+
+class ResultChunk(Message):
+    job: str
+    attempt: int
+    data: bytes
+
+
+class Discard(Message):
+    attempt: int
+
+
+class Printed(Message):
+    job: str
+    node: str
+    text: str
+
+
+class Publishing(Message):
+    """From here on the job may have changed its target cache, so it must not be run again."""
+
+
+class Skipped(Struct):
+    phase: str
+    key: str
+    reason: str
+    node: str
+
+
+class JobDone(Message):
+    attempts: list[int]  # whose result chunks count, in the order of their partitions
+    counters: dict[str, int]
+    skipped: list[Skipped]
+    work: dict[str, tuple[int, int]]  # by node: entries mapped, keys reduced
+
+
+class ReadFile(Message):
+    file: SideFile
+    offset: int
+
+
+class Data(Message):
+    data: bytes
+
+
+# From a master to a node, and on to a worker
+
+
+class RunTask(Message, kw_only=True):
+    job: str
+    attempt: int
+    phase: Phase
+    plan: Plan | None = None  # sent once to each node and each worker
+    segments: list[int] = []
+    partition: int = 0
+    sources: list[tuple[int, int]] = []  # each map output's node and attempt
+    careful: bool = False  # note each record before running it, in case the worker dies
+    skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
+    paths: dict[str, str] = {}  # for the worker: where the side files are
+    first: "Parcel | Chunks | None" = None  # for the worker: the start of its input
+
+
+class TaskDone(Message):
+    segments: list[int]
+    counters: dict[str, int]
+    skipped: list[Skipped]
+    last_chunks: list[tuple[int, bytes]]  # with their partitions
+    seconds: float = 0
+
+
+class TaskRaised(Message):
+    node: str
+    stage: str
+    key: str | None
+    summary: str
+    frames: list[tuple[str, int, str]]
+    pickled: bytes | None
+
+
+class WorkerDied(Message):
+    node: str
+    cause: str
+    mark: bytes | None
+    key: str | None
+
+
+class OutputLost(Message):
+    attempt: int
+
+
+class Commit(Message):
+    """Write a reducer's output to a staging cache."""
+
+    job: str
+    attempt: int
+    cache: str
+    generation: int
+
+
+class DropOutput(Message):
+    job: str
+    attempt: int
+
+
+class Release(Message):
+    job: str
+
+
+class FetchChunks(Message):
+    job: str
+    attempt: int
+    partition: int
+    start: int
+
+
+class Chunks(Message):
+    chunks: list[bytes]
+    is_last: bool
+
+
+# From a worker to its node
+
+
+class WorkerReady(Message):
+    pass
+
+
+class NextInput(Message):
+    pass
+
+
+class Piece(Struct, array_like=True):
+    segment: int
+    keys: list[bytes]
+    records: list[bytes]
+    ends_segment: bool
+
+
+class Parcel(Message):
+    pieces: list[Piece]
+    is_last: bool
+
+
+class PutChunks(Message):
+    chunks: list[tuple[int, bytes]]
+
+
+# For those who watch
+
+
+class ListActivity(Message):
+    pass
+
+
+class JobStatus(Struct):
+    id: str
+    title: str
+    submitter: str
+    master: str
+    cache: str
+    temporary_cache: str
+    phase: str
+    done: int
+    total: int
+    seconds: float
+
+
+class Activity(Message):
+    jobs: list[JobStatus]
+    blocks: list[tuple[str, str, int, int, int]]  # cache, job, attempt, partition, bytes
+
+
+class CancelJob(Message):
+    job: str

@@ -1,0 +1,113 @@
+"""A reduce task: one partition."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...transport.frames import encode, expect
+from ...transport.keys import encode_keys, segments_of
+from ...transport.pickling import ATOMS, snapshot
+from ...transport.records import make_record
+from ..grid import Entries
+from ..messages import Chunks, NextInput
+from ..ordering import sorted_keys
+from ..shapes import JobCode, reduce_function
+from .chunks import Chunker
+from .grouping import Grouping
+from .session import NO_KEY, Task
+
+_CHUNK_BYTES = 1 << 20
+
+Groups = Iterator[tuple[Any, Iterator[Any]]]
+
+
+class ReduceTask:
+    def __init__(self, task: Task) -> None:
+        self._task, self._plan = task, task.job.plan
+        self._code: JobCode = task.job.code
+        self._chunker = Chunker(_CHUNK_BYTES)
+        self._grouping = Grouping(task)
+        self._batch_size = 32
+
+    def run(self) -> None:
+        task, grouping = self._task, self._grouping
+        task.stage = "shuffle"
+        task.watch_memory(grouping.mark_full)
+        for chunk in self._chunks():
+            grouping.add(chunk)
+        task.count("reduce_input_records", grouping.values)
+        groups = self._groups(grouping)
+        while self._reduce_batch(itertools.islice(groups, self._batch_size)):
+            pass
+
+    def _chunks(self) -> Iterator[bytes]:
+        some, self._task.order.first = self._task.order.first, None
+        assert isinstance(some, Chunks)
+        yield from some.chunks
+        while not some.is_last:
+            some = expect(self._task.worker.ask_node(NextInput()), Chunks)
+            yield from some.chunks
+
+    def _groups(self, grouping: Grouping) -> Groups:
+        if grouping.has_spilled:
+            return grouping.streamed()
+        groups = grouping.groups
+        if self._plan.job.ordered:
+            keys = sorted_keys(groups)
+            return zip(keys, map(iter, map(groups.__getitem__, keys)), strict=True)
+        return zip(groups, map(iter, groups.values()), strict=True)
+
+    def _reduce_batch(self, groups: Groups) -> bool:
+        task, reduce = self._task, reduce_function(self._code.reducer, "reducer")
+        task.stage, task.key = "reducer", NO_KEY
+        keys: list[Any] = []
+        results: list[Any] = []
+        if task.is_guarded:
+
+            def work(key: Any, values: Iterator[Any]) -> None:
+                results.append(snapshot(reduce(key, values)))
+                keys.append(key)
+
+            for task.key, values in groups:
+                task.guard(task.key, functools.partial(work, task.key, values))
+        else:
+            for key, values in groups:
+                task.key = key
+                result = reduce(key, values)
+                keys.append(key)
+                results.append(result if type(result) in ATOMS else snapshot(result))
+        had_any, task.key = task.key is not NO_KEY, NO_KEY
+        self._output(keys, results)
+        return had_any
+
+    def _output(self, keys: list[Any], values: list[Any]) -> None:
+        task = self._task
+        task.count("reduce_output_records", len(keys))
+        if self._plan.job.store_in is None:
+            chunks: Iterable[bytes] = self._chunker.cut(keys, None, values)
+        else:
+            chunks = self._as_entries(keys, values)
+        for chunk in chunks:
+            task.send(0, chunk)
+        if self._plan.job.store_in is None:
+            self._batch_size = self._chunker.values_per_chunk
+
+    def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+        encoded, records = encode_keys(keys), list(map(make_record, keys, values))
+        segments = segments_of(encoded, self._plan.store_segments)
+        entries: Entries = {}
+        size = 0
+        for segment, key, record in zip(segments, encoded, records, strict=True):
+            columns = entries.get(segment) or entries.setdefault(segment, ([], []))
+            columns[0].append(key)
+            columns[1].append(record)
+            size += len(record) + len(key)
+            if size > 4 * _CHUNK_BYTES:
+                yield encode(entries)
+                entries, size = {}, 0
+        if entries:
+            yield encode(entries)
+        if records:
+            fitting = 2 * _CHUNK_BYTES * len(records) // sum(map(len, records + encoded))
+            self._batch_size = max(1, min(fitting, 8 * self._batch_size))
