@@ -1,0 +1,34 @@
+"""What several commands need."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from ..client.manager import CacheManager
+from ..config.loading import load_config
+from ..config.model import Config
+
+
+def config_of(options: Namespace) -> Config:
+    return load_config(options.config, options.properties)
+
+
+def connect(options: Namespace) -> CacheManager:
+    return CacheManager.connect(config_of(options), options.node)
+
+
+def say(text: str) -> None:
+    """Only results go to stdout."""
+    print(text, file=sys.stderr)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """The first row is the heading. Numbers stand to the right."""
+    cells = [
+        ["?" if v is None else f"{v:,}" if type(v) is int else str(v) for v in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    numeric = [any(type(value) is int for value in column) for column in zip(*rows, strict=True)]
+    for row in cells:
+        columns = zip(row, widths, numeric, strict=True)
+        print("  ".join(c.rjust(w) if n else c.ljust(w) for c, w, n in columns).rstrip())

@@ -1,0 +1,54 @@
+"""`gridnode demo`: a whole cluster, a job and its result, with nothing to set up."""
+
+import itertools
+import logging
+import time
+from argparse import Namespace
+
+from ...transport.errors import InputError, printable
+from ...transport.hello import show_address
+from ..client.manager import CacheManager
+from ..config.model import private_config
+from .common import print_table, say
+from .job_file import JobFile
+from .load import checked_files, fill
+from .nodes import local_nodes
+from .operate import wait_for_nodes
+
+_NODES = 3
+_TOP_WORDS = 10
+
+
+def _load(manager: CacheManager, paths: list[str], encoding: str) -> int:
+    if paths:
+        return fill(manager, None, paths, encoding, "new")
+    from pydoc_data.topics import topics
+
+    lines = {(t, n): line for t, text in topics.items() for n, line in enumerate(text.split("\n"))}
+    manager.get_cache().put_all(lines)
+    return len(lines)
+
+
+def demo(options: Namespace) -> None:
+    paths, job = checked_files(options.files, options.encoding), JobFile("wordcount")
+    config = private_config(multicast=True)
+    config.initial_size = _NODES
+    say(f"starting {_NODES} nodes, which find each other by multicast on this host")
+    with (
+        local_nodes(config, _NODES, None, logging.WARNING) as nodes,
+        CacheManager.connect(config, show_address(next(iter(nodes.values())))) as manager,
+    ):
+        wait_for_nodes(manager, _NODES, time.monotonic() + config.start_timeout_s)
+        members, lines = sorted(manager.members), _load(manager, paths, options.encoding)
+        if not lines:
+            raise InputError("there is nothing to count: the input is empty")
+        say(f"loaded {lines:,} lines of {', '.join(options.files) or 'the help texts of Python'}")
+        task, began = job.task(manager.get_cache(), distribute=True), time.monotonic()
+        counts = job.collate(task.execute(), as_json=False)
+        say(f"counted in {time.monotonic() - began:.2f} s\n")
+    print(f"{sum(counts.values()):,} words, {len(counts):,} distinct\n")
+    top = itertools.islice(counts.items(), _TOP_WORDS)
+    print_table([("word", "count"), *((printable(word), count) for word, count in top)])
+    print()
+    work = [(name, *task.work.get(name, (0, 0))) for name in members]
+    print_table([("node", "lines mapped", "words reduced"), *work])

@@ -1,0 +1,155 @@
+"""The command line's shape. Each command's module is imported only when it runs."""
+
+import argparse
+import importlib
+import math
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+from ...transport.errors import ConfigError, GridError, NoClusterError
+
+FAILED, BAD_USAGE, NO_CLUSTER = 1, 2, 3
+
+_EXAMPLES = """\
+With no command, gridnode runs a node.
+
+examples:
+  gridnode demo                       count words on a private cluster of three
+  gridnode cluster --nodes 3          run three nodes on this host
+  gridnode load book.txt              one entry for each line
+  gridnode submit wordcount | head    run a job over them
+
+exit status: 1 the work failed, 2 bad usage or configuration, 3 no cluster
+"""
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 10000, not {text!r}")
+    return int(text)
+
+
+def _limit(text: str) -> int:
+    if not text.isdecimal() or len(text) > 15:
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < 1e9 or math.isnan(float(text)):
+        raise ValueError(text)
+    return float(text)
+
+
+def _add_config_options(parser: argparse.ArgumentParser, properties: str) -> None:
+    # Suppressed defaults, so that the options may stand before the command or after it.
+    add, default = parser.add_argument, argparse.SUPPRESS
+    add("-c", "--config", metavar="FILE", default=default, help="default: $GRIDNODE_CONFIG")
+    add("-D", dest=properties, metavar="NAME=VALUE", type=_assignment, action="append",
+        default=default, help="fills ${NAME} in the configuration")  # fmt: skip
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gridnode",
+        description="A peer-to-peer in-memory data grid with MapReduce.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    _add_config_options(parser, "properties")
+    parser.add_argument("--name", help="the node's name (default: host and port)")
+    parser.add_argument("--workers", type=_count, metavar="N", help="default: one for each core")
+    parser.set_defaults(run="nodes.node")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str, is_client: bool = True) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        _add_config_options(sub, "more_properties")
+        if is_client:
+            sub.add_argument("--node", help="the node to go through: a name, or host:port")
+        sub.set_defaults(run=f"{module}.{name.replace('-', '_')}")
+        return sub
+
+    _add_node_commands(command)
+    _add_data_commands(command)
+    _add_job_commands(command)
+    return parser
+
+
+def _add_node_commands(command: Any) -> None:
+    add = command("init", "nodes", "write a starter configuration", False).add_argument
+    add("file", nargs="?", help="default: infinispan.yaml")
+    add = command("cluster", "nodes", "run several nodes on this host", False).add_argument
+    add("--nodes", type=_count, default=3, metavar="N")
+    add("--workers", type=_count, metavar="N", default=argparse.SUPPRESS, help="for each node")
+    add = command("demo", "demo", "count words on a private cluster of three", False).add_argument
+    add("files", nargs="*", metavar="FILE", help="default: Python's own help texts")
+    add("--encoding", default="utf-8")
+    add = command("status", "operate", "show the members and the caches").add_argument
+    add("--json", action="store_true")
+    add("--wait-nodes", type=_count, metavar="N", help="wait for exactly N members, and safety")
+    add("--timeout", type=seconds, default=60, metavar="SECONDS", help="for --wait-nodes")
+    add = command(
+        "declare-dead", "operate", "go on without nodes that are gone for good"
+    ).add_argument
+    add("names", nargs="+", metavar="NAME")
+    add = command("accept-loss", "operate", "treat lost segments as empty").add_argument
+    add("--cache", metavar="NAME", help="default: every cache")
+
+
+def _add_data_commands(command: Any) -> None:
+    load = command("load", "load", "put text files into a cache, one entry for each line")
+    load.add_argument("files", nargs="+", metavar="FILE")
+    load.add_argument("--cache", metavar="NAME")
+    load.add_argument("--encoding", default="utf-8")
+    fill = load.add_mutually_exclusive_group()
+    fill.add_argument("--replace", action="store_true", help="empty the cache first")
+    fill.add_argument("--append", action="store_true", help="add to what the cache holds")
+
+
+def _add_job_commands(command: Any) -> None:
+    add = command("submit", "jobs", "run a job over a cache, and print its results").add_argument
+    add("job", metavar="JOB", help="wordcount, or a Python file that defines `mapper`")
+    add("--cache", metavar="NAME")
+    add("--json", action="store_true", help="print one JSON object")
+    add("--distribute-reduce", action="store_true", help="reduce on all nodes")
+    add("--param", type=_assignment, action="append", default=[], metavar="K=V")
+    add("--cache-file", action="append", default=[], metavar="FILE", help="a side file")
+    add("--cache-archive", action="append", default=[], metavar="FILE", help="a zip or tar file")
+    add("--partitions", type=_count, metavar="N")
+    add("--skip-bad-records", type=_limit, default=0, metavar="LIMIT")
+    add("--timeout", type=seconds, metavar="SECONDS")
+    add = command("jobs", "jobs", "list the running jobs").add_argument
+    add("--json", action="store_true")
+    add = command("cancel", "jobs", "stop a running job").add_argument
+    add("job", metavar="ID", help="as `gridnode jobs` shows it")
+
+
+def main() -> NoReturn:
+    options = _parser().parse_args()
+    given = vars(options)
+    given.setdefault("config", None)
+    options.properties = dict(given.get("properties", []) + given.get("more_properties", []))
+    module, function = options.run.split(".")
+    try:
+        status = getattr(importlib.import_module(f"{__package__}.{module}"), function)(options)
+        sys.stdout.flush()
+    except GridError as error:
+        print(f"gridnode: {error}", file=sys.stderr)
+        kinds = {ConfigError: BAD_USAGE, NoClusterError: NO_CLUSTER}
+        status = kinds.get(type(error), FAILED)
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status or 0)

@@ -1,0 +1,95 @@
+"""Commands for whoever looks after a cluster."""
+
+import json
+import time
+from argparse import Namespace
+from typing import Any
+
+from ...membership.catalog import AcceptLoss
+from ...transport.errors import NoClusterError, UnavailableError, printable
+from ...transport.frames import expect
+from ..client.manager import CacheManager, check_cache_name
+from ..messages import AskStatus, DeclareDead, Notice, Status
+from .common import connect, print_table, say
+
+_POLL_S = 0.05
+
+
+def status_of(manager: CacheManager) -> dict[str, Any]:
+    return expect(manager.gateway.ask(AskStatus()), Status).report
+
+
+def wait_for_nodes(manager: CacheManager, count: int, deadline: float) -> dict[str, Any]:
+    while True:
+        report = status_of(manager)
+        if len(report["members"]) == count and report["safe"]:
+            return report
+        if time.monotonic() > deadline:
+            names = ", ".join(member["name"] for member in report["members"]) or "none"
+            state = "; ".join([f"the members are: {names}", *report["problems"]])
+            raise UnavailableError(f"timed out waiting for {count} nodes; {state}")
+        time.sleep(_POLL_S)
+
+
+def _awaited_status(options: Namespace) -> dict[str, Any]:
+    deadline = time.monotonic() + options.timeout
+    while True:
+        try:
+            with connect(options) as manager:
+                return wait_for_nodes(manager, options.wait_nodes, deadline)
+        except NoClusterError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_POLL_S)
+
+
+def status(options: Namespace) -> None:
+    if options.wait_nodes:
+        report = _awaited_status(options)
+    else:
+        with connect(options) as manager:
+            report = status_of(manager)
+    if options.json:
+        print(json.dumps(report, indent=2))
+        return
+    safety = "safe" if report["safe"] else "not safe: " + "; ".join(report["problems"])
+    print("cluster {cluster}, view {view_id}, coordinator {coordinator}".format_map(report))
+    print(f"{safety}\n")
+    columns = "name", "address", "pid", "workers", "entries"
+    members = [{**member, "pid": str(member["pid"])} for member in report["members"]]
+    print_table([columns, *([member[column] for column in columns] for member in members)])
+    print()
+    caches = [
+        (name, c["entries"], c["owners"], _remarks(c)) for name, c in report["caches"].items()
+    ]
+    print_table([("cache", "entries", "owners", ""), *caches])
+
+
+def _remarks(cache: dict[str, Any]) -> str:
+    remarks = {
+        f"{len(cache['lost_segments'])} segments lost": cache["lost_segments"],
+        "a load is running or was interrupted": cache["incomplete"],
+        "values that lost in a merge": cache["merge_conflicts"],
+    }
+    return "; ".join(text for text, holds in remarks.items() if holds)
+
+
+def declare_dead(options: Namespace) -> None:
+    with connect(options) as manager:
+        say(
+            expect(
+                manager.gateway.ask(DeclareDead(list(map(printable, options.names)))), Notice
+            ).text
+        )
+
+
+def accept_loss(options: Namespace) -> None:
+    name = None if options.cache is None else check_cache_name(options.cache)
+    with connect(options) as manager:
+        caches = manager.gateway.describe().caches
+        manager.gateway.command(AcceptLoss(name))
+    lost = {each: info.lost for each, info in caches.items() if info.lost and name in (None, each)}
+    for each, segments in lost.items():
+        say(f"cache {each!r}: {len(segments)} lost segments now count as empty")
+    if not lost:
+        say("nothing is lost")

@@ -1,0 +1,247 @@
+"""A caller's links to a cluster. It talks to one node, and turns to another if that one goes."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ...membership.catalog import CacheAction, Create
+from ...transport.blocking import BlockingLink, dial
+from ...transport.datagram import Role
+from ...transport.errors import (
+    GridError,
+    LinkError,
+    NoClusterError,
+    OutcomeUnknownError,
+    RefusedError,
+)
+from ...transport.finder import listen_for_nodes
+from ...transport.frames import REPLY, REQUEST, Done, Message, expect
+from ...transport.hello import VERSION, Address, Hello, show_address, version_mismatch
+from ..codec import CODEC
+from ..config.model import Config
+from ..data.messages import READS, Operation, Request, Results
+from ..messages import Describe, Description, Perform
+
+SEARCH_S = 2.0
+_MEMBER_PREFERENCE_S = 0.3
+_MAX_IDLE_LINKS = 32
+_MAX_FAILOVERS = 8
+
+
+class _Session:
+    """One thread's turn at a link. Its id and serial let a primary recognise a retry."""
+
+    def __init__(self) -> None:
+        self.id = int.from_bytes(os.urandom(8)) >> 1 | 1
+        self.serial = 0
+        self.link: BlockingLink | None = None
+        self.address: Address = ("", 0)
+
+    def hang_up(self) -> None:
+        if self.link is not None:
+            self.link.close()
+            self.link = None
+
+
+class Connections:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._tls = config.secret().client_tls
+        self._idle: list[_Session] = []
+        self._pid = os.getpid()
+        self._is_closed = False
+        self._known: list[Address] = []  # the node in use first, then its peers
+
+    def open(self, node: str | Address | None, search_s: float = SEARCH_S) -> None:
+        """Reach the node of this name or address, or any."""
+        session = _Session()
+        self._connect(session, node, search_s)
+        self._idle.append(session)
+
+    def close(self) -> None:
+        self._is_closed = True
+        while self._idle:
+            self._idle.pop().hang_up()
+
+    def _take(self) -> _Session:
+        if self._is_closed:
+            raise NoClusterError("this CacheManager has been stopped")
+        if self._pid != os.getpid():  # a forked child must not speak on its parent's links
+            self._pid, self._idle = os.getpid(), []
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _Session()
+
+    def _give_back(self, session: _Session) -> None:
+        if self._is_closed or len(self._idle) >= _MAX_IDLE_LINKS:
+            session.hang_up()
+        else:
+            self._idle.append(session)
+
+    def _link(self, session: _Session) -> BlockingLink:
+        if session.link is not None and session.address != self._known[0]:
+            session.hang_up()  # another thread has found that node gone
+        return session.link or self._connect(session, None, SEARCH_S)
+
+    def _lost(self, session: _Session) -> None:
+        session.hang_up()
+        others = [address for address in self._known if address != session.address]
+        self._known = [*others, session.address]
+
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[BlockingLink]:
+        session = self._take()
+        if session.link is not None and session.link.has_ended():
+            self._lost(session)
+        try:
+            yield self._link(session)
+        except LinkError:
+            self._lost(session)
+            raise
+        except BaseException:
+            session.hang_up()
+            raise
+        self._give_back(session)
+
+    def ask(self, message: Message) -> Message:
+        """For questions that do no harm if asked twice."""
+        for _ in range(_MAX_FAILOVERS):
+            with contextlib.suppress(LinkError), self.connection() as link:
+                return link.request(message)
+        raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
+
+    def describe(self) -> Description:
+        return expect(self.ask(Describe()), Description)
+
+    def member_workers(self) -> dict[str, int]:
+        return {member.name: member.workers for member in self.describe().members}
+
+    def command(self, action: CacheAction) -> None:
+        if isinstance(action, Create):
+            reply = self.ask(Perform(action))
+        else:
+            try:
+                with self.connection() as link:
+                    reply = link.request(Perform(action))
+            except LinkError as error:
+                raise OutcomeUnknownError(
+                    f"the change may or may not have been made: {error}"
+                ) from None
+        expect(reply, Done)
+
+    def perform(
+        self, cache: str, segments: int, generation: int, operations: dict[int, Operation]
+    ) -> dict[int, Any]:
+        session = self._take()
+        session.serial += 1
+        request = Request(session.id, session.serial, cache, segments, operations, generation)
+        results: dict[int, Any] = {}
+        try:
+            last = self._exchange(session, request, results)
+        except BaseException as error:
+            session.hang_up()
+            is_write = not all(isinstance(op, READS) for op in operations.values())
+            if request.resent and is_write and isinstance(error, GridError):
+                raise OutcomeUnknownError(
+                    f"the write may or may not have been applied: {error}"
+                ) from None
+            raise
+        self._give_back(session)
+        results.update(expect(last, Results).by_segment)
+        return results
+
+    def _exchange(self, session: _Session, request: Request, results: dict[int, Any]) -> Message:
+        for _ in range(_MAX_FAILOVERS):
+            link = self._link(session)
+            try:
+                link.write(REQUEST, 1, request)
+                while True:
+                    kind, _, message = link.read()
+                    if kind == REPLY:
+                        return message
+                    results.update(expect(message, Results).by_segment)
+            except LinkError:
+                request.resent = True
+                self._lost(session)
+        raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
+
+    def _connect(
+        self, session: _Session, wanted: str | Address | None, search_s: float
+    ) -> BlockingLink:
+        problems: list[GridError] = []
+        tried: set[Address] = set()
+        names: list[str] = []
+        leads = (
+            [wanted]
+            if isinstance(wanted, tuple)
+            else [*self._known, *self.config.network.initial_hosts]
+        )
+        for address in self._addresses(
+            leads, problems, 0 if isinstance(wanted, tuple) else search_s
+        ):
+            if address in tried:
+                continue
+            tried.add(address)
+            try:
+                link, hello = dial(address, self.config.cluster, self._tls, CODEC)
+            except (LinkError, RefusedError) as problem:
+                problems.append(problem)
+                continue
+            if not isinstance(wanted, str) or hello.name == wanted:
+                return self._adopt(session, address, link, hello)
+            link.close()
+            names.append(hello.name)
+            leads += hello.peers
+        raise self._nobody(wanted, names, problems)
+
+    def _adopt(
+        self, session: _Session, address: Address, link: BlockingLink, hello: Hello
+    ) -> BlockingLink:
+        # A node that is at work keeps saying so: silence means that it is frozen or cut off.
+        link.socket.settimeout(hello.failure_timeout_s + 1)
+        self._known = [address, *(peer for peer in hello.peers if peer != address)]
+        session.link, session.address = link, address
+        return link
+
+    def _addresses(
+        self, leads: list[Address], problems: list[GridError], search_s: float
+    ) -> Iterator[Address]:
+        """`leads` may grow meanwhile."""
+        while leads:
+            yield leads.pop(0)
+        if not search_s or not self.config.network.multicast:
+            return
+        from ..config.interfaces import resolve
+
+        config, began = self.config, time.monotonic()
+        for heard in listen_for_nodes(
+            resolve(config.network)[0], config.cluster, config.secret(), search_s
+        ):
+            who = f"the node at {show_address(heard.address)}"
+            if not heard.authentic:
+                problems[:] = [RefusedError(f"{who} has another cluster key (see keyFile)")]
+            elif heard.version != VERSION:
+                problems[:] = [version_mismatch(heard.version, who)]
+            elif heard.role == Role.MEMBER or time.monotonic() - began > _MEMBER_PREFERENCE_S:
+                yield heard.address
+                while leads:
+                    yield leads.pop(0)
+
+    def _nobody(
+        self, wanted: str | Address | None, names: list[str], problems: list[GridError]
+    ) -> GridError:
+        config, network = self.config, self.config.network
+        if names:
+            return NoClusterError(
+                f"no node is named {wanted!r}; there are: {', '.join(sorted(names))}"
+            )
+        if refusals := [problem for problem in problems if isinstance(problem, RefusedError)]:
+            return refusals[0]
+        text = f"no node of the cluster {config.cluster!r} answers"
+        if problems:
+            return NoClusterError(f"{text}: {problems[0]}")
+        where = f"{show_address(network.group)} through {network.bind_addr}"
+        return NoClusterError(f"{text} on {where}; start one with the same configuration")

@@ -1,0 +1,10 @@
+"""Every message that the product has."""
+
+from ..mapreduce import messages as job_messages
+from ..membership import messages as membership_messages
+from ..transport import hello
+from ..transport.frames import Codec
+from . import messages as client_messages
+from .data import messages as data_messages
+
+CODEC = Codec([hello, membership_messages, data_messages, job_messages, client_messages])

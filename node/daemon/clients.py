@@ -1,0 +1,114 @@
+"""Serves callers, and workers that read caches."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from ...mapreduce.messages import Activity, CancelJob, ListActivity, Submit
+from ...membership.catalog import Bury
+from ...membership.founding import awaited_peers, nodes_named
+from ...transport.errors import GridError, JobError, LinkError, NoQuorumError
+from ...transport.frames import KEEPALIVE, PARTIAL, REPLY, Done, Failure, Message
+from ...transport.link import Link
+from ..data.messages import Request, Results
+from ..messages import AskStatus, DeclareDead, Describe, Description, Notice, Perform
+from .status import ask_members, status
+
+if TYPE_CHECKING:
+    from .node import Node
+
+_KEEPALIVE_S = 0.5
+_CLIENT_BUFFER_BYTES = 8 << 20
+
+
+class Clients:
+    def __init__(self, node: Node) -> None:
+        self._node, self._core = node, node.core
+        self._tickets: dict[Link, int] = {}  # zero while no operation is open
+        self._kept_alive_at = 0.0
+
+    def add(self, link: Link) -> None:
+        self._tickets[link] = 0
+        link.handler = self._on_message
+        link.transport.set_write_buffer_limits(_CLIENT_BUFFER_BYTES)
+        # A caller that hung up has tried elsewhere, so its operation must not be sent on late.
+        link.on_close.append(lambda: self._core.router.cancel(self._tickets.pop(link)))
+
+    def tick(self) -> None:
+        if self._node.now() - self._kept_alive_at >= _KEEPALIVE_S:
+            self._kept_alive_at = self._node.now()
+            for link, ticket in self._tickets.items():
+                if link.is_serving or ticket in self._core.router:
+                    link.write(KEEPALIVE, 0, None)
+
+    def _on_message(self, link: Link, call: int, message: Message) -> None:
+        if type(message) is Request:
+            self._tickets[link] = self._core.submit(
+                message, functools.partial(_pass_on, link, call)
+            )
+        else:
+            link.serve(call, self._answer(link, call, message))
+
+    def on_worker_message(self, link: Link, call: int, message: Message) -> None:
+        if isinstance(message, Request):
+            self._core.submit(message, functools.partial(_pass_on, link, call))
+        else:
+            link.serve(call, self._describe())
+
+    async def _answer(self, link: Link, call: int, message: Message) -> Message:
+        node = self._node
+        match message:
+            case Submit(job):
+                return await node.jobs.lead(job, link, call)
+            case Describe():
+                return await self._describe()
+            case Perform(action):
+                await node.grid.command(action)
+                return Done()
+            case AskStatus():
+                return await status(node)
+            case DeclareDead(names):
+                return await self._declare_dead(names)
+            case ListActivity():
+                parts = [
+                    a
+                    for a in (await ask_members(node, message)).values()
+                    if isinstance(a, Activity)
+                ]
+                return Activity(
+                    [j for a in parts for j in a.jobs], [b for a in parts for b in a.blocks]
+                )
+            case CancelJob(job):
+                if Done() in (await ask_members(node, message)).values():
+                    return Done()
+                raise JobError(f"no job {job} is running")
+        raise LinkError(f"a client may not send {type(message).__name__}")
+
+    async def _describe(self) -> Description:
+        try:
+            view = await self._node.grid.wait_for_view()
+        except NoQuorumError:
+            # What it last knew will do to name members and open caches; using them will fail.
+            view = self._node.membership.view
+            if view is None:
+                raise
+        return Description(view.members, view.caches, view.settings.default_cache)
+
+    async def _declare_dead(self, names: list[str]) -> Notice:
+        membership = self._node.membership
+        nodes = nodes_named(membership, names)
+        if membership.quorate:
+            await self._node.grid.command(Bury(tuple(nodes)))
+        elif obstacle := membership.declare_dead(nodes):
+            return Notice(f"noted, but the cluster cannot go on yet: {obstacle}")
+        elif membership.view is None and (awaited := awaited_peers(membership)):
+            return Notice(f"noted; still awaited: {', '.join(peer.name for peer in awaited)}")
+        return Notice(f"the cluster goes on without {', '.join(names)}")
+
+
+def _pass_on(link: Link, call: int, results: dict[int, Any] | GridError, is_last: bool) -> None:
+    if type(results) is dict:
+        link.write(REPLY if is_last else PARTIAL, call, Results(results))
+    elif isinstance(results, GridError):
+        link.reply(call, Failure.of(results))

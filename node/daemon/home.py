@@ -1,0 +1,72 @@
+"""What a node keeps on its host, and the tidying of what dead nodes left there."""
+
+import shutil
+import socket
+from pathlib import Path
+
+import platformdirs
+from xxhash import xxh3_64_hexdigest
+
+from ...membership.messages import Record
+from ...membership.protocol import Membership
+from ...membership.records import HostRecords
+from ...membership.view import View
+from ...transport.folders import private_folder, user_scratch
+from ...transport.locks import hold_for_life, is_released
+from ..config.model import Config
+
+
+class Home:
+    def __init__(self, config: Config, node: int, host: str) -> None:
+        self._node = node
+        for lock in user_scratch().glob("node-*/lock"):
+            if is_released(lock):
+                shutil.rmtree(lock.parent, ignore_errors=True)
+        self.scratch = private_folder(user_scratch() / f"node-{node}")
+        hold_for_life(self.scratch / "lock")
+        # Spill files have no names, so nothing is ever left to tidy in this folder.
+        self.spill_folder = user_scratch(config.spill_folder)
+        is_private = config.private_key is not None
+        folder = self.scratch / "records" if is_private else _records_folder(config)
+        self._records = HostRecords(folder, node, host)
+        self.dead_at_start = self._records.all_dead()
+        self._to_erase = dict(self.dead_at_start)
+
+    def save(self, record: Record) -> None:
+        self._records.save(record)
+
+    def look_for_deaths(self, membership: Membership, nodes: list[int]) -> None:
+        for node in nodes:
+            if node not in membership.deaths.witnessed and (
+                record := self._records.last_word(node)
+            ):
+                self._to_erase[node] = record
+                membership.witness_death(node, record)
+
+    def tidy(self, view: View) -> None:
+        """A dead node's record may go once its cluster is past it, or has nobody left here."""
+        for node, record in list(self._to_erase.items()):
+            last = record.view
+            is_ours = last is None or last.cluster == view.cluster
+            needed = (
+                node in view.listed if is_ours else last and any(map(self._is_other, last.listed))
+            )
+            if not needed:
+                self._records.erase(node)
+                del self._to_erase[node]
+
+    def _is_other(self, node: int) -> bool:
+        return node != self._node and self._records.is_alive(node)
+
+    def close(self, has_left: bool) -> None:
+        """Unless it left in good order, its record stays: the others need its last word."""
+        if has_left:
+            self._records.erase(self._node)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _records_folder(config: Config) -> Path:
+    # By host name as well: hosts may share a home folder, and its locks prove nothing across them.
+    network = config.network
+    identity = socket.gethostname(), config.cluster, network.group, network.host_only
+    return platformdirs.user_state_path("gridnode") / xxh3_64_hexdigest(ascii(identity).encode())

@@ -1,0 +1,57 @@
+"""What a node's log says about each view."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from ...membership.view import View
+
+if TYPE_CHECKING:
+    from .node import Node
+
+log = logging.getLogger("gridnode")
+
+
+def log_view(node: Node, old: View | None, new: View) -> None:
+    me = node.me.id
+    if new.ended == "merged":
+        log.warning("met another cluster of the same name; merging into it")
+    elif new.ended:
+        _log_discarded(node, new)
+    elif me not in new.by_id:
+        if old and me in old.by_id and not node.membership.leaving:
+            log.warning("the others have excluded this node; it rejoins when all can hear it")
+    elif old is None or old.shape != new.shape:
+        names = ", ".join(member.name for member in new.members)
+        state = f"; {len(new.moving)} segments to move" if new.moving else ""
+        log.info("view %d: %s (coordinator %s)%s", new.shape, names, new.members[0].name, state)
+    if old is not None and new.absent and new.absent != old.absent:
+        log.warning(
+            "segments are unavailable until %s returns", new.names([m.id for m in new.absent])
+        )
+    for name, info in new.caches.items():
+        if old and name in old.caches and len(info.lost) > len(old.caches[name].lost):
+            log.error("cache %r: every copy of %d segments is lost", name, len(info.lost))
+    if old is not None and old.absorbing and not new.absorbing:
+        log.warning("the merge with another cluster of the same name is complete")
+
+
+def _log_discarded(node: Node, view: View) -> None:
+    counts = entries_led(node, view)
+    if any(counts.values()):
+        what = ", ".join(
+            f"{count:,} entries of {name!r}" for name, count in counts.items() if count
+        )
+        level = logging.INFO if node.config.private_key else logging.WARNING
+        log.log(level, "no node is staying, so this one discards %s", what)
+
+
+def entries_led(node: Node, view: View) -> dict[str, int]:
+    replicas, counts = node.core.store.replicas, {}
+    for name, info in view.caches.items():
+        led = [slot for slot in view.slots_of(info) if view.primaries[slot] == node.me.id]
+        buckets = [replicas[slot].buckets.get(info.generation) for slot in led if slot in replicas]
+        if not info.owner:
+            counts[name] = sum(len(bucket.entries) for bucket in buckets if bucket)
+    return counts

@@ -1,0 +1,182 @@
+"""A node's life: start, serve, hand over, stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import uvloop
+
+from ...membership.founding import obstacle_to_founding
+from ...transport.errors import ConfigError, GridError, NoQuorumError
+from ...transport.frames import Failure, Message
+from ...transport.hello import show_address
+from ..config.interfaces import resolve
+from ..config.model import Config
+from ..messages import Started
+from .node import Node
+
+log = logging.getLogger("gridnode")
+
+_EXPLAIN_WAIT_S = 3.0
+_OPEN_FILES = 16384
+
+Report = Callable[[Message], None]
+
+
+def run_node(config: Config, log_level: int, parent: int = 0, report: Report | None = None) -> int:
+    """Returns the exit status. A child node tells `report` how its start went."""
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(log_level)
+    with contextlib.suppress(ValueError, OSError):  # two links for each peer, and the clients'
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    life = _Life(parent, report)
+    try:
+        return uvloop.run(life.run(config, handler))
+    except GridError as error:
+        if life.report is None:
+            raise
+        life.report(Failure.of(error))
+        return 2 if isinstance(error, ConfigError) else 1
+
+
+class _Life:
+    def __init__(self, parent: int, report: Report | None) -> None:
+        self.report = report
+        self._parent = parent
+        self._stop_requests = 0
+
+    async def run(self, config: Config, handler: logging.Handler) -> int:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                loop.add_signal_handler(number, self._on_signal)
+        loop.set_exception_handler(_on_bug)
+        config.network, choice = resolve(config.network)
+        node = self._node = Node(config)
+        label = node.me.name.replace("%", "%%")
+        handler.setFormatter(logging.Formatter(f"%(asctime)s {label}: %(message)s", "%H:%M:%S"))
+        _log_start(node, choice)
+        gc.freeze()
+        has_left = False
+        tasks = [
+            asyncio.create_task(work) for work in (node.mesh.run(), node.keep_time(), self._live())
+        ]
+        try:
+            await asyncio.wait([*tasks, node.fault], return_when=asyncio.FIRST_COMPLETED)
+            if node.fault.done():
+                has_left = node.membership.view is None
+                raise node.fault.result()
+            handed_over = next(task for task in tasks if task.done()).result()
+            has_left = bool(handed_over) and node.core.is_view_known()
+            return 0 if handed_over else 1
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await node.jobs.close()
+            node.home.close(has_left)
+
+    def _on_signal(self) -> None:
+        self._stop_requests += 1
+        self._node.wake()
+
+    def _should_stop(self) -> bool:
+        return self._stop_requests > 0 or (self._parent != 0 and os.getppid() != self._parent)
+
+    async def _live(self) -> bool:
+        try:
+            await self._start()
+        except NoQuorumError:
+            await self._leave()
+            raise
+        await self._node.until(self._should_stop)
+        return await self._leave()
+
+    async def _start(self) -> None:
+        node, began, explained = self._node, self._node.now(), ""
+
+        def has_started() -> bool:
+            view = node.membership.joined
+            return view is not None and len(view.members) >= node.config.initial_size
+
+        while not (has_started() or self._should_stop()):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(_EXPLAIN_WAIT_S, node.config.start_timeout_s)):
+                    await node.until(lambda: has_started() or self._should_stop())
+                break
+            reason = obstacle_to_founding(node.membership, node.now()) or "it is joining"
+            if self.report and node.now() - began >= node.config.start_timeout_s:
+                raise NoQuorumError(
+                    f"the node joined no cluster in {node.config.start_timeout_s:g} s: {reason}"
+                )
+            if reason != explained:
+                log.warning("waiting: %s", explained := reason)
+        if self.report:
+            self.report(Started((node.config.network.bind_addr, node.mesh.port)))
+            self.report = None
+
+    async def _leave(self) -> bool:
+        node, membership = self._node, self._node.membership
+        log.info("leaving: handing data over first (a second signal stops at once)")
+        membership.leave()
+        began = node.now()
+
+        def obstacle() -> str | None:
+            view, now = membership.view, node.now()
+            if self._stop_requests > 1:
+                return "a second signal came"
+            if now - began > node.config.handover_timeout_s:
+                return f"it took more than {node.config.handover_timeout_s:g} s (handoverTimeout)"
+            if view is None or view.ended or node.me.id not in view.listed:
+                return None
+            if node.core.is_cut_off(now):
+                return "this node cannot reach a majority"
+            staying = [n for n in view.ids if n not in view.leaving and n not in membership.deaths]
+            if membership.joined and staying and not any(map(membership.can_hear, staying)):
+                return "no node that is staying can be reached"
+            return None
+
+        await node.until(lambda: node.core.has_left(node.now()) or obstacle())
+        if node.core.has_left(node.now()):
+            log.info("left the cluster")
+            return True
+        log.warning("stopping without a handover, as %s; this node's copies are lost", obstacle())
+        return False
+
+
+def _log_start(node: Node, choice: str) -> None:
+    config, network = node.config, node.config.network
+    for note in config.notes:
+        log.warning(note)
+    if choice:
+        log.info(choice)
+    if config.print_address:
+        found_by = (
+            f"multicast {show_address(network.group)}" if network.multicast else "no multicast"
+        )
+        where = show_address(node.mesh.address)
+        log.info(
+            "address %s, cluster %s, %s, %d workers",
+            where,
+            config.cluster,
+            found_by,
+            node.me.workers,
+        )
+
+
+def _on_bug(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Broken connections are routine. Anything else may have left the protocols half way."""
+    error = context.get("exception")
+    if error is None or isinstance(error, OSError | GridError):
+        log.debug("%s: %r", context["message"], error)
+        return
+    log.critical("stopping after an internal error: %s", context["message"], exc_info=error)
+    os._exit(70)

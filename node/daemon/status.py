@@ -1,0 +1,106 @@
+"""The state of the whole cluster, gathered by whichever node is asked."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from ...membership.view import View
+from ...transport.errors import GridError
+from ...transport.frames import Message
+from ..data.availability import no_quorum_error
+from ..data.merge import CONFLICTS
+from ..messages import AskUsage, Status, Usage
+from .journal import entries_led
+
+if TYPE_CHECKING:
+    from .node import Node
+
+_ANSWER_TIMEOUT_S = 2.0
+
+
+async def ask_members(node: Node, question: Message) -> dict[int, Message]:
+    """The answers of those members that answer in good time."""
+    answers: dict[int, Message] = {}
+
+    async def ask(member: int) -> None:
+        with contextlib.suppress(GridError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S):
+                answers[member] = await node.request(member, question)
+
+    view = node.membership.view
+    members = {node.me.id, *(view.ids if view else ())}
+    await asyncio.gather(*(ask(member) for member in members if node.membership.can_hear(member)))
+    return answers
+
+
+def usage(node: Node) -> Usage:
+    view = node.membership.joined
+    if view is None:
+        return Usage(0, {}, node.core.store.size)
+    return Usage(view.number, entries_led(node, view), node.core.store.size)
+
+
+async def status(node: Node) -> Status:
+    usages = {
+        n: a for n, a in (await ask_members(node, AskUsage())).items() if isinstance(a, Usage)
+    }
+    membership, view = node.membership, node.membership.view
+    problems = [] if membership.quorate else [str(no_quorum_error(membership, node.now()))]
+    report: dict[str, Any] = {"cluster": node.config.cluster, "node": node.me.name}
+    if view is None:
+        report |= {"view_id": 0, "coordinator": None, "members": [], "caches": {}}
+    else:
+        problems += _problems(view, usages)
+        report |= {
+            "view_id": view.shape,
+            "coordinator": view.members[0].name,
+            "members": _members(view, usages),
+            "caches": _caches(view, usages),
+        }
+    return Status(report | {"safe": not problems, "problems": problems})
+
+
+def _problems(view: View, usages: dict[int, Usage]) -> list[str]:
+    silent = [node for node in view.ids if node not in usages or usages[node].view != view.number]
+    absent = view.names([member.id for member in view.absent])
+    findings = {
+        f"no answer in this view from: {view.names(silent)}": silent,
+        f"{len(view.moving)} segments are moving": view.moving,
+        f"{view.primaries.count(0)} segments are unavailable without: {absent}": view.absent,
+        f"leaving: {view.names(view.leaving)}": view.leaving,
+        "another cluster is merging into this one": view.absorbing,
+    }
+    return [text for text, holds in findings.items() if holds]
+
+
+def _members(view: View, usages: dict[int, Usage]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": member.name,
+            "address": f"{member.host}:{member.port}",
+            "pid": member.pid,
+            "workers": member.workers,
+            "console": None,
+            "entries": sum(usages[member.id].entries.values()) if member.id in usages else None,
+            "stored_bytes": usages[member.id].stored_bytes if member.id in usages else None,
+            "primary_segments": view.primaries.count(member.id),
+            "segments": sum(member.id in owners for owners in view.holders),
+        }
+        for member in view.members
+    ]
+
+
+def _caches(view: View, usages: dict[int, Usage]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "entries": sum(usage.entries.get(name, 0) for usage in usages.values()),
+            "owners": info.layout.owners or len(view.members),
+            "lost_segments": sorted(info.lost),
+            "incomplete": bool(info.loading),
+            "merge_conflicts": CONFLICTS in name,
+        }
+        for name, info in sorted(view.caches.items())
+        if not info.owner
+    }

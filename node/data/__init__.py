@@ -1,0 +1,1 @@
+"""The store, its replication, and the routing of operations. Nothing here does I/O."""

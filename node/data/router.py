@@ -1,0 +1,140 @@
+"""Takes clients' requests to the primaries, and sees them through failovers."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from ...membership.catalog import no_such_cache
+from ...membership.protocol import Membership
+from ...membership.view import View
+from ...transport.errors import CacheStateError, GridError, OutcomeUnknownError, UnavailableError
+from .availability import no_quorum_error, segment_error
+from .messages import READS, Forward, Merge, Operation, Outcome, Request
+
+_FIRST_RETRY_S = 0.5
+_LONGEST_RETRY_S = 4.0
+
+# Called with some results by segment and whether they are the last, or once with an error.
+OnResults = Callable[[dict[int, Any] | GridError, bool], None]
+
+
+class _Pending:
+    __slots__ = ("deadline", "first_slot", "on_results", "open", "request", "retry_at", "sends")
+
+    def __init__(self, request: Request, on_results: OnResults, deadline: float) -> None:
+        self.request, self.on_results, self.deadline = request, on_results, deadline
+        self.open: dict[int, Operation] = request.operations
+        self.sends = int(request.resent)
+        self.first_slot = 0
+        self.retry_at = 0.0  # zero while it waits here, unsent in this view
+
+
+class Router:
+    def __init__(self, membership: Membership, forward: Callable[[int, Forward], None]) -> None:
+        self._membership, self._forward = membership, forward
+        self._tickets = itertools.count(1)
+        self._pending: dict[int, _Pending] = {}
+
+    def __contains__(self, ticket: int) -> bool:
+        return ticket in self._pending
+
+    def submit(self, request: Request, on_results: OnResults, now: float) -> int:
+        ticket = next(self._tickets)
+        if request.operations:
+            deadline = now + self._membership.timing.operation_timeout_s
+            pending = self._pending[ticket] = _Pending(request, on_results, deadline)
+            self._dispatch(ticket, pending, now)
+        else:
+            on_results({}, True)
+        return ticket
+
+    def cancel(self, ticket: int) -> None:
+        self._pending.pop(ticket, None)
+
+    def on_outcome(self, outcome: Outcome) -> None:
+        pending = self._pending.get(outcome.ticket)
+        if pending is None:
+            return
+        if outcome.failure is not None:
+            pending.sends -= 1  # this one is known to have been refused
+            self._fail(outcome.ticket, outcome.failure.error())
+            return
+        results = {}
+        for slot, result in outcome.results.items():
+            if pending.open.pop(slot - pending.first_slot, None) is not None:
+                results[slot - pending.first_slot] = result
+        if not pending.open:
+            del self._pending[outcome.ticket]
+        if results:
+            pending.on_results(results, not pending.open)
+
+    def on_view(self, old: View | None, new: View | None) -> None:
+        same_data = old is not None and new is not None and old.lineage == new.lineage
+        for ticket, pending in list(self._pending.items()):
+            pending.retry_at = 0.0
+            # What keeps a retry from applying twice does not carry over to another cluster.
+            if old is not None and not same_data and _may_have_applied(pending):
+                self._fail(ticket, UnavailableError("this node moved to another cluster"))
+
+    def resume(self, now: float, resend: bool = False) -> None:
+        for ticket, pending in list(self._pending.items()):
+            if (resend or now >= pending.retry_at) and ticket in self._pending:
+                self._dispatch(ticket, pending, now)
+
+    def tick(self, now: float, is_cut_off: bool) -> None:
+        membership = self._membership
+        for ticket, pending in list(self._pending.items()):
+            if is_cut_off or (now >= pending.deadline and not membership.quorate):
+                self._fail(ticket, no_quorum_error(membership, now))
+            elif now >= pending.deadline:
+                self._fail(ticket, UnavailableError(self._why_late(pending)))
+        self.resume(now)
+
+    def _why_late(self, pending: _Pending) -> str:
+        view, limit = self._membership.view, f"{self._membership.timing.operation_timeout_s:g} s"
+        if view is None or view.absorbing:
+            return f"two clusters are merging, and that has taken more than {limit}"
+        owners = {
+            node for segment in pending.open for node in view.holders[pending.first_slot + segment]
+        }
+        return f"the owners ({view.names(owners)}) did not answer within {limit}"
+
+    def _dispatch(self, ticket: int, pending: _Pending, now: float) -> None:
+        view, request = self._membership.joined, pending.request
+        # Without a lease nothing is sent, so a node that is cut off can refuse for certain.
+        if view is None or not self._membership.has_lease(now):
+            return
+        is_merge = type(next(iter(pending.open.values()))) is Merge
+        if view.absorbing is not None and not is_merge:
+            return  # a key of the other cluster would look absent
+        info = view.caches.get(request.cache)
+        if info is None:
+            return self._fail(ticket, no_such_cache(request.cache, view.caches))
+        if info.layout.segments != request.segments or request.generation not in (
+            0,
+            info.generation,
+        ):
+            return self._fail(ticket, CacheStateError(f"the cache {request.cache!r} was replaced"))
+        if error := segment_error(view, request.cache, pending.open, lost_too=not is_merge):
+            return self._fail(ticket, error)
+        first = pending.first_slot = view.settings.first_slots[info.layout]
+        by_primary: dict[int, dict[int, Operation]] = {}
+        for segment, operation in pending.open.items():
+            by_primary.setdefault(view.primaries[first + segment], {})[first + segment] = operation
+        pending.retry_at = now + min(_FIRST_RETRY_S * 2 ** min(pending.sends, 8), _LONGEST_RETRY_S)
+        pending.sends += 1
+        for node, operations in by_primary.items():
+            header = view.cluster, view.number, ticket, request.session, request.serial
+            self._forward(node, Forward(*header, info.generation, operations))
+
+    def _fail(self, ticket: int, error: GridError) -> None:
+        pending = self._pending.pop(ticket, None)
+        if pending is None:
+            return
+        if _may_have_applied(pending):
+            error = OutcomeUnknownError(f"the write may or may not have been applied: {error}")
+        pending.on_results(error, True)
+
+
+def _may_have_applied(pending: _Pending) -> bool:
+    return pending.sends > 0 and not all(isinstance(op, READS) for op in pending.open.values())
