@@ -66,18 +66,20 @@ class Detector:
     def misfits(self, members: list[int], me: int) -> set[int]:
         """Whom to exclude so that all the others hear each other: the worst placed, then juniors.
 
-        A report counts only if both nodes were heard well after it. Otherwise it may just be the
-        first news of a crash, and the reporter would be blamed for it.
+        Nobody, until both nodes of each report were heard well after it. It may just be the first
+        news of a crash, or of a fault that others are about to report, and its sender be blamed.
         """
         present, margin_s = set(members), 2 * self._timing.heartbeat_s
-        pairs = {
-            frozenset((node, other))
+        reports = [
+            (frozenset((node, other)), since)
             for node, deaf in self._deaf_since.items()
             for other, since in deaf.items()
             if {node, other} <= present
-            and all(n == me or self._heard_at[n] > since + margin_s for n in (node, other))
-        }
-        misfits = set()
+        ]
+        for pair, since in reports:
+            if any(self._heard_at[node] <= since + margin_s for node in pair - {me}):
+                return set()
+        pairs, misfits = {pair for pair, _ in reports}, set()
         while pairs:
             juniors_first = [node for node in reversed(members) if node != me]
             worst = max(juniors_first, key=lambda node: sum(node in pair for pair in pairs))

@@ -28,7 +28,8 @@ class _Entry:
 
 
 def _fingerprint(folder: Path) -> list[tuple[Path, int, int]]:
-    return sorted((p, (s := p.lstat()).st_size, s.st_mtime_ns) for p in folder.rglob("*"))
+    files = [p for p in folder.rglob("*") if "__pycache__" not in p.parts and p.is_file()]
+    return sorted((path, (status := path.stat()).st_size, status.st_mtime_ns) for path in files)
 
 
 class FileCache:
@@ -41,11 +42,10 @@ class FileCache:
         """The path for tasks to use until `release`."""
         key = file.digest, file.base_name, file.kind
         entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
-        is_idle = not entry.users
         entry.users.add(job)
         async with entry.turn:
             # Permissions do not stop root, and one job must not spoil a file for the next.
-            if entry.folder and is_idle and not await self._is_intact(entry, entry.folder, file):
+            if entry.folder and not await self._is_intact(entry, entry.folder, file):
                 self._delete(entry)
             folder = entry.folder or await self._fetch(entry, file, source)
         return folder / ("unpacked" if file.kind == "archive" else f"file/{file.base_name}")

@@ -17,7 +17,7 @@ class SourceLostError(Exception):
         self.attempt = attempt
 
 
-def _pieces(
+def pieces_of(
     grid: Grid, plan: Plan, segments: list[int], selection: dict[int, list[bytes]] | None
 ) -> Iterator[tuple[Piece, int]]:
     """Each segment as it is when its turn comes. One that has moved away is left out."""
@@ -54,7 +54,7 @@ async def parcels(
     grid: Grid, plan: Plan, segments: list[int], selection: dict[int, list[bytes]] | None
 ) -> AsyncGenerator[Parcel | Chunks]:
     pieces, total = [], 0
-    for piece, size in _pieces(grid, plan, segments, selection):
+    for piece, size in pieces_of(grid, plan, segments, selection):
         if pieces and total + size > _PARCEL_BYTES:
             yield Parcel(pieces, False)
             pieces, total = [], 0

@@ -45,7 +45,7 @@ def checked_files(files: list[str], encoding: str) -> list[str]:
     """Read everything once before the cache is touched, so that a bad file changes nothing."""
     try:
         if b"a\r\n".decode(encoding, "replace") != "a\r\n":
-            raise ConfigError(f"{encoding} has line ends unlike ASCII; save the file as UTF-8")
+            raise ConfigError(f"{encoding} ends lines unlike ASCII; save it as UTF-8")
     except LookupError:
         raise ConfigError(f"there is no text encoding {encoding!r}") from None
     paths = [os.path.realpath(file) for file in files]

@@ -1,0 +1,26 @@
+"""Measure gridnode, beside its peers where it has any. Every result is checked."""
+
+import argparse
+import sys
+
+from . import bulk, entries, recovery, report, size, speed
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort),
+        *(bulk.spill, recovery.faults, recovery.failover, size.size),
+    )
+}
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+parser.add_argument("--runs", type=int, default=3, help="for each median (default: 3)")
+parser.add_argument("--sort-mb", type=int, default=1000)
+parser.add_argument("--plot", metavar="FILE.svg", help="draw the figures of `jobs`")
+options = parser.parse_args()
+if unknown := set(options.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+for name in options.sections or SECTIONS:
+    SECTIONS[name](options)
+sys.exit(f"\nmissed: {'; '.join(report.missed)}" if report.missed else 0)

@@ -1,0 +1,97 @@
+"""Jobs that move a lot: a sort beside PySpark, and a shuffle far past the memory budget."""
+
+import hashlib
+import random
+import time
+
+import psutil
+
+from gridnode.mapreduce import MapReduceTask, RangePartitioner, Sum
+
+from . import peers
+from .grid import cluster
+from .report import check, figure, heading, target
+from .workload import WORKERS
+
+_RECORDS_PER_SEED = 10_000
+_BUDGET_MB = 128
+
+
+def _records(seed):
+    """100 bytes each: a random key of 10, and a value of 90."""
+    data = random.Random(seed).randbytes(100 * _RECORDS_PER_SEED)
+    return [(data[at : at + 10], data[at + 10 : at + 100]) for at in range(0, len(data), 100)]
+
+
+def _digest(key, value):
+    return int.from_bytes(hashlib.blake2b(key + value, digest_size=6).digest())
+
+
+def _sort_on_gridnode(seeds):
+    with cluster() as (manager, _):
+        source, result = manager.get_cache("unsorted"), manager.get_cache("sorted")
+        source.put_all(pair for seed in seeds for pair in _records(seed))
+        task = MapReduceTask(source).mapped_with(lambda key, value, out: out.emit(key, value))
+        task.reduced_with(lambda key, values: next(values)).partitioned_with(RangePartitioner())
+        began = time.perf_counter()
+        task.store_in(result)
+        seconds = time.perf_counter() - began
+        summing = MapReduceTask(result).mapped_with(lambda k, v: [(0, _digest(k, v))])
+        return seconds, summing.reduced_with(Sum()).execute()[0]
+
+
+def _sort_on_spark(seeds):
+    with peers.spark_context("8g") as context:
+        source = context.parallelize(seeds, 4 * WORKERS).flatMap(_records).cache()
+        source.count()
+        began = time.perf_counter()
+        result = source.sortByKey().cache()
+        result.count()
+        seconds = time.perf_counter() - began
+        return seconds, result.map(lambda pair: _digest(*pair)).sum()
+
+
+def sort(options):
+    heading(f"Sort {options.sort_mb:,} MB of 100-byte records, from memory into memory")
+    seeds = range(options.sort_mb)
+    expected = sum(_digest(*pair) for seed in seeds for pair in _records(seed))
+    seconds = {}
+    for name, run in (("gridnode", _sort_on_gridnode), ("spark", _sort_on_spark)):
+        seconds[name], digest = run(seeds)
+        check(digest == expected, f"sort on {name}")
+        figure(f"{name}, seconds", f"{seconds[name]:.1f}")
+    target("times as fast as spark", seconds["spark"] / seconds["gridnode"], at_least=1.5)
+
+
+def _kilobytes(seed):
+    source = random.Random(seed)
+    for _ in range(1000):
+        yield source.randrange(50_000), source.randbytes(1000)
+
+
+def _peak_megabytes(process):
+    with open(f"/proc/{process.pid}/status") as status:
+        return next(int(row.split()[1]) * 1024 / 1e6 for row in status if row.startswith("VmHWM"))
+
+
+def spill(options):
+    heading(f"Shuffle 2 GB with a budget of {_BUDGET_MB} MB for each worker")
+    seeds, expected = range(2000), {}
+    for seed in seeds:
+        for key, value in _kilobytes(seed):
+            expected[key] = expected.get(key, 0) + _digest(b"", value)
+    with cluster(settings=f"  mapReduce: {{workerMemory: {_BUDGET_MB}MB}}") as (manager, nodes):
+        manager.get_cache().put_all(zip(seeds, seeds, strict=True))
+        for distribute in (False, True):
+            task = MapReduceTask(manager.get_cache(), distribute)
+            task.mapped_with(lambda _, seed: _kilobytes(seed))
+            task.reduced_with(lambda key, values: sum(_digest(b"", value) for value in values))
+            began = time.perf_counter()
+            check(task.execute() == expected, "the shuffle")
+            who = "all reduce" if distribute else "the master reduces"
+            shuffled = task.counters["gridnode.shuffle_bytes"] / 1e9
+            figure(f"{who}: GB, seconds", f"{shuffled:.2f}, {time.perf_counter() - began:.1f}")
+        parents = [psutil.Process(node.pid) for node in nodes.values()]
+        peak = max(_peak_megabytes(worker) for node in parents for worker in node.children())
+        figure("the largest node's peak, MB", f"{max(map(_peak_megabytes, parents)):.0f}")
+        target("the largest worker's peak, MB", peak, at_most=2 * _BUDGET_MB)

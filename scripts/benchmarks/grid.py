@@ -1,0 +1,81 @@
+"""gridnode as users get it: separate nodes, two owners, authentication on, the public API."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from gridnode.mapreduce import MapReduceTask, Sum
+from gridnode.node import CacheManager
+
+from .workload import TINY, WORKERS
+
+
+@contextlib.contextmanager
+def cluster(nodes=WORKERS, settings=""):
+    """Yields a client, and the nodes' processes by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "infinispan.yaml")
+        transport = f"{{cluster: {Path(folder).name}, initialClusterSize: {nodes}}}"
+        config.write_text(f"infinispan:\n  cacheContainer:\n    transport: {transport}\n{settings}")
+        command = [sys.executable, "-m", "gridnode.node", "--config", str(config)]
+        processes = {
+            name: subprocess.Popen(
+                [*command, "--name", name, "--workers", "1"], stderr=subprocess.DEVNULL
+            )
+            for name in [*"ABCD", *map(str, range(5, nodes + 1))][:nodes]
+        }
+        try:
+            ready = [*command, "status", "--wait-nodes", str(nodes)]
+            subprocess.run(ready, check=True, stdout=subprocess.DEVNULL)
+            with CacheManager.connect(config, "A") as manager:
+                yield manager, processes
+        finally:
+            for process in processes.values():
+                process.terminate()
+            for process in processes.values():
+                process.wait()
+
+
+def jobs_over(big, small):
+    # Defined in here, so that they travel by value as a script's own functions do.
+    def each_word(key, text, collector):
+        for word in text.split():
+            collector.emit(word, 1)
+
+    def all_words(key, text, collector):
+        collector.emit_all(text.split(), 1)
+
+    def postings(number, text, collector):
+        for word in set(text.split()):
+            collector.emit(word, number)
+
+    def total(word, counts):
+        return sum(counts)
+
+    def in_order(word, numbers):
+        return sorted(numbers)
+
+    def job(cache, distribute, mapper, reducer, combiner=None):
+        def run():
+            task = MapReduceTask(cache, distribute).mapped_with(mapper).reduced_with(reducer)
+            return (task.combined_with(combiner) if combiner else task).execute()
+
+        return run
+
+    jobs = {"tiny": job(small, None, each_word, total, total)}
+    for suffix, distribute in (("", None), (", distributed", True)):
+        jobs[f"count{suffix}"] = job(big, distribute, each_word, total, total)
+        jobs[f"count with Sum{suffix}"] = job(big, distribute, all_words, Sum())
+        jobs[f"index{suffix}"] = job(big, distribute, postings, in_order)
+    return jobs
+
+
+@contextlib.contextmanager
+def gridnode(documents):
+    with cluster() as (manager, _):
+        big, small = manager.get_cache("big"), manager.get_cache("small")
+        big.put_all(documents)
+        small.put_all(TINY)
+        yield jobs_over(big, small)

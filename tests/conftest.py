@@ -1,0 +1,85 @@
+import contextlib
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from harness.cluster import Cluster
+from harness.hosts import Lan, missing_requirement
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """So that no test touches the user's key or records."""
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        os.environ[name] = str(tmp_path_factory.mktemp("home"))
+    os.environ.pop("GRIDNODE_CONFIG", None)
+
+
+@pytest.fixture
+def cases():
+    folder = Path(__file__).parents[2] / "shared" / "cases"
+    if not folder.is_dir():
+        pytest.skip("the reference data in ../shared/cases is absent")
+    return folder
+
+
+@pytest.fixture
+def make_cluster(tmp_path):
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(
+            Cluster(tmp_path / f"cluster{next(numbers)}", **settings)
+        )
+
+
+@pytest.fixture
+def cluster(make_cluster):
+    return make_cluster()
+
+
+@pytest.fixture(scope="session")
+def trio(tmp_path_factory, own_folders):
+    """Three nodes, each with another hash seed, for tests that do them no harm."""
+    with Cluster(tmp_path_factory.mktemp("trio")) as shared:
+        shared.form("ABC")
+        yield shared
+
+
+@pytest.fixture
+def manager(trio):
+    with trio.connect("A") as connected:
+        yield connected
+        for name in connected.cache_names:
+            if name.startswith("c-"):
+                connected.remove_cache(name)
+
+
+@pytest.fixture
+def new_cache(manager):
+    def make(entries=()):
+        made = manager.get_cache(f"c-{os.urandom(4).hex()}")
+        made.put_all(entries)
+        return made
+
+    return make
+
+
+@pytest.fixture
+def cache(new_cache):
+    return new_cache()
+
+
+@pytest.fixture
+def lan():
+    if reason := missing_requirement():
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    with contextlib.closing(Lan()) as network:
+        yield network

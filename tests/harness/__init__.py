@@ -1,0 +1,1 @@
+"""Real nodes in real processes, for tests and for `scripts/chaos`."""

@@ -1,0 +1,268 @@
+"""Known races, each played out in the simulator."""
+
+import pytest
+
+from gridnode.membership.founding import nodes_named
+from gridnode.membership.messages import Heartbeat, Views
+from gridnode.membership.ports import Timing
+from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError, UnavailableError
+from simulator.clients import Session
+from simulator.world import World
+
+KEYS = [f"k{number}" for number in range(24)]
+
+
+@pytest.fixture(params=range(5))
+def seed(request):
+    return request.param
+
+
+def fill(world, node):
+    session = Session(world)
+    for value, key in enumerate(KEYS, 1):
+        session.do(node, "put", key, value)
+    return session
+
+
+def assert_whole(world, node):
+    assert [Session(world).do(node, "get", key) for key in KEYS] == list(range(1, len(KEYS) + 1))
+
+
+def declare_dead(node, *names):
+    return node.membership.declare_dead(nodes_named(node.membership, list(names)))
+
+
+def test_nodes_that_start_together_found_one_cluster(seed):
+    world = World(seed)
+    world.loss = 0.1
+    for _ in range(5):
+        world.start()
+    world.settle()
+    assert len({cluster for cluster, _ in world.decided}) == 1
+
+
+def test_views_arrive_in_order_despite_loss_duplication_and_reordering(seed):
+    world = World(seed, timing=Timing())
+    steady = world.cluster(3)
+    world.loss, world.duplication, world.delay_s = 0.3, 0.2, 0.05
+    for _ in range(3):
+        visitor = world.start(initial_size=99)
+        world.settle()
+        visitor.membership.leave()
+        world.settle(steady)
+    for node in steady:
+        numbers = [view.number for view in node.views]
+        assert numbers == list(range(numbers[0], max(number for _, number in world.decided) + 1))
+
+
+def test_the_coordinator_and_the_next_leave_together(seed):
+    world = World(seed, owners=1)
+    a, b, c, d = world.cluster(4)
+    fill(world, c)
+    a.membership.leave()
+    b.membership.leave()
+    assert world.settle([c, d]).members[0].id == c.id
+    assert_whole(world, d)
+
+
+def test_the_successor_takes_over_though_the_last_view_was_dropped(seed):
+    world = World(seed, owners=1)
+    a, b = world.cluster(2)
+    fill(world, a)
+    deadline = []
+
+    def drops_the_last_view(sender, receiver, message):
+        if sender is not a or a.id in a.membership.view.by_id:
+            return False
+        deadline[:] = deadline or [world.time + 0.7]
+        return world.time < deadline[0] and isinstance(message, Heartbeat | Views)
+
+    world.drop_if = drops_the_last_view
+    a.membership.leave()
+    assert world.run(10, lambda: a.state == "left")
+    assert deadline and world.settle([b]).ids == (b.id,)
+    assert_whole(world, b)
+
+
+@pytest.mark.parametrize("both_ways", [True, False])
+@pytest.mark.parametrize("pair", [(1, 2), (2, 1), (0, 1), (1, 0), (0, 2)])
+def test_uneven_sight_gives_one_stable_view(seed, pair, both_ways):
+    world = World(seed)
+    nodes = world.cluster(3)
+    session = fill(world, nodes[0])
+    world.cut([nodes[pair[0]]], [nodes[pair[1]]], both_ways)
+    world.run(10)
+    decided = len(world.decided)
+    world.run(30)
+    assert len(world.decided) == decided
+    members = [node for node in nodes if node.membership.quorate]
+    assert len(members) == 2 and session.do(members[0], "get", KEYS[0]) == 1
+    world.heal()
+    world.settle()
+
+
+def test_a_coordinator_that_most_cannot_hear_is_replaced(seed):
+    world = World(seed)
+    a, b, *others = world.cluster(5)
+    world.cut([a], others, both_ways=False)
+    world.settle([b, *others])
+
+
+def test_the_minority_refuses_and_then_rejoins(seed):
+    world = World(seed)
+    a, b, c = world.cluster(3)
+    session = fill(world, a)
+    world.isolate(a)
+    world.settle([b, c])
+    assert session.do(b, "remove", "k0")
+    for operation in (("put", "m", 1), ("get", "k0")):
+        with pytest.raises(NoQuorumError, match="declare-dead"):
+            session.do(a, *operation)
+    world.heal()
+    world.settle()
+    assert [session.do(a, "get", key) for key in ("k0", "m", "k1")] == [None, None, 2]
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_two_nodes_on_one_host_survive_the_death_of_either(seed, victim):
+    world = World(seed)
+    nodes = world.cluster(2, machine="one")
+    fill(world, nodes[0])
+    world.stop(nodes.pop(victim))
+    world.settle(nodes, seconds=0.5)
+    assert_whole(world, nodes[0])
+
+
+def test_a_paused_survivor_serves_nothing_stale(seed):
+    world = World(seed)
+    a, b = world.cluster(2, machine="one")
+    session = fill(world, a)
+    world.pause(b, 6)
+    world.drop_if = lambda sender, receiver, message: receiver is b
+    world.settle([a])
+    session.do(a, "put", "k0", 100)
+    world.stop(a)
+    world.run(6)
+    with pytest.raises(NoQuorumError):
+        session.do(b, "get", "k0")
+    assert declare_dead(b, a.name) is None
+    with pytest.raises(DataLostError):
+        session.do(b, "get", "k0")
+
+
+def test_a_node_restarted_while_cut_off_founds_nothing(seed):
+    world = World(seed)
+    a, _, c = world.cluster(3)
+    fill(world, a)
+    world.isolate(c)
+    world.stop(c)
+    again = world.restart(c)
+    world.run(20)
+    assert again.membership.view is None
+    world.heal()
+    world.settle()
+    assert_whole(world, again)
+
+
+def test_a_cluster_starts_again_when_every_host_is_back(seed):
+    world = World(seed)
+    nodes = world.cluster(3)
+    for node in nodes:
+        world.stop(node)
+    early = [world.restart(node) for node in nodes[:2]]
+    world.run(10)
+    assert [node.membership.view for node in early] == [None, None]
+    world.restart(nodes[2])
+    assert len(world.settle().members) == 3
+
+
+def test_only_the_last_holder_revives_a_segment(seed):
+    world = World(seed, segments=64)
+    *majority, d, e = world.cluster(5)
+    view, session = d.membership.view, Session(world)
+    key = next(k for k in range(1000) if set(view.holders[session.segment(k)]) == {d.id, e.id})
+    session.do(d, "put", key, 1)
+    # Without transfers, so that no third node gets a copy meanwhile.
+    world.drop_if = lambda sender, receiver, message: type(message).__name__ == "Part"
+    world.isolate(d)
+    assert world.run(10, lambda: d.id not in e.membership.view.by_id)
+    session.do(e, "put", key, 2)
+    world.isolate(e)
+    assert world.run(10, lambda: majority[0].membership.view.absent)
+    world.heal(d)
+    world.isolate(e)
+    assert world.run(10, lambda: d.membership.quorate)
+    with pytest.raises(UnavailableError, match=e.name):
+        session.do(d, "get", key)
+    world.drop_if = None
+    world.heal()
+    world.settle()
+    assert session.do(d, "get", key) == 2
+
+
+def test_declare_dead_lets_a_minority_go_on_and_the_others_discard(seed):
+    world = World(seed, owners=3)
+    a, b, c = world.cluster(3)
+    session = fill(world, a)
+    with pytest.raises(RefusedError, match="reachable"):
+        declare_dead(c, a.name)
+    world.isolate(c)
+    world.settle([a, b])
+    session.do(a, "put", "theirs", 1)
+    assert b.name in declare_dead(c, a.name)
+    assert declare_dead(c, b.name) is None
+    session.do(c, "put", "ours", 2)
+    world.heal()
+    world.settle()
+    assert [session.do(a, "get", key) for key in ("theirs", "ours")] == [None, 2]
+    assert_whole(world, a)
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("sizes", [(3, 2), (2, 2), (1, 1), (4, 3)])
+def test_clusters_that_formed_apart_merge_and_keep_every_key(seed, sizes, crash):
+    world = World(seed)
+    sides = [[world.start(machine=f"side{i}") for _ in range(n)] for i, n in enumerate(sizes)]
+    world.cut(*sides)
+    session, ranks = Session(world), []
+    for number, side in enumerate(sides, 1):
+        ranks.append((len(side), -world.settle(side).cluster))
+        for key in ["both", *(f"{number}{key}" for key in KEYS)]:
+            session.do(side[0], "put", key, number)
+        session.do(side[0], "put", "same", 7)
+    winner = ranks.index(max(ranks))
+    world.loss = 0.1
+    world.heal()
+    if crash and len(sides[1 - winner]) > 1:
+        victim = sides[1 - winner][-1]
+        world.run(20, lambda: victim.membership.brings)
+        world.stop(victim)
+    world.settle()
+    world.loss = 0
+    view, node = world.settle(), sides[winner][0]
+    for number in (1, 2):
+        assert {session.do(node, "get", f"{number}{key}") for key in KEYS} == {number}
+    (conflicts,) = [name for name in view.caches if ".conflicts-" in name]
+    assert session.do(node, "get", "both") == winner + 1
+    assert session.do(node, "get", "both", cache=conflicts) == 2 - winner
+    assert session.do(node, "get", "same", cache=conflicts) is None
+
+
+def test_initial_cluster_size_makes_nodes_wait():
+    world = World()
+    first = [world.start(initial_size=3) for _ in range(2)]
+    world.run(10)
+    assert [node.membership.view for node in first] == [None, None]
+    world.start(initial_size=3)
+    assert len(world.settle().members) == 3
+
+
+def test_a_frozen_node_is_out_and_its_keys_served_within_the_timeout_and_two_seconds(seed):
+    world = World(seed, timing=Timing())
+    a, b, _ = world.cluster(3)
+    session, primaries = fill(world, a), a.membership.view.primaries
+    key = next(key for key in KEYS if primaries[session.segment(key)] == a.id)
+    world.pause(a, 60)
+    began = world.time
+    assert session.do(b, "get", key) == KEYS.index(key) + 1
+    assert 5 < world.time - began < 5 + 2

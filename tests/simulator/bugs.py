@@ -1,0 +1,57 @@
+"""Faults to plant in the shipped code, each of which the simulator must catch."""
+
+from unittest import mock
+
+from gridnode.mapreduce.engine.scheduler import Scheduler
+from gridnode.membership.protocol import Membership
+from gridnode.node.data.fence import Fence
+from gridnode.node.data.replica import Replica
+from gridnode.node.data.replication import Replicator
+
+
+def no_fencing():
+    """A replaced primary goes on answering."""
+    return [
+        mock.patch.object(Fence, "blocks", lambda *_: False),
+        mock.patch.object(Membership, "has_lease", lambda *_: True),
+    ]
+
+
+def ack_before_backup():
+    commit = Replicator._commit
+
+    def hasty(self, lead):
+        commit(self, lead)
+        lead.committed = lead.replica.stamp
+        self._on_commit(lead)
+
+    return [mock.patch.object(Replicator, "_commit", hasty)]
+
+
+def no_retry_deduplication():
+    apply = Replica.apply
+
+    def forgetful(self, *arguments):
+        growth = apply(self, *arguments)
+        self.sessions.clear()
+        return growth
+
+    return [mock.patch.object(Replica, "apply", forgetful)]
+
+
+def mixed_attempts():
+    """Finished reducers are kept when a map output is made anew."""
+    take_stock = Scheduler.take_stock
+
+    def thrifty(self, nodes):
+        results = self.results
+        take_stock(self, nodes)
+        self.results = results
+
+    return [mock.patch.object(Scheduler, "take_stock", thrifty)]
+
+
+BUGS = {
+    bug.__name__: bug
+    for bug in (no_fencing, ack_before_backup, no_retry_deduplication, mixed_attempts)
+}

@@ -1,0 +1,59 @@
+"""Checks that the operations on one key could have happened one at a time, in real-time order."""
+
+import math
+from dataclasses import dataclass
+
+UNKNOWN = object()
+
+
+@dataclass
+class Event:
+    kind: str  # get, put, swap (if the value is `expected`), remove (if there is one)
+    began: float
+    value: object = None  # what it writes; None is absence
+    expected: object = None
+    result: object = UNKNOWN
+    ended: float = math.inf  # an operation of unknown outcome may take effect at any later time
+
+
+def _step(event, state):
+    """The state after the event, or UNKNOWN if its result does not fit this state."""
+    if event.kind == "get":
+        return state if event.result == state else UNKNOWN
+    if event.kind == "put":
+        return event.value
+    succeeds = state is not None if event.kind == "remove" else state == event.expected
+    if event.result is not UNKNOWN and event.result != succeeds:
+        return UNKNOWN
+    return event.value if succeeds else state
+
+
+def is_linearizable(history):
+    events = sorted(
+        (e for e in history if e.kind != "get" or e.result is not UNKNOWN), key=lambda e: e.began
+    )
+    required = sum(1 << i for i, event in enumerate(events) if event.result is not UNKNOWN)
+    # For each state and set of finished events, the sets of unknown ones used to get there.
+    # Having used fewer is never worse, which keeps the search small.
+    reached = {}
+    stack = [(0, None)]
+    while stack:
+        done, state = stack.pop()
+        if done & required == required:
+            return True
+        spent, rivals = done & ~required, reached.setdefault((done & required, state), [])
+        if any(rival & spent == rival for rival in rivals):
+            continue
+        rivals.append(spent)
+        horizon, certain, doubtful = math.inf, [], []
+        for index, event in enumerate(events):
+            if event.began > horizon:
+                break
+            if not done >> index & 1:
+                horizon = min(horizon, event.ended)
+                after = _step(event, state)
+                if after is not UNKNOWN:
+                    choices = doubtful if event.result is UNKNOWN else certain
+                    choices.append((done | 1 << index, after))
+        stack += doubtful + certain
+    return False

@@ -1,0 +1,68 @@
+import dataclasses
+import enum
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gridnode.transport.errors import LimitError, UnsupportedValueError
+from gridnode.transport.pickling import dump_code, dump_value, load_code, load_value, snapshot
+from gridnode.transport.records import make_record, value_of
+
+values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(st.characters())
+    | st.binary(),
+    lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.integers(), inner),
+    max_leaves=8,
+)
+
+
+@given(values)
+def test_values_come_back_the_same(value):
+    assert repr(value_of(make_record("k", value))) == repr(snapshot(value)) == repr(value)
+
+
+def test_a_snapshot_shares_nothing_that_can_change():
+    original = ([1], {"a": [2]})
+    copy = snapshot(original)
+    original[0].append(0)
+    original[1]["a"].clear()
+    assert copy == ([1], {"a": [2]})
+
+
+def test_a_local_class_keeps_its_identity():
+    @dataclasses.dataclass
+    class Local:
+        size: int
+
+    class Kind(enum.Enum):
+        A = 1
+
+    assert load_value(dump_value([Local(1), Kind.A])) == [Local(1), Kind.A]
+
+
+def test_two_jobs_do_not_share_a_class():
+    class Scaled:
+        factor = 1
+
+    first = load_code(dump_code(Scaled)[0])
+    Scaled.factor = 2
+    second = load_code(dump_code(Scaled)[0])
+    assert (first.factor, second.factor) == (1, 2)
+    assert first.__qualname__ == Scaled.__qualname__
+
+
+def test_shipped_code_keeps_its_file_name():
+    assert load_code(dump_code(lambda: 0)[0]).__code__.co_filename == __file__
+
+
+def test_refusals():
+    with pytest.raises(UnsupportedValueError, match="lock"):
+        make_record("k", threading.Lock())
+    with pytest.raises(LimitError, match="64 MiB"):
+        make_record("k", bytes(65 << 20))
