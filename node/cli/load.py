@@ -64,7 +64,7 @@ def checked_files(files: list[str], encoding: str) -> list[str]:
 def fill(
     manager: CacheManager, name: str | None, paths: list[str], encoding: str, mode: str
 ) -> int:
-    """While it runs, and for good if it is cut short, the cache is marked so that jobs refuse it."""
+    """Until it ends, which may be never, the cache is marked so that jobs refuse it."""
     gateway, name = manager.gateway, manager.get_cache(name).name
     if not isinstance(manager.get_cache(name), Cache):
         raise CacheStateError(f"the cache {name!r} is read-only")
