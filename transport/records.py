@@ -4,20 +4,25 @@ A record is a version, the length of the pickled key, that key, and the pickled 
 left out when its canonical encoding decodes to it.
 """
 
+import contextlib
 import itertools
+import operator
 import os
+import pickle
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .errors import LimitError
 from .keys import decode_plain_keys, is_plain
-from .pickling import dump_value, load_value
+from .pickling import ATOMS, PROTOCOL, dump_value, load_value
 
 MAX_VALUE_BYTES = 64 << 20
 _PICKLE_ALLOWANCE = 4096  # so that 64 MiB of bytes or text, as the user counts them, fit
 _HEADER = struct.Struct("<QI")
 _HEADER_BYTES = _HEADER.size
+_KEY_LENGTH = operator.itemgetter(slice(8, _HEADER_BYTES))
+_AFTER_HEADER = operator.itemgetter(slice(_HEADER_BYTES, None))
 
 _versions: Iterator[int]
 
@@ -47,6 +52,15 @@ def make_record(key: Any, value: Any) -> bytes:
     return b"".join((_HEADER.pack(next(_versions), len(pickled_key)), pickled_key, pickled))
 
 
+def make_records(keys: Sequence[Any], values: Sequence[Any]) -> list[bytes]:
+    if not (set(map(type, keys)) <= {str, bytes} and ATOMS.issuperset(map(type, values))):
+        return list(map(make_record, keys, values))
+    pickles = list(map(pickle.dumps, values, itertools.repeat(PROTOCOL)))
+    check_size(max(pickles, key=len, default=b""))
+    headers = map(_HEADER.pack, _versions, itertools.repeat(0))
+    return list(map(operator.add, headers, pickles))
+
+
 def version_of(record: bytes) -> int:
     return _HEADER.unpack_from(record)[0]
 
@@ -63,8 +77,21 @@ def value_of(record: bytes) -> Any:
     return load_value(pickled_value(record))
 
 
+def _have_plain_keys(records: Sequence[bytes]) -> bool:
+    return set(map(_KEY_LENGTH, records)) <= {b"\0\0\0\0"}
+
+
+def values_of(records: Sequence[bytes]) -> list[Any]:
+    if _have_plain_keys(records):
+        with contextlib.suppress(Exception):  # said better below
+            return list(map(pickle.loads, map(_AFTER_HEADER, records)))
+    return list(map(value_of, records))
+
+
 def keys_of(encoded: Sequence[bytes], records: Sequence[bytes]) -> list[Any]:
     """The keys as the user gave them."""
+    if _have_plain_keys(records):
+        return list(decode_plain_keys(encoded))
     return [
         plain if record[8:12] == b"\0\0\0\0" else load_value(memoryview(record)[_HEADER_BYTES:])
         for plain, record in zip(decode_plain_keys(encoded), records, strict=True)

@@ -3,7 +3,9 @@
 from ...membership.view import CacheInfo, Member, View
 from ..messages import Job
 
+# A large job gets more partitions than workers: small ones sort faster, and seldom spill.
 _INPUT_BYTES_PER_PARTITION = 4 << 20
+_LARGE_JOB_FACTOR = 4
 
 
 def lay_out_partitions(
@@ -20,9 +22,9 @@ def lay_out_partitions(
     owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
     partitions: dict[tuple[int, int], int] = {}
     seen = dict.fromkeys(owners, 0)
-    table = []
+    table, at_least = [], worthwhile // (_LARGE_JOB_FACTOR * len(seen))
     for node in owners:
         seen[node] += 1
-        share = seen[node] % min(view.by_id[node].workers, worthwhile)
+        share = seen[node] % max(min(view.by_id[node].workers, worthwhile), at_least)
         table.append(partitions.setdefault((node, share), len(partitions)))
     return table, [node for node, _ in partitions]

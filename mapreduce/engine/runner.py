@@ -38,6 +38,7 @@ from .process import WorkerProcess
 log = logging.getLogger("gridnode")
 
 MAX_PRINTED_CHARACTERS = 256 << 10
+_COMMITS_AT_ONCE = 3
 
 
 def by_segment(keys: list[bytes], segments: int) -> dict[int, list[bytes]]:
@@ -64,6 +65,7 @@ class Runner:
         self._job = plan.job
         self._paths: dict[str, str] = {}
         self._printed = 0
+        self._commit_turns = asyncio.Semaphore(_COMMITS_AT_ONCE)
         self._is_released = False
         self._selection = (
             None if plan.job.keys is None else by_segment(plan.job.keys, plan.segments)
@@ -180,6 +182,10 @@ class Runner:
         self._tell_master(Printed(self._job.id, self._grid.me.name, text))
 
     async def commit(self, order: Commit) -> Message:
+        async with self._commit_turns:
+            return await self._commit(order)
+
+    async def _commit(self, order: Commit) -> Message:
         start, is_last = 0, False
         while not is_last:
             if order.attempt not in self.blocks:

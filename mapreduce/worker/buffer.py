@@ -10,74 +10,97 @@ from ..api import Collector
 
 Groups = dict[Any, list[Any]]
 
+_KEYS_TO_JUDGE_BY = 8192
+_LOOSE_PAIRS_PER_FLUSH = 1 << 16
+
 
 class Buffer(Collector):
-    """Groups values by key. The commonest value, 1, is only counted, which C code can do."""
+    """Groups values by key, unless keys hardly repeat. The commonest value, 1, is only counted."""
 
-    def __init__(self, flush: Callable[[Counter[Any], Groups], None], counts_values: bool) -> None:
+    def __init__(self, flush: Callable[["Buffer"], None], counts_values: bool) -> None:
         self.uncounted: list[Any] = []
-        self._counts: Counter[Any] = Counter()
-        self._groups: defaultdict[Any, list[Any]] = defaultdict(list)
+        self.counts: Counter[Any] = Counter()
+        self.groups: defaultdict[Any, list[Any]] = defaultdict(list)
+        self.loose_keys: list[Any] = []
+        self.loose_values: list[Any] = []
+        self.is_full = False
+        self.has_only_atoms = True
         self._flush, self._counts_values = flush, counts_values
-        self._is_full = False
-        groups, note, one, atoms = self._groups, self.uncounted.append, 1, ATOMS
+        self._is_grouping, self._has_judged = True, False
+        groups, note = self.groups, self.uncounted.append
+        add_key, add_value = self.loose_keys.append, self.loose_values.append
+        one, grouped_types, loose_types = 1, ATOMS, ATOMS
 
         def emit(key: Any, value: Any) -> None:
             if value is one:
                 note(key)
-            elif type(value) in atoms:
+            elif type(value) in grouped_types:
                 groups[key].append(value)
+            elif type(value) in loose_types:
+                add_key(key)
+                add_value(value)
             else:
                 self._emit_slowly(key, value)
 
-        def take_fast_path(enabled: bool) -> None:
+        def choose_paths() -> None:
             # So `emit` can be made to notice a full buffer without ever checking for one.
-            nonlocal one, atoms
-            one = 1 if enabled else self
-            atoms = ATOMS if enabled and not counts_values else frozenset()
+            nonlocal one, grouped_types, loose_types
+            one = self if self.is_full else 1
+            loose_types = frozenset() if self.is_full or counts_values else ATOMS
+            grouped_types = loose_types if self._is_grouping else frozenset()
 
-        take_fast_path(True)
-        self._take_fast_path = take_fast_path
+        choose_paths()
+        self._choose_paths = choose_paths
         self.emit = emit
 
     def emit(self, key: Any, value: Any) -> None:
         self._emit_slowly(key, value)
 
     def _emit_slowly(self, key: Any, value: Any) -> None:
-        if self._is_full:
+        if self.is_full:
             self.flush()
         if self._counts_values:
             self.uncounted.append(key)
         else:
-            self._groups[key].append(snapshot(value))
+            self.groups[key].append(snapshot(value))
+            self.has_only_atoms = False
 
     def emit_all(self, keys: Iterable[Any], value: Any) -> None:
         is_one = self._counts_values or (type(value) is int and value == 1)
-        if is_one and type(keys) in (list, tuple, set) and not self._is_full:
+        if is_one and type(keys) in (list, tuple, set) and not self.is_full:
             self.uncounted.extend(keys)
         else:
             super().emit_all(keys, value)
 
     def mark_full(self) -> None:
         """From any thread: flush at the next emit."""
-        self._is_full = True
-        self._take_fast_path(False)
+        self.is_full = True
+        self._choose_paths()
 
     def count(self) -> None:
         try:
-            self._counts.update(self.uncounted)
+            self.counts.update(self.uncounted)
         except TypeError:
             check_keys(self.uncounted)  # says which type, and what would do
             raise
         self.uncounted.clear()
 
+    def adapt(self) -> None:
+        """For a job without a combiner, between records. Grouping unique keys is time lost."""
+        if not self._has_judged and len(self.groups) > _KEYS_TO_JUDGE_BY:
+            self._has_judged = True
+            self._is_grouping = sum(map(len, self.groups.values())) > 1.05 * len(self.groups)
+            self._choose_paths()
+        elif len(self.loose_keys) > _LOOSE_PAIRS_PER_FLUSH:
+            self.flush()  # while they are still in the processor's cache
+
     def flush(self) -> None:
         self.count()
-        self._flush(self._counts, self._groups)
-        self._counts.clear()
-        self._groups.clear()
-        self._take_fast_path(True)
-        self._is_full = False
+        self._flush(self)
+        for held in (self.counts, self.groups, self.loose_keys, self.loose_values):
+            held.clear()
+        self.is_full = False
+        self._choose_paths()
 
 
 class RecordBuffer(Collector):

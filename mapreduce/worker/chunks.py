@@ -20,13 +20,14 @@ _MAX_VALUES = 1 << 16
 Columns = tuple[Sequence[Any], Sequence[int] | None, list[Any]]
 
 
-def _dump(columns: Columns) -> bytes:
+def _dump(columns: Columns, is_flat: bool) -> bytes:
     keys, _, values = columns
-    if not (ATOMS.issuperset(map(type, values)) and ATOMS.issuperset(map(type, keys))):
+    is_flat = is_flat or ATOMS.issuperset(map(type, values))
+    if not (is_flat and ATOMS.issuperset(map(type, keys))):
         return dump_value(columns)
     file = io.BytesIO()
     pickler = pickle.Pickler(file, PROTOCOL)
-    pickler.fast = True  # atoms form no cycles, and the memo is most of the cost
+    pickler.fast = True  # there are no cycles, and the memo is most of the cost
     pickler.dump(columns)
     return file.getvalue()
 
@@ -49,6 +50,7 @@ class Chunker:
     def __init__(self, target_bytes: int) -> None:
         self._target_bytes = target_bytes
         self.values_per_chunk = 32
+        self.is_flat = False  # a promise that the values are atoms or lists of atoms
 
     def cut(
         self, keys: Sequence[Any], counts: Iterable[int] | None, values: Iterable[Any]
@@ -64,13 +66,12 @@ class Chunker:
     ) -> Iterator[bytes]:
         stop = start + len(values)
         if ends is None:
-            data = _dump((keys[start:stop], None, values))
+            some_keys, counts = keys[start:stop], None
         else:
             first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, stop)
             edges = [start, *ends[first:last], stop]
-            data = _dump(
-                (keys[first : last + 1], list(map(operator.sub, edges[1:], edges)), values)
-            )
+            some_keys, counts = keys[first : last + 1], list(map(operator.sub, edges[1:], edges))
+        data = _dump((some_keys, counts, values), self.is_flat)
         if len(data) > 4 * self._target_bytes and len(values) > 1:
             half = len(values) // 2
             del data

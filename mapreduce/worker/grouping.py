@@ -10,7 +10,7 @@ from typing import Any
 
 from ...transport.errors import JobError
 from ..ordering import sole_natural_type, sort_key, sorted_keys
-from .chunks import Chunker, groups_of, load_chunk
+from .chunks import Chunker, Columns, groups_of, load_chunk
 from .session import Task
 
 _RUN_CHUNK_BYTES = 64 << 10
@@ -83,13 +83,23 @@ class Grouping:
     def mark_full(self) -> None:
         self._is_short_of_memory = True
 
-    def add(self, chunk: bytes) -> None:
-        columns = keys, counts, values = load_chunk(chunk)
+    def would_hold(self, pickled_bytes: int, keys: int) -> bool:
+        """With room to spare for making groups of them."""
+        estimate = pickled_bytes + keys * (_KEY_OVERHEAD_BYTES + _VALUE_OVERHEAD_BYTES)
+        return estimate < self._task.worker.watchdog.buffer_bytes // 2
+
+    def add(self, columns: Columns, pickled_bytes: int) -> None:
+        keys, counts, values = columns
         groups = self.groups
         before = len(groups)
         if counts is None:
             for key, value in zip(keys, values, strict=True):
                 groups[key].append(value)
+        elif groups.keys().isdisjoint(keys[1:]):  # only the first may go on from the last chunk
+            pairs = groups_of(columns)
+            key, some = next(pairs)
+            groups[key] += some
+            groups.update(pairs)
         else:
             setdefault = groups.setdefault
             for key, some in groups_of(columns):
@@ -97,7 +107,7 @@ class Grouping:
                 if known is not some:
                     known += some
         self.values += len(values)
-        self._estimated_bytes += len(chunk) + len(values) * _VALUE_OVERHEAD_BYTES
+        self._estimated_bytes += pickled_bytes + len(values) * _VALUE_OVERHEAD_BYTES
         self._estimated_bytes += (len(groups) - before) * _KEY_OVERHEAD_BYTES
         # The estimate is too low for deeply nested values, and the process's size lags behind a
         # spill. So go by the estimate, and believe it less when the process is large.

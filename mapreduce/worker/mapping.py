@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ...transport.errors import JobError
+from ...transport.errors import JobError, UnsupportedValueError
 from ...transport.frames import expect
 from ...transport.keys import check_keys, encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
-from ...transport.records import keys_of, value_of
+from ...transport.records import keys_of, value_of, values_of
 from ..engine.scheduler import SLICE_S
 from ..folds import BUILTIN_FOLDS
 from ..messages import NextInput, Parcel, Piece
@@ -35,7 +35,6 @@ class MapTask:
         self._in_batches = maps_batches(self._code.mapper)
         self._buffer = Buffer(self._flush, self._code.counts_values)
         self._chunker = Chunker(_CHUNK_BYTES)
-        self._flushes = 0
 
     def run(self) -> list[int]:
         """Returns the segments that it mapped."""
@@ -49,7 +48,6 @@ class MapTask:
                     break
         task.stage, task.key = "mapper", NO_KEY
         self._buffer.flush()
-        task.count("spills", self._flushes - 1)
         return done
 
     def _pieces(self) -> Iterator[Piece]:
@@ -70,17 +68,28 @@ class MapTask:
             for key, record in zip(keys, piece.records, strict=True):
                 self._map_guarded(key, record)
         elif not self._in_batches:
-            for task.key, record in zip(keys, piece.records, strict=True):
-                result = map_one(task.key, value_of(record), buffer)
+            for key, value in zip(keys, self._values(keys, piece.records), strict=True):
+                task.key = key
+                result = map_one(key, value, buffer)
                 if result is not None:
                     check_map_result(result)
                 if len(uncounted) > _COUNT_EVERY:
                     task.key = NO_KEY
                     buffer.count()
         elif keys:
-            check_map_result(map_one(keys, list(map(value_of, piece.records)), buffer))
+            check_map_result(map_one(keys, self._values(keys, piece.records), buffer))
         task.key = NO_KEY
         buffer.count()
+        if self._code.combiner is None:
+            buffer.adapt()
+
+    def _values(self, keys: list[Any], records: list[bytes]) -> list[Any]:
+        try:
+            return values_of(records)
+        except UnsupportedValueError:
+            for self._task.key, record in zip(keys, records, strict=True):
+                value_of(record)  # to name the key
+            raise
 
     def _map_guarded(self, key: Any, record: bytes) -> None:
         can_skip = self._plan.job.skip_limit > 0
@@ -96,12 +105,16 @@ class MapTask:
             for pair in held.pairs:
                 self._buffer.emit(*pair)
 
-    def _flush(self, ones: Counter[Any], groups: Groups) -> None:
+    def _flush(self, buffer: Buffer) -> None:
         task, combiner = self._task, self._code.combiner
+        ones, groups = buffer.counts, buffer.groups
         interrupted = task.stage, task.key
-        self._flushes += 1
-        task.count("map_output_records", sum(ones.values()) + sum(map(len, groups.values())))
+        task.count("spills", buffer.is_full)
+        grouped = sum(ones.values()) + sum(map(len, groups.values()))
+        task.count("map_output_records", grouped + len(buffer.loose_keys))
         if combiner is None:
+            self._chunker.is_flat = buffer.has_only_atoms
+            self._send(buffer.loose_keys, buffer.loose_values, "values")
             self._send(list(ones), list(ones.values()), "ones")
             self._send(list(groups), list(groups.values()), "lists")
         else:

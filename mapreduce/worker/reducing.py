@@ -2,18 +2,20 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...transport.frames import encode, expect
 from ...transport.keys import encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
-from ...transport.records import make_record
+from ...transport.records import make_records
+from ..folds import Sum
 from ..grid import Entries
 from ..messages import Chunks, NextInput
 from ..ordering import sorted_keys
 from ..shapes import JobCode, reduce_function
-from .chunks import Chunker
+from .chunks import Chunker, load_chunk
 from .grouping import Grouping
 from .session import NO_KEY, Task
 
@@ -28,18 +30,48 @@ class ReduceTask:
         self._code: JobCode = task.job.code
         self._chunker = Chunker(_CHUNK_BYTES)
         self._grouping = Grouping(task)
+        self._totals: dict[Any, Any] = {}
         self._batch_size = 32
 
     def run(self) -> None:
         task, grouping = self._task, self._grouping
         task.stage = "shuffle"
         task.watch_memory(grouping.mark_full)
-        for chunk in self._chunks():
-            grouping.add(chunk)
+        chunks = self._chunks()
+        if self._can_add_up() and self._add_up(chunks):
+            return
+        for chunk in chunks:
+            grouping.add(load_chunk(chunk), len(chunk))
         task.count("reduce_input_records", grouping.values)
         groups = self._groups(grouping)
         while self._reduce_batch(itertools.islice(groups, self._batch_size)):
             pass
+
+    def _can_add_up(self) -> bool:
+        code, job = self._code, self._plan.job
+        is_plain = not (self._task.is_guarded or job.ordered or job.store_in is not None)
+        return is_plain and type(code.reducer) is Sum and code.combiner is not None
+
+    def _add_up(self, chunks: Iterator[bytes]) -> bool:
+        """`Sum` at C speed. If the values or their size do not allow it, grouping takes over."""
+        totals, count, size = self._totals, 0, 0
+        for chunk in chunks:
+            columns = keys, _, values = load_chunk(chunk)  # combined, so no key is there twice
+            size += len(chunk)
+            is_numbers = set(map(type, values)) <= {int, float}
+            if not is_numbers or not self._grouping.would_hold(size, len(totals) + len(keys)):
+                self._grouping.add((list(totals), None, list(totals.values())), size)
+                self._grouping.values = count
+                totals.clear()
+                self._grouping.add(columns, len(chunk))
+                return False
+            sums = map(operator.add, map(totals.get, keys, itertools.repeat(0)), values)
+            totals.update(zip(keys, sums, strict=True))
+            count += len(values)
+        self._task.count("reduce_input_records", count)
+        self._chunker.is_flat = True
+        self._output(list(totals), list(totals.values()))
+        return True
 
     def _chunks(self) -> Iterator[bytes]:
         some, self._task.order.first = self._task.order.first, None
@@ -63,6 +95,7 @@ class ReduceTask:
         task.stage, task.key = "reducer", NO_KEY
         keys: list[Any] = []
         results: list[Any] = []
+        all_atoms, self._chunker.is_flat = ATOMS.issuperset, not task.is_guarded
         if task.is_guarded:
 
             def work(key: Any, values: Iterator[Any]) -> None:
@@ -75,8 +108,12 @@ class ReduceTask:
             for key, values in groups:
                 task.key = key
                 result = reduce(key, values)
+                if type(result) is list and all_atoms(map(type, result)):
+                    result = result.copy()
+                elif type(result) not in ATOMS:
+                    result, self._chunker.is_flat = snapshot(result), False
                 keys.append(key)
-                results.append(result if type(result) in ATOMS else snapshot(result))
+                results.append(result)
         had_any, task.key = task.key is not NO_KEY, NO_KEY
         self._output(keys, results)
         return had_any
@@ -94,7 +131,7 @@ class ReduceTask:
             self._batch_size = self._chunker.values_per_chunk
 
     def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
-        encoded, records = encode_keys(keys), list(map(make_record, keys, values))
+        encoded, records = encode_keys(keys), make_records(keys, values)
         segments = segments_of(encoded, self._plan.store_segments)
         entries: Entries = {}
         size = 0

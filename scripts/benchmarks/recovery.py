@@ -13,13 +13,13 @@ from .grid import cluster
 from .report import check, figure, heading, target
 
 _NODES, _ENTRIES, _JOB_S = 4, 4096, 30
-_SLOWDOWN = 10
+_SLOWDOWN, _LONG_ENTRIES = 10, 120
 
 
-def _waiting_job(halfway=None, slow_after_s=None, backups=True):
-    wait_s = _JOB_S * _NODES / _ENTRIES
+def _waiting_job(halfway=None, slow_after_s=None, backups=True, entries=_ENTRIES):
+    wait_s = _JOB_S * _NODES / entries
     with cluster(_NODES) as (manager, nodes):
-        manager.get_cache().put_all((number, number) for number in range(_ENTRIES))
+        manager.get_cache().put_all((number, number) for number in range(entries))
         slow_from = time.time() + (float("inf") if slow_after_s is None else slow_after_s)
 
         def mapper(key, number):
@@ -33,7 +33,7 @@ def _waiting_job(halfway=None, slow_after_s=None, backups=True):
         began = time.perf_counter()
         result = task.backup_tasks(backups).execute()
         seconds = time.perf_counter() - began
-    check(result == {r: sum(range(r, _ENTRIES, 10)) for r in range(10)}, "the waiting job")
+    check(result == {r: sum(range(r, entries, 10)) for r in range(10)}, "the waiting job")
     return seconds
 
 
@@ -54,13 +54,12 @@ def faults(options):
     # Three nodes are left with half of all the work, and the eighth that the dead one had done.
     explained = calm / 2 + calm * _NODES * (1 / 2 + 1 / 8) / (_NODES - 1)
     cost("a node killed halfway", _waiting_job(psutil.Process.kill), explained, 15)
-    for start_s in (0, 0.95 * calm):
+    # Slow from the start, a node is simply given less. Backups matter when it turns slow late.
+    for start_s, entries in ((0, _ENTRIES), (0.88 * calm, _LONG_ENTRIES)):
         explained = start_s + (calm - start_s) * _NODES / (_NODES - 1 + 1 / _SLOWDOWN)
-        label = f"a node {_SLOWDOWN} times slower from {start_s:.0f} s"
-        cost(label, _waiting_job(slow_after_s=start_s), explained, 20)
-        cost(
-            "the same without backups", _waiting_job(slow_after_s=start_s, backups=False), explained
-        )
+        label = f"a node {_SLOWDOWN} times slower from {start_s:.0f} s, {entries} entries"
+        cost(label, _waiting_job(None, start_s, True, entries), explained, 20)
+        cost("the same without backups", _waiting_job(None, start_s, False, entries), explained)
 
 
 def _outage_s(number, victim):

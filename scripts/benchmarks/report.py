@@ -8,7 +8,7 @@ def heading(text):
 
 
 def figure(label, value):
-    print(f"{label:<58}{value}", flush=True)
+    print(f"{label:<76}{value}", flush=True)
 
 
 def target(label, value, *, at_least=None, at_most=None):

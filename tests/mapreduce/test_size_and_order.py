@@ -2,6 +2,7 @@ import itertools
 import random
 import subprocess
 from collections import Counter
+from fractions import Fraction
 
 import pytest
 from hypothesis import given
@@ -69,6 +70,22 @@ def test_spilled_runs_of_mixed_keys_merge_as_a_dict_groups(cramped):
     task = MapReduceTask(cache).mapped_with(pairs).reduced_with(lambda k, values: len(list(values)))
     assert task.execute() == Counter(key for seed in range(30) for key, _ in pairs(seed, None))
     assert task.counters["gridnode.spills"] > 1
+
+
+@pytest.mark.parametrize("odd_one", [2, Fraction(1, 3)])
+def test_sum_is_exact_when_its_fast_path_gives_way(cramped, odd_one):
+    cache = cramped.connect().get_cache("sums")
+    cache.put_all(dict.fromkeys(range(4)))
+    task = MapReduceTask(cache).reduced_with(Sum())
+    task.mapped_with(lambda k, v: ((n, odd_one if n == 9000 else 3) for n in range(100_000)))
+    assert task.execute() == dict.fromkeys(range(100_000), 12) | {9000: 4 * odd_one}
+
+
+def test_keys_that_stop_being_unique_are_still_grouped(new_cache):
+    task = MapReduceTask(new_cache(dict.fromkeys(range(12))), True)
+    task.mapped_with(lambda k, v: ((f"{k // 2}-{n}", k) for n in range(40_000)))
+    expected = {f"{k}-{n}": [2 * k, 2 * k + 1] for k in range(6) for n in range(40_000)}
+    assert task.reduced_with(lambda key, values: sorted(values)).execute() == expected
 
 
 def test_a_full_disk_fails_the_job_and_not_the_node(make_cluster, lan, tmp_path):
