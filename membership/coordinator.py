@@ -17,7 +17,9 @@ def wanted_changes(state: Membership, view: View, now: float) -> Changes:
     changes = Changes(commands=dict(state.commands))
     changes.dead = {node for node in state.deaths.known if node in view.listed}
     # When a partition heals, peers are heard again one by one: give the rest a moment.
-    if now - state.quorate_since > 2 * state.timing.heartbeat_s:
+    is_settled = now - state.quorate_since > 2 * state.timing.heartbeat_s
+    # Exclusion makes a node's copies stale, so the other holders must be known to be alive.
+    if is_settled and changes.dead.issuperset(state.detector.unconfirmed()):
         changes.excluded = state.detector.suspects - changes.dead
     if state.detector.suspects - changes.dead - changes.excluded:
         return changes

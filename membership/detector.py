@@ -16,7 +16,7 @@ class Detector:
         self._heard_at: dict[int, float] = {}
         self._refused_at: dict[int, float] = {}
         self._deaf_since: dict[int, dict[int, float]] = {}
-        self._checked_at = now
+        self._checked_at = self._suspected_at = now
 
     def watch(self, nodes: Iterable[int], now: float) -> None:
         self._heard_at = {node: self._heard_at.get(node, now) for node in nodes}
@@ -56,8 +56,15 @@ class Detector:
         quiet = [node for node, at in self._heard_at.items() if now - at > timeout_s / 2]
         suspects = {node for node in quiet if now - self._heard_at[node] > timeout_s + verify_s}
         suspects.update(node for node, at in self._refused_at.items() if now - at > verify_s)
+        if suspects - self.suspects:
+            self._suspected_at = now
         self.suspects = suspects
-        return [node for node in quiet if node not in suspects]
+        return [node for node in {*quiet, *self.unconfirmed()} if node not in suspects]
+
+    def unconfirmed(self) -> list[int]:
+        """The members that have not been heard since the latest suspicion arose."""
+        heard = self._heard_at.items() if self.suspects else ()
+        return [n for n, at in heard if at < self._suspected_at and n not in self.suspects]
 
     def deaf_to(self, node: int) -> set[int]:
         """The members who say that they cannot hear `node`."""

@@ -200,6 +200,22 @@ def test_only_the_last_holder_revives_a_segment(seed):
     assert session.do(d, "get", key) == 2
 
 
+@pytest.mark.parametrize("delay_s", [0, 0.5, 1.1])
+def test_a_node_that_is_cut_off_keeps_its_claim_if_the_other_holder_died_unnoticed(seed, delay_s):
+    world = World(seed, segments=64)
+    a, _, _, d, e = world.cluster(5)
+    fill(world, a)
+    world.isolate(d)
+    world.run(delay_s)
+    world.isolate(e)
+    world.stop(e)
+    world.run(5)
+    world.heal()
+    world.restart(e)
+    assert not world.settle().caches["default"].lost
+    assert_whole(world, a)
+
+
 def test_declare_dead_lets_a_minority_go_on_and_the_others_discard(seed):
     world = World(seed, owners=3)
     a, b, c = world.cluster(3)
