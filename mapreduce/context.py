@@ -17,6 +17,13 @@ class TaskCounter:
         self._counts[self._name] = self._counts.get(self._name, 0) + operator.index(n)
 
 
+class Params(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(
+            f"this job has no parameter {name!r}; pass --param {name}=VALUE, or use with_params"
+        )
+
+
 class TaskContext:
     def __init__(
         self,
@@ -35,6 +42,8 @@ class TaskContext:
     @cached_property
     def cache(self) -> Mapping[Any, Any]:
         """The job's input, read-only."""
+        if not self._cache_name:
+            raise JobError("this job reads files, so it has no input cache")
         return self.get_cache(self._cache_name)
 
     def get_cache(self, name: str) -> Mapping[Any, Any]:

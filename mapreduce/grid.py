@@ -45,6 +45,11 @@ class Grid(Protocol):
 
 
 class Gateway(Protocol):
+    @property
+    def identity(self) -> object:
+        """Equal for two gateways to one cluster."""
+        ...
+
     def connection(self) -> AbstractContextManager[BlockingLink]:
         """A link to some node, closed if the block raises. After a `LinkError`, to another."""
         ...

@@ -5,9 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from ..transport.frames import Message
+from .files.split import Split
 
 TEMPORARY_CACHE = "__tmpMapReduce"
 MODULES = ""  # the name under which the caller's own modules travel among the side files
+SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
 FILE_PIECE_BYTES = 2 << 20
 Phase = Literal["map", "reduce", "call"]
 Fill = Literal["new", "replace", "append"]
@@ -38,6 +40,7 @@ class Job(Struct, kw_only=True):
     code: bytes
     files: list[SideFile]
     log_level: int
+    splits: list[int] | None = None  # their sizes, if the input is files and not the cache
     keys: list[bytes] | None = None
     sample: int = 0  # if set, map only so many entries of each segment
     distribute: bool = False
@@ -47,6 +50,7 @@ class Job(Struct, kw_only=True):
     backups: bool = True
     skip_limit: int = 0
     has_cleanup: bool = False
+    output: str = ""  # if set, results are text of this format
     store_in: str | None = None
     fill: Fill = "new"
     call: Call | None = None
@@ -119,6 +123,20 @@ class ReadFile(Message):
 
 
 class Data(Message):
+    data: bytes
+
+
+class ReadSplit(Message):
+    """From a worker, by way of its node and the master."""
+
+    job: str
+    index: int
+    offset: int | None  # None: from its start
+    length: int
+
+
+class SplitData(Message):
+    split: Split
     data: bytes
 
 

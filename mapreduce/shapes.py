@@ -20,6 +20,7 @@ class JobCode:
     combiner: Any = None
     reducer: Any = None
     partitioner: Callable[[Any, int], int] | None = None
+    reader: Callable[[str, Any], Any] | None = None
     counts_values: bool = False  # every emitted value stands for 1
     setup: Callable[[Any], None] | None = None
     cleanup: Callable[[Any], None] | None = None

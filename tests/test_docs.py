@@ -21,10 +21,18 @@ def blocks(page, language):
         ("README.md", "{'one': 1, 'fish': 2, 'two': 1}"),
         ("docs/caches.md", "{'bolts': 9}"),
         ("docs/jobs.md", "fish"),
+        ("docs/files.md", "['bolt', '5', 'nut', '1']"),
     ],
 )
 def test_the_first_example_of_a_page(cluster, page, printed):
     assert cluster.script(blocks(page, "python")[0]).stdout == printed + "\n"
+
+
+def test_the_unit_test(cluster):
+    assert (
+        cluster.script(blocks("docs/files.md", "python")[1] + "print('passed')").stdout
+        == "passed\n"
+    )
 
 
 def test_the_job_file(trio, new_cache):
@@ -40,6 +48,8 @@ def test_the_configuration(cluster):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = (page.parent / path if path else page).read_text()
-        headings = [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target, re.M)]
-        assert not anchor or anchor in headings, (path, anchor)
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

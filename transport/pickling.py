@@ -52,9 +52,11 @@ class ClassScope:
 _scope = ClassScope()
 
 
-def enter_scope(scope: ClassScope) -> None:
+def enter_scope(scope: ClassScope | None) -> ClassScope:
+    """Returns the scope to go back to."""
     global _scope
-    _scope = scope
+    outer, _scope = _scope, scope or _scope
+    return outer
 
 
 def _token_of(cls: type) -> bytes:

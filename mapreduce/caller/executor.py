@@ -8,7 +8,16 @@ from ...transport.keys import encode_key
 from ...transport.pickling import load_value
 from ..grid import GridCache
 from ..messages import Call, TaskRaised
-from .run import Package, Run, Stop, job_error, new_job_id, original_error, remote_traceback
+from .run import (
+    Package,
+    Run,
+    Stop,
+    job_error,
+    new_job,
+    new_job_id,
+    original_error,
+    remote_traceback,
+)
 
 _MAX_CALLS_AT_ONCE = 256
 
@@ -53,7 +62,7 @@ class DistributedExecutor(Executor):
 
     def _submit(self, call: Call, package: Package, fn: Callable[..., Any]) -> Future[Any]:
         title = getattr(fn, "__name__", type(fn).__name__)
-        job = package.job(title, self._cache.name, self._share, call=call)
+        job = new_job(package, self._cache.name, title, self._share, call=call)
         run = Run(self._cache.gateway, package, job, Stop(), list[bytes], list.append)
         return self._threads.submit(self._result_of, run)
 

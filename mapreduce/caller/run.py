@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 from ...transport.blocking import BlockingLink
 from ...transport.errors import (
     GridError,
+    InputError,
     JobError,
     LimitError,
     LinkError,
@@ -38,6 +39,7 @@ from ..messages import (
     Printed,
     Publishing,
     ReadFile,
+    ReadSplit,
     ResultChunk,
     SideFile,
     Submit,
@@ -69,32 +71,22 @@ class Package:
 
     def __init__(self, code: Any, files: Sequence[LocalFile] = ()) -> None:
         try:
-            self._code, pickler = dump_code(code)
+            self.code, pickler = dump_code(code)
         except Exception as error:
             raise JobError(f"the job's code cannot be sent to the workers: {error}") from error
-        if len(self._code) > MAX_VALUE_BYTES:
+        if len(self.code) > MAX_VALUE_BYTES:
             raise LimitError(
                 "the job's code and what it refers to are past 64 MiB; use a side file"
             )
         self._paths = {file.name: file.path for file in files}
-        self._files = [file.describe() for file in files]
+        self.files = [file.describe() for file in files]
         self._modules = bundle_modules(pickler.code_objects) or b""
         if self._modules:
             digest = hashlib.sha256(self._modules).hexdigest()
-            self._files.append(SideFile(MODULES, "modules", digest, len(self._modules), "modules"))
+            self.files.append(SideFile(MODULES, "modules", digest, len(self._modules), "modules"))
 
-    def job(self, title: str, cache: str, share: str = "", **options: Any) -> Job:
-        return Job(
-            id="",
-            share=share or new_job_id(),
-            title=printable(title),
-            submitter=_submitter(),
-            cache=cache,
-            code=self._code,
-            files=self._files,
-            log_level=logging.getLogger().getEffectiveLevel(),
-            **options,
-        )
+    def content(self, file: SideFile) -> bytes:
+        return self._modules if file.kind == "modules" else self._paths[file.name].read_bytes()
 
     def read(self, request: ReadFile) -> Message:
         if request.file.kind == "modules":
@@ -105,6 +97,22 @@ class Package:
                 return Data(file.read(FILE_PIECE_BYTES))
         except OSError as error:
             return Failure.of(JobError(f"cannot read the side file {request.file.name}: {error}"))
+
+
+def new_job(
+    package: Package | None, cache: str, title: str, share: str = "", **options: Any
+) -> Job:
+    return Job(
+        id="",
+        share=share or new_job_id(),
+        title=printable(title),
+        submitter=_submitter(),
+        cache=cache,
+        code=package.code if package else b"",
+        files=package.files if package else [],
+        log_level=logging.getLogger().getEffectiveLevel(),
+        **options,
+    )
 
 
 class Stop:
@@ -121,11 +129,14 @@ class Stop:
             if self._link is not None:
                 self._link.interrupt()
 
+    def check(self) -> None:
+        if self.reason is not None:
+            raise self.reason from None
+
     @contextlib.contextmanager
     def watching(self, link: BlockingLink) -> Iterator[None]:
         with self._turn:
-            if self.reason is not None:
-                raise self.reason
+            self.check()
             self._link = link
         try:
             yield
@@ -135,8 +146,7 @@ class Stop:
         finally:
             with self._turn:
                 self._link = None
-        if self.reason is not None:
-            raise self.reason from None
+        self.check()
 
 
 _gc_turn = threading.Lock()
@@ -168,6 +178,7 @@ class Run(Generic[T]):
         add: Callable[[T, bytes], None],
     ) -> None:
         self.is_quiet = False
+        self.read_split: Callable[[ReadSplit], Message] | None = None
         self._gateway, self._package, self._job, self._stop = gateway, package, job, stop
         self._start, self._add = start, add
         self._parts: dict[int, T] = {}
@@ -192,7 +203,7 @@ class Run(Generic[T]):
             if isinstance(reply, TaskRaised):
                 return [], reply
             done = expect(reply, JobDone)
-            return [self._parts[number] for number in done.attempts if number in self._parts], done
+            return [self._parts.get(number) or self._start() for number in done.attempts], done
 
     def _converse(self, link: BlockingLink) -> Message:
         link.write(REQUEST, 1, Submit(self._job))
@@ -211,6 +222,8 @@ class Run(Generic[T]):
                     sys.stderr.write("".join(f"[{node}] {line}\n" for line in text.split("\n")))
                 case ReadFile():
                     link.write(REPLY, call, self._package.read(message))
+                case ReadSplit() if self.read_split:
+                    link.write(REPLY, call, self.read_split(message))
                 case Publishing():
                     self._is_publishing = True
                     link.write(REPLY, call, Done())
@@ -234,7 +247,9 @@ def remote_traceback(raised: TaskRaised) -> str:
     return "\n".join(lines)
 
 
-def job_error(raised: TaskRaised) -> JobError:
+def job_error(raised: TaskRaised) -> GridError:
+    if raised.stage == "reader" and isinstance(bad_input := original_error(raised), InputError):
+        return bad_input
     key = "" if raised.key is None else f" on the key {raised.key}"
     text = f"the {raised.stage} failed{key} on node {raised.node}: {raised.summary}"
     if raised.summary.startswith("ModuleNotFoundError"):

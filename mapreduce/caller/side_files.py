@@ -67,6 +67,15 @@ class LocalFile:
                 f"cannot read the side file {self._label}: {error.strerror}"
             ) from error
 
+    def usable_path(self, spare_folder: Path) -> Path:
+        """For a job that runs in this process."""
+        if self._kind == "file":
+            return self.path
+        from ..archives import unpack
+
+        unpack(self.path, spare_folder, self._label)
+        return spare_folder
+
     def describe(self) -> SideFile:
         with self._open() as file:
             digest = hashlib.sha256()

@@ -1,30 +1,36 @@
 """`MapReduceTask`: how a job is put together and started."""
 
 import copy
+import itertools
 import os
 import sys
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any, Self
+from typing import IO, Any, Self
 
-from ...transport.errors import JobCancelledError, JobError, JobTimeoutError, LimitError
+from ...transport.errors import JobCancelledError, JobError, LimitError
+from ...transport.folders import user_scratch
 from ...transport.keys import encode_keys
 from ...transport.records import MAX_VALUE_BYTES
 from ..api import several_keys
+from ..files.input import FileInput
+from ..files.output import OutputFolder
+from ..files.rendering import OUTPUT_FORMATS, TERMINAL
 from ..folds import BUILTIN_FOLDS, Count, Sum
 from ..grid import GridCache
-from ..messages import JobDone, Skipped, TaskRaised
+from ..messages import JobDone, Skipped
 from ..ordering import RangePartitioner
+from ..runners.base import LocalCache
 from ..shapes import JobCode, callable_of, map_function, reduce_function
-from ..worker.chunks import load_chunk
-from .run import Package, Run, Stop, collector_paused, job_error
+from .launch import Launch
+from .run import Stop
 from .side_files import LocalFile
 
 MAX_PARTITIONS = 10_000
-_SAMPLED_PER_SEGMENT = 16
 
 Source = str | os.PathLike[str]
 
@@ -49,16 +55,17 @@ class JobFuture(Future[Any]):
 
 
 class MapReduceTask:
-    """A job over a cache. After a run, see `counters`, `skipped` and `work`."""
+    """A job over a cache or files. After a run, see `counters`, `skipped` and `work`."""
 
     def __init__(
         self,
-        cache: GridCache,
+        cache: Any,
         distribute_reduce_phase: bool | None = None,
         use_intermediate_shared_cache: bool = True,
     ) -> None:
         if not isinstance(cache, GridCache):
-            raise TypeError(f"a task runs over manager.get_cache(), not a {type(cache).__name__}")
+            kind = type(cache).__name__
+            raise TypeError(f"a task runs over manager.get_cache() or manager.read(), not a {kind}")
         self.counters: Counter[str] = Counter()
         self.skipped: list[Skipped] = []
         self.work: dict[str, tuple[int, int]] = {}  # by node: entries mapped, keys reduced
@@ -70,7 +77,8 @@ class MapReduceTask:
         self._title = ""
 
     def __repr__(self) -> str:
-        return f"<MapReduceTask {self._title or 'without a mapper'} over {self._cache.name!r}>"
+        source = self._cache.name or self._cache
+        return f"<MapReduceTask {self._title or 'without a mapper'} over {source!r}>"
 
     def mapped_with(self, mapper: Any) -> Self:
         map_function(mapper)
@@ -125,6 +133,8 @@ class MapReduceTask:
 
     def on_keys(self, keys: Iterable[Any]) -> Self:
         """Map these entries only. Absent keys are skipped."""
+        if isinstance(self._cache, FileInput):
+            raise JobError("on_keys selects from a cache; for files, filter in the mapper")
         encoded = list(dict.fromkeys(encode_keys(list(several_keys(keys, "on_keys")))))
         if sum(map(len, encoded)) > MAX_VALUE_BYTES // 2:
             raise LimitError("on_keys takes at most 32 MiB of keys; filter in the mapper instead")
@@ -165,16 +175,17 @@ class MapReduceTask:
 
     def execute(self, collator: Any = None) -> Any:
         """A dict of each key's reduced value, or what the collator makes of that."""
-        return self._collating(collator)(Stop())
+        collate = _collate_function(collator)
+        return collate(self._as_dict(self._launch()))
 
     def execute_async(self, collator: Any = None) -> Future[Any]:
-        work, stop = self._collating(collator), Stop()
-        future = JobFuture(stop)
+        collate, launch = _collate_function(collator), self._launch()
+        future = JobFuture(launch.stop)
 
         def run() -> None:
             with suppress(InvalidStateError):  # cancelled meanwhile
                 try:
-                    result = work(stop)
+                    result = collate(self._as_dict(launch))
                 except BaseException as error:
                     future.set_exception(error)
                 else:
@@ -183,56 +194,73 @@ class MapReduceTask:
         threading.Thread(target=run, name="gridnode job", daemon=True).start()
         return future
 
-    def store_in(self, cache: GridCache, *, replace: bool = False, append: bool = False) -> None:
+    def store_in(self, cache: Any, *, replace: bool = False, append: bool = False) -> None:
         """Leave the results in a cache, which must be empty unless told otherwise."""
-        if not isinstance(cache, GridCache):
+        if not isinstance(cache, GridCache) or isinstance(cache, FileInput):
             raise TypeError(f"store_in takes manager.get_cache(name), not a {type(cache).__name__}")
         if replace and append:
             raise ValueError("pass replace or append, not both")
+        ours, theirs = (each.gateway.identity for each in (self._cache, cache))
+        if ours != theirs:
+            raise JobError(f"the cache {cache.name!r} is of another cluster than the job's input")
         fill = "replace" if replace else "append" if append else "new"
-        self._prepare(store_in=cache.name, fill=fill)(Stop())
+        if not isinstance(cache, LocalCache):
+            self._as_dict(self._launch(store_in=cache.name, fill=fill))
+            return
+        cache.check_fill(fill)
+        results = self.execute()
+        if replace:
+            cache.clear()
+        cache.update(results)
 
-    def _collating(self, collator: Any) -> Callable[[Stop], Any]:
-        collate = None if collator is None else callable_of(collator, "collate", "collator")
-        work = self._prepare()
-        return work if collate is None else lambda stop: collate(work(stop))
+    def write_to(self, folder: Source, format: str = "tsv", *, overwrite: bool = False) -> None:
+        """Write a file for each partition, in key order. With no reducer, every emitted pair."""
+        if format not in OUTPUT_FORMATS:
+            raise ValueError(f"the format is one of {', '.join(OUTPUT_FORMATS)}, not {format!r}")
+        with OutputFolder(folder, format, overwrite) as output:
+            parts, done = self._launch(output=format, ordered=True).run(output.start, output.add)
+            output.commit(parts)
+        self._note(done)
 
-    def _prepare(self, **options: Any) -> Callable[[Stop], dict[Any, Any]]:
-        """Fix the job as it is now, so that later changes to the task do not reach it."""
-        code, timeout_s, files = self._final_code(), self._timeout_s, list(self._files.values())
-        distribute = "store_in" in options if self._distribute is None else bool(self._distribute)
-        options = self._options | options | {"distribute": distribute}
-        options["has_cleanup"] = any(code.hooks(phase, "cleanup") for phase in ("map", "reduce"))
-        is_ranged = isinstance(code.partitioner, RangePartitioner)
-        options["ordered"] = is_ranged or options.get("ordered", False)
-        package = Package(code, files)
+    def print_to(self, stream: IO[bytes]) -> None:
+        """Write `key<TAB>value` lines. They wait on disk until the whole job has succeeded."""
+        launch = self._launch(output=TERMINAL)
+        with tempfile.TemporaryFile(dir=user_scratch()) as spool:
 
-        def work(stop: Stop) -> dict[Any, Any]:
-            expired = JobTimeoutError(f"the job ran past its timeout of {timeout_s} s")
-            timer = threading.Timer(timeout_s or 0, stop, [expired])
-            if timeout_s is not None:
-                timer.daemon = True
-                timer.start()
-            try:
-                final = package
-                if (
-                    isinstance(code.partitioner, RangePartitioner)
-                    and code.partitioner.sample is None
-                ):
-                    final = Package(self._with_sample(code, files, options, stop), files)
-                results, done = self._run(final, options, stop)
-            finally:
-                timer.cancel()
+            def add(extents: list[tuple[int, int]], data: bytes) -> None:
+                extents.append((spool.tell(), spool.write(data)))
+
+            parts, done = launch.run(list[tuple[int, int]], add)
             self._note(done)
-            return results
+            for offset, length in itertools.chain(*parts):
+                spool.seek(offset)
+                stream.write(spool.read(length))
 
-        return work
+    def _as_dict(self, launch: Launch) -> dict[Any, Any]:
+        results, done = launch.as_dict()
+        self._note(done)
+        return results
+
+    def _launch(self, **options: Any) -> Launch:
+        """Fix the job as it is now, so that later changes to the task do not reach it."""
+        if self._code.mapper is None or (self._code.reducer is None and "output" not in options):
+            missing = "mapped_with" if self._code.mapper is None else "reduced_with"
+            raise JobError(f"the task is incomplete: call {missing} first")
+        code = self._final_code()
+        is_written = "store_in" in options or options.get("output") in OUTPUT_FORMATS
+        options = self._options | options | {"title": self._title}
+        options["distribute"] = is_written if self._distribute is None else bool(self._distribute)
+        options["has_cleanup"] = any(code.hooks(phase, "cleanup") for phase in ("map", "reduce"))
+        if isinstance(code.partitioner, RangePartitioner) or code.reducer is None:
+            options["ordered"] = True
+        return Launch(self._cache, code, list(self._files.values()), options, self._timeout_s)
 
     def _final_code(self) -> JobCode:
         code = copy.copy(self._code)
-        if code.mapper is None or code.reducer is None:
-            missing = "mapped_with" if code.mapper is None else "reduced_with"
-            raise JobError(f"the task is incomplete: call {missing} first")
+        code.params = dict(code.params)
+        code.reader = self._cache.reader if isinstance(self._cache, FileInput) else None
+        if code.reducer is None and code.combiner is not None:
+            raise JobError("a combiner runs zero or more times, so the job needs a reducer too")
         if type(code.combiner) is Count or (type(code.reducer) is Count and code.combiner is None):
             # Counting twice would count the counts, so count once, at `emit`, and then add up.
             code.counts_values, code.combiner = True, Sum()
@@ -245,36 +273,6 @@ class MapReduceTask:
             code.combiner = code.combiner or code.reducer
         return code
 
-    def _with_sample(
-        self, code: JobCode, files: list[LocalFile], options: dict[str, Any], stop: Stop
-    ) -> JobCode:
-        probe = copy.copy(code)
-        probe.partitioner, probe.counts_values = None, True
-        probe.combiner = probe.reducer = Sum()
-        sampling = {name: options[name] for name in ("keys", "skip_limit") if name in options}
-        sampling["sample"] = _SAMPLED_PER_SEGMENT
-        counts, _ = self._run(Package(probe, files), sampling, stop)
-        code = copy.copy(code)
-        code.partitioner = RangePartitioner.from_counts(counts)
-        return code
-
-    def _run(
-        self, package: Package, options: dict[str, Any], stop: Stop
-    ) -> tuple[dict[Any, Any], JobDone]:
-        job = package.job(self._title, self._cache.name, **options)
-        run = Run(self._cache.gateway, package, job, stop, dict[Any, Any], _add_results)
-        run.is_quiet = job.sample > 0
-        parts, outcome = run()
-        if isinstance(outcome, TaskRaised):
-            raise job_error(outcome)
-        results = parts[0] if parts else {}
-        expected = sum(map(len, parts))
-        for part in parts[1:]:
-            results.update(part)
-        if len(results) != expected:
-            raise JobError("the partitioner sent one key to two partitions; does it use hash()?")
-        return results, outcome
-
     def _note(self, done: JobDone) -> None:
         self.counters, self.skipped, self.work = Counter(done.counters), done.skipped, done.work
         for record in done.skipped:
@@ -282,7 +280,9 @@ class MapReduceTask:
             print(f"{notice}: {record.reason}", file=sys.stderr)
 
 
-def _add_results(results: dict[Any, Any], chunk: bytes) -> None:
-    with collector_paused():
-        keys, _, values = load_chunk(chunk)
-        results.update(zip(keys, values, strict=True))
+def _collate_function(collator: Any) -> Callable[[dict[Any, Any]], Any]:
+    return (
+        (lambda results: results)
+        if collator is None
+        else callable_of(collator, "collate", "collator")
+    )

@@ -30,12 +30,14 @@ from ..messages import (
     TaskRaised,
     WorkerDied,
 )
+from ..tally import Tally
 from .crashes import Crashes
 from .partitions import lay_out_partitions
 from .scheduler import Attempt, Scheduler
 
 _REPLAN_S = 0.1
 _MAX_SETBACKS = 10_000
+_SPLIT_OVERHEAD_BYTES = 10_000.0  # what fetching a split costs, however small it is
 
 Background = Callable[[Coroutine[Any, Any, Any]], None]
 
@@ -86,26 +88,35 @@ class Master:
         view = await grid.wait_for_view()
         if job.temporary_cache == TEMPORARY_CACHE and TEMPORARY_CACHE not in view.caches:
             await grid.command(Create(TEMPORARY_CACHE))
+        if job.splits is None:
+            weights, size = await self._survey(view)
+            view = await grid.wait_for_view()
+            info, plan.view = self._input(view), view.number
+        else:
+            info, size = None, sum(job.splits)
+            weights = {
+                index: bytes_ + _SPLIT_OVERHEAD_BYTES for index, bytes_ in enumerate(job.splits)
+            }
+        plan.partition_table, homes = lay_out_partitions(job, view, info, grid.me, size)
+        plan.partitions = len(homes)
+        self.scheduler = Scheduler(weights, homes, not job.distribute, job.backups)
+
+    async def _survey(self, view: View) -> tuple[dict[int, float], int]:
+        """The weight of each segment that has entries, and the bytes in all."""
+        job, plan = self.job, self.plan
         if job.cache not in view.caches:
             raise no_such_cache(job.cache, view.caches)
         info = view.caches[job.cache]
         check_filled(job.cache, info)
-        plan.lineage, plan.generation, plan.segments = (
-            view.lineage,
-            info.generation,
-            info.layout.segments,
-        )
+        plan.lineage, plan.generation = view.lineage, info.generation
+        plan.segments = info.layout.segments
         chosen = Counter(segment_of(key, plan.segments) for key in job.keys or ())
-        counts = await grid.count(job.cache, range(plan.segments) if job.keys is None else chosen)
-        view = await grid.wait_for_view()
-        self._input(view)
-        plan.view = view.number
+        counts = await self.grid.count(
+            job.cache, range(plan.segments) if job.keys is None else chosen
+        )
         entries, size = (sum(pair[side] for pair in counts.values()) for side in (0, 1))
         # Work may go by the number of entries or by their size, so both weigh alike.
-        weights = {s: chosen[s] or n / entries + b / size for s, (n, b) in counts.items() if n}
-        plan.partition_table, homes = lay_out_partitions(job, view, info, grid.me, size)
-        plan.partitions = len(homes)
-        self.scheduler = Scheduler(weights, homes, not job.distribute, job.backups)
+        return {s: chosen[s] or n / entries + b / size for s, (n, b) in counts.items() if n}, size
 
     def _input(self, view: View) -> CacheInfo:
         name, plan = self.job.cache, self.plan
@@ -140,7 +151,9 @@ class Master:
         )
         self._forget_voided()
         holders = {}
-        if scheduler.unmapped:
+        if self.job.splits is not None:
+            holders = dict.fromkeys(scheduler.unmapped, view.ids)
+        elif scheduler.unmapped:
             slots = view.slots_of(self._input(view))
             self.grid.check_segments(view, self.job.cache, scheduler.unmapped)
             holders = {segment: view.holders[slots[segment]] for segment in scheduler.unmapped}
@@ -195,7 +208,7 @@ class Master:
             self._reports[attempt] = self._names[attempt.node], outcome
             scheduler.finished(attempt, outcome.segments, outcome.seconds, now)
             if outcome.skipped:
-                self._check_skipped()
+                self.summary()  # raises if there are too many
             return
         if isinstance(outcome, WorkerDied):
             self._crashes.note(attempt.phase, outcome, attempt in self._careful)
@@ -209,19 +222,6 @@ class Master:
         self._setbacks += 1
         if self._setbacks > _MAX_SETBACKS:
             raise JobError(f"{_MAX_SETBACKS:,} tasks came to nothing, the last on node {node}")
-
-    def _accepted(self) -> list[tuple[str, TaskDone]]:
-        attempts = [*self.scheduler.outputs, *self.scheduler.results.values()]
-        return [self._reports[attempt] for attempt in attempts]
-
-    def _check_skipped(self) -> None:
-        skipped = [record for _, report in self._accepted() for record in report.skipped]
-        if len(skipped) > self.job.skip_limit:
-            last = skipped[-1]
-            raise JobError(
-                f"more than {self.job.skip_limit} records are bad; "
-                f"the last has the key {last.key}, on node {last.node}: {last.reason}"
-            )
 
     def _forget_voided(self) -> None:
         while self.scheduler.voided:
@@ -262,14 +262,9 @@ class Master:
         self._background(self._release())
 
     def summary(self) -> JobDone:
-        work: dict[str, tuple[int, int]] = {}
-        counters, skipped = self.counters.copy(), []
-        for node, report in self._accepted():
-            counters.update(report.counters)
-            skipped += report.skipped
-            mapped, reduced = work.get(node, (0, 0))
-            mapped += report.counters.get("gridnode.map_input_records", 0)
-            work[node] = mapped, reduced + report.counters.get("gridnode.reduce_output_records", 0)
-        counters["gridnode.skipped_records"] = len(skipped)
-        results = self.scheduler.results
-        return JobDone([results[p].number for p in sorted(results)], dict(counters), skipped, work)
+        tally, results = Tally(self.job.skip_limit), self.scheduler.results
+        tally.done.counters.update(self.counters)
+        for attempt in [*self.scheduler.outputs, *results.values()]:
+            tally.add(*self._reports[attempt])
+        tally.done.attempts = [results[partition].number for partition in sorted(results)]
+        return tally.done

@@ -6,10 +6,11 @@ from ..messages import Job
 # A large job gets more partitions than workers: small ones sort faster, and seldom spill.
 _INPUT_BYTES_PER_PARTITION = 4 << 20
 _LARGE_JOB_FACTOR = 4
+_FILE_SHARES_PER_WORKER = 2
 
 
 def lay_out_partitions(
-    job: Job, view: View, cache: CacheInfo, master: Member, input_bytes: int
+    job: Job, view: View, cache: CacheInfo | None, master: Member, input_bytes: int
 ) -> tuple[list[int], list[int]]:
     """A table from a key's hash to its partition, and each partition's node (zero: any)."""
     worthwhile = 1 + input_bytes // _INPUT_BYTES_PER_PARTITION
@@ -19,7 +20,10 @@ def lay_out_partitions(
     if job.partitions:
         return list(range(job.partitions)), [0] * job.partitions
     # A key is reduced by the node that would own it in the input cache.
-    owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
+    if cache is not None:
+        owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
+    else:
+        owners = [m.id for m in view.members for _ in range(m.workers)] * _FILE_SHARES_PER_WORKER
     partitions: dict[tuple[int, int], int] = {}
     seen = dict.fromkeys(owners, 0)
     table, at_least = [], worthwhile // (_LARGE_JOB_FACTOR * len(seen))

@@ -23,9 +23,11 @@ from ..messages import (
     Plan,
     Printed,
     PutChunks,
+    ReadSplit,
     Release,
     ResultChunk,
     RunTask,
+    SplitData,
     TaskDone,
     TaskRaised,
 )
@@ -78,11 +80,11 @@ class Runner:
             if file.name not in self._paths:
                 path = await self._files.acquire(file, self._job.id, ask_master)
                 self._paths[file.name] = str(path)
-        if order.phase == "map":
+        if order.phase == "map" and self._job.splits is None:
             await self._grid.wait_for_view(self.plan.view)
             source = parcels(self._grid, self.plan, order.segments, self._selection)
         else:
-            source = shuffled(self._grid, order)
+            source = shuffled(self._grid, order)  # empty unless it is a reduce task
         self.blocks.begin(order.attempt)
         outcome = None
         try:
@@ -121,13 +123,15 @@ class Runner:
         troubles: list[Exception] = []
         helping: set[asyncio.Task[object]] = set()
 
-        async def help_with(request: NextInput | PutChunks) -> Message:
+        async def help_with(request: NextInput | ReadSplit | PutChunks) -> Message:
             task = asyncio.current_task()
             assert task is not None
             helping.add(task)
             try:
                 if isinstance(request, NextInput):
                     return await anext(source)
+                if isinstance(request, ReadSplit):
+                    return expect(await self._grid.request(self.plan.master, request), SplitData)
                 await self._put(order, request.chunks, counters)
                 return Done()
             except (GridError, SourceLostError) as trouble:
@@ -138,7 +142,7 @@ class Runner:
                 helping.discard(task)
 
         def on_request(link: Link, call: int, request: Message) -> None:
-            if isinstance(request, NextInput | PutChunks):
+            if isinstance(request, NextInput | ReadSplit | PutChunks):
                 link.serve(call, help_with(request))
             else:
                 self._serve_cache(link, call, request)
@@ -161,7 +165,7 @@ class Runner:
         order.plan = None
         if order.job not in worker.jobs:
             worker.jobs.add(order.job)
-            job = msgspec.structs.replace(self._job, keys=None)
+            job = msgspec.structs.replace(self._job, keys=None, splits=self._job.splits and [])
             order.plan, order.paths = msgspec.structs.replace(self.plan, job=job), self._paths
         try:
             outcome = await worker.link.request(order)

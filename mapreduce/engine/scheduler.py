@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-SLICE_S = 2.0
+from ..messages import SLICE_S
+
 _STRAGGLER_S = 2.0  # nothing younger than this gets a backup
 _STRAGGLER_FACTOR = 1.5
 _REST_S = 0.1

@@ -20,6 +20,7 @@ from ..messages import (
     OutputLost,
     Printed,
     ReadFile,
+    ReadSplit,
     Release,
     ResultChunk,
     RunTask,
@@ -133,7 +134,9 @@ class Service:
                 if master.wants_results_of(attempt):
                     master.tell_caller(message)
                     await master.caller.drain()
-            case ResultChunk():
+            case ReadSplit(job) if job in self._masters:
+                return await self._masters[job][0].caller.request(message)
+            case ResultChunk() | ReadSplit():
                 raise LinkError("the job is over")
             case Commit(job, attempt):
                 if job not in self._runners:

@@ -6,21 +6,21 @@ import operator
 import time
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ...transport.errors import JobError, UnsupportedValueError
-from ...transport.frames import expect
 from ...transport.keys import check_keys, encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
 from ...transport.records import keys_of, value_of, values_of
-from ..engine.scheduler import SLICE_S
+from ..files.records import Batch
 from ..folds import BUILTIN_FOLDS
-from ..messages import NextInput, Parcel, Piece
+from ..messages import SLICE_S
 from ..ordering import RangePartitioner, sole_natural_type
 from ..shapes import JobCode, check_map_result, map_function, maps_batches, reduce_function
 from .buffer import Buffer, Groups, RecordBuffer
 from .chunks import Chunker
+from .feeding import pieces, split_batches
 from .session import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
@@ -37,51 +37,36 @@ class MapTask:
         self._chunker = Chunker(_CHUNK_BYTES)
 
     def run(self) -> list[int]:
-        """Returns the segments that it mapped."""
-        task, done, began = self._task, [], time.monotonic()
-        task.watch_memory(self._buffer.mark_full)
-        for piece in self._pieces():
-            self._map_piece(piece)
-            if piece.ends_segment:
-                done.append(piece.segment)
-                if time.monotonic() - began > SLICE_S:
-                    break
-        task.stage, task.key = "mapper", NO_KEY
-        self._buffer.flush()
+        """Returns the segments, or splits, that it mapped."""
+        done, began = [], time.monotonic()
+        self._task.watch_memory(self._buffer.mark_full)
+        for number in self._map_segments() if self._plan.job.splits is None else self._map_splits():
+            done.append(number)
+            if time.monotonic() - began > SLICE_S:
+                break
+        self._finish()
         return done
 
-    def _pieces(self) -> Iterator[Piece]:
-        parcel, self._task.order.first = self._task.order.first, None
-        assert isinstance(parcel, Parcel)
-        yield from parcel.pieces
-        while not parcel.is_last:
-            parcel = expect(self._task.worker.ask_node(NextInput()), Parcel)
-            yield from parcel.pieces
+    def run_over(self, batches: Iterator[Batch]) -> None:
+        self._map_batches(batches)
+        self._finish()
 
-    def _map_piece(self, piece: Piece) -> None:
-        task, buffer, map_one = self._task, self._buffer, self._map
-        task.stage, task.key = "mapper", NO_KEY
-        keys, uncounted = keys_of(piece.keys, piece.records), buffer.uncounted
-        task.count("map_input_records", len(keys))
-        task.count("map_input_bytes", sum(map(len, piece.records)))
-        if task.is_guarded:
-            for key, record in zip(keys, piece.records, strict=True):
-                self._map_guarded(key, record)
-        elif not self._in_batches:
-            for key, value in zip(keys, self._values(keys, piece.records), strict=True):
-                task.key = key
-                result = map_one(key, value, buffer)
-                if result is not None:
-                    check_map_result(result)
-                if len(uncounted) > _COUNT_EVERY:
-                    task.key = NO_KEY
-                    buffer.count()
-        elif keys:
-            check_map_result(map_one(keys, self._values(keys, piece.records), buffer))
-        task.key = NO_KEY
-        buffer.count()
-        if self._code.combiner is None:
-            buffer.adapt()
+    def _finish(self) -> None:
+        self._task.stage, self._task.key = "mapper", NO_KEY
+        self._buffer.flush()
+
+    def _map_segments(self) -> Iterator[int]:
+        task = self._task
+        for piece in pieces(task):
+            task.stage, task.key = "mapper", NO_KEY
+            keys = keys_of(piece.keys, piece.records)
+            task.count("map_input_bytes", sum(map(len, piece.records)))
+            if task.is_guarded:
+                self._map_guarded(keys, piece.records, value_of)
+            else:
+                self._map_all(keys, self._values(keys, piece.records))
+            if piece.ends_segment:
+                yield piece.segment
 
     def _values(self, keys: list[Any], records: list[bytes]) -> list[Any]:
         try:
@@ -91,19 +76,59 @@ class MapTask:
                 value_of(record)  # to name the key
             raise
 
-    def _map_guarded(self, key: Any, record: bytes) -> None:
-        can_skip = self._plan.job.skip_limit > 0
-        held = RecordBuffer()
+    def _map_splits(self) -> Iterator[int]:
+        for index in self._task.order.segments:
+            self._map_batches(split_batches(self._task, index))
+            yield index
 
-        def work() -> None:
-            value = value_of(record)
-            arguments = ([key], [value]) if self._in_batches else (key, value)
+    def _map_batches(self, batches: Iterator[Batch]) -> None:
+        task = self._task
+        task.stage, task.key = "reader", NO_KEY
+        for keys, values in batches:
+            task.stage = "mapper"
+            if task.is_guarded:
+                self._map_guarded(keys, values, lambda value: value)
+            else:
+                self._map_all(keys, values)
+            task.stage = "reader"
+
+    def _map_all(self, keys: list[Any], values: list[Any]) -> None:
+        task, buffer, map_one = self._task, self._buffer, self._map
+        uncounted = buffer.uncounted
+        task.count("map_input_records", len(keys))
+        if not self._in_batches:
+            for key, value in zip(keys, values, strict=True):
+                task.key = key
+                result = map_one(key, value, buffer)
+                if result is not None:
+                    check_map_result(result)
+                if len(uncounted) > _COUNT_EVERY:
+                    task.key = NO_KEY
+                    buffer.count()
+        elif keys:
+            check_map_result(map_one(keys, values, buffer))
+        self._between_batches()
+
+    def _between_batches(self) -> None:
+        self._task.key = NO_KEY
+        self._buffer.count()
+        if self._code.combiner is None:
+            self._buffer.adapt()
+
+    def _map_guarded(self, keys: list[Any], items: list[Any], load: Callable[[Any], Any]) -> None:
+        task, can_skip = self._task, self._plan.job.skip_limit > 0
+        task.count("map_input_records", len(keys))
+
+        def work(key: Any, item: Any, held: RecordBuffer) -> None:
+            arguments = ([key], [load(item)]) if self._in_batches else (key, load(item))
             check_map_result(self._map(*arguments, held if can_skip else self._buffer))
 
-        self._task.key = key
-        if self._task.guard(key, work):
-            for pair in held.pairs:
-                self._buffer.emit(*pair)
+        for key, item in zip(keys, items, strict=True):
+            task.key, held = key, RecordBuffer()
+            if task.guard(key, functools.partial(work, key, item, held)):
+                for pair in held.pairs:
+                    self._buffer.emit(*pair)
+        self._between_batches()
 
     def _flush(self, buffer: Buffer) -> None:
         task, combiner = self._task, self._code.combiner

@@ -5,8 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 
-import psutil
-
 _INTERVAL_S = 0.02
 _BUFFER_SHARE = 0.6  # the rest is for combining, sorting and pickling
 
@@ -15,6 +13,8 @@ class Watchdog:
     """Measures the process rather than the emitted values, which costs `emit` nothing."""
 
     def __init__(self, budget_bytes: int) -> None:
+        import psutil  # here, as callers import this module and have no use for it
+
         self.buffer_bytes = int(budget_bytes * _BUFFER_SHARE)
         self._process = psutil.Process()
         self._on_full: Callable[[], None] | None = None
@@ -46,3 +46,15 @@ class Watchdog:
                 gc.enable()
                 if on_full := self._on_full:
                     on_full()
+
+
+class NoBudget:
+    """For a process that is not ours to manage."""
+
+    buffer_bytes = 1 << 62
+
+    def resident_bytes(self) -> int:
+        return 0
+
+    def arm(self, baseline_bytes: int, on_full: Callable[[], None] | None) -> None:
+        pass

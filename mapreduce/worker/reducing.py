@@ -10,6 +10,7 @@ from ...transport.frames import encode, expect
 from ...transport.keys import encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
 from ...transport.records import make_records
+from ..files.rendering import render
 from ..folds import Sum
 from ..grid import Entries
 from ..messages import Chunks, NextInput
@@ -20,6 +21,7 @@ from .grouping import Grouping
 from .session import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
+_MAX_BATCH = 1 << 15
 
 Groups = Iterator[tuple[Any, Iterator[Any]]]
 
@@ -44,12 +46,17 @@ class ReduceTask:
             grouping.add(load_chunk(chunk), len(chunk))
         task.count("reduce_input_records", grouping.values)
         groups = self._groups(grouping)
-        while self._reduce_batch(itertools.islice(groups, self._batch_size)):
-            pass
+        if self._code.reducer is None:
+            pairs = ((key, value) for key, values in groups for value in values)
+            while batch := list(itertools.islice(pairs, self._batch_size)):
+                self._output([key for key, _ in batch], [value for _, value in batch])
+        else:
+            while self._reduce_batch(itertools.islice(groups, self._batch_size)):
+                pass
 
     def _can_add_up(self) -> bool:
         code, job = self._code, self._plan.job
-        is_plain = not (self._task.is_guarded or job.ordered or job.store_in is not None)
+        is_plain = not self._task.is_guarded and job.store_in is None
         return is_plain and type(code.reducer) is Sum and code.combiner is not None
 
     def _add_up(self, chunks: Iterator[bytes]) -> bool:
@@ -70,7 +77,11 @@ class ReduceTask:
             count += len(values)
         self._task.count("reduce_input_records", count)
         self._chunker.is_flat = True
-        self._output(list(totals), list(totals.values()))
+        if self._plan.job.ordered:
+            keys = sorted_keys(totals)
+            self._output(keys, list(map(totals.__getitem__, keys)))
+        else:
+            self._output(list(totals), list(totals.values()))
         return True
 
     def _chunks(self) -> Iterator[bytes]:
@@ -121,14 +132,31 @@ class ReduceTask:
     def _output(self, keys: list[Any], values: list[Any]) -> None:
         task = self._task
         task.count("reduce_output_records", len(keys))
-        if self._plan.job.store_in is None:
-            chunks: Iterable[bytes] = self._chunker.cut(keys, None, values)
-        else:
+        if self._plan.job.output:
+            chunks: Iterable[bytes] = self._as_text(keys, values)
+        elif self._plan.job.store_in is not None:
             chunks = self._as_entries(keys, values)
+        else:
+            chunks = self._as_columns(keys, values)
         for chunk in chunks:
             task.send(0, chunk)
-        if self._plan.job.store_in is None:
-            self._batch_size = self._chunker.values_per_chunk
+
+    def _fit_batches(self, records: int, size: int) -> None:
+        fitting = 2 * _CHUNK_BYTES * records // max(size, 1)
+        self._batch_size = max(1, min(fitting, 8 * self._batch_size, _MAX_BATCH))
+
+    def _as_columns(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+        yield from self._chunker.cut(keys, None, values)
+        self._batch_size = self._chunker.values_per_chunk
+
+    def _as_text(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+        pairs = zip(keys, values, strict=True)
+        while batch := list(itertools.islice(pairs, self._batch_size)):
+            text = render(batch, self._plan.job.output)
+            self._fit_batches(len(batch), len(text))
+            yield from (
+                text[at : at + 4 * _CHUNK_BYTES] for at in range(0, len(text), 4 * _CHUNK_BYTES)
+            )
 
     def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
         encoded, records = encode_keys(keys), make_records(keys, values)
@@ -146,5 +174,4 @@ class ReduceTask:
         if entries:
             yield encode(entries)
         if records:
-            fitting = 2 * _CHUNK_BYTES * len(records) // sum(map(len, records + encoded))
-            self._batch_size = max(1, min(fitting, 8 * self._batch_size))
+            self._fit_batches(len(records), sum(map(len, records + encoded)))

@@ -10,10 +10,10 @@ from typing import Any
 from ...transport.errors import JobError, UnsupportedValueError, printable
 from ...transport.frames import Done, Message, expect
 from ...transport.pickling import ClassScope, dump_value, enter_scope, load_code
-from ..context import TaskContext, set_current_task
+from ..context import Params, TaskContext, set_current_task
 from ..messages import MODULES, Plan, PutChunks, RunTask, Skipped, TaskDone, TaskRaised
 from .marks import Marks, show_key
-from .memory import Watchdog
+from .memory import NoBudget, Watchdog
 from .modules import JobModules
 
 NO_KEY: Any = object()
@@ -28,7 +28,7 @@ class Surroundings:
         self,
         node_name: str,
         marks: Marks,
-        watchdog: Watchdog,
+        watchdog: Watchdog | NoBudget,
         spill_folder: str,
         ask_node: Callable[[Message], Message],
         open_cache: Callable[[str], Mapping[Any, Any]],
@@ -46,12 +46,12 @@ class LoadedJob:
         self.code: Any = None
         self.own_bytes = 0  # what its code and setup hold, which is no part of the budget
         self._phases: list[str] = []
-        self._scope = ClassScope()
+        self.scope: ClassScope | None = ClassScope()  # None in the caller's own process
         self._modules = JobModules(paths.get(MODULES))
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        enter_scope(self._scope)
+        outer_scope = enter_scope(self.scope)
         set_current_task(self.context)
         logging.getLogger().setLevel(self.plan.job.log_level)
         self.context.counts.clear()
@@ -61,6 +61,7 @@ class LoadedJob:
         finally:
             self._modules.leave()
             set_current_task(None)
+            enter_scope(outer_scope)
 
     def prepare(self, task: "Task") -> None:
         phase = task.order.phase
@@ -71,7 +72,7 @@ class LoadedJob:
             task.stage = "loading of the job's code"
             self.code = load_code(self.plan.job.code)
         if phase != "call":
-            task.stage, self.context.params = "setup", self.code.params
+            task.stage, self.context.params = "setup", Params(self.code.params)
             for setup in self.code.hooks(phase, "setup"):
                 setup(self.context)
         self._phases.append(phase)

@@ -3,10 +3,13 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import Any
 
+from ...transport.errors import ConfigError
 from ..client.manager import CacheManager
 from ..config.loading import load_config
 from ..config.model import Config
+from ..config.values import size
 
 
 def config_of(options: Namespace) -> Config:
@@ -15,6 +18,19 @@ def config_of(options: Namespace) -> Config:
 
 def connect(options: Namespace) -> CacheManager:
     return CacheManager.connect(config_of(options), options.node)
+
+
+def input_options(options: Namespace) -> dict[str, Any]:
+    try:
+        split_size = options.split_size and size("1")(options.split_size)
+    except ValueError as error:
+        raise ConfigError(f"--split-size: expected {error}, not {options.split_size!r}") from None
+    return {
+        "format": options.format,
+        "encoding": options.encoding,
+        "delimiter": {"\\t": "\t", "tab": "\t"}.get(options.delimiter, options.delimiter),
+        "split_size": split_size,
+    }
 
 
 def say(text: str) -> None:

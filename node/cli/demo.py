@@ -5,13 +5,14 @@ import logging
 import time
 from argparse import Namespace
 
+from ...mapreduce.files.input import FileInput
 from ...transport.errors import InputError, printable
 from ...transport.hello import show_address
 from ..client.manager import CacheManager
 from ..config.model import private_config
 from .common import print_table, say
 from .job_file import JobFile
-from .load import checked_files, fill
+from .load import Loading
 from .nodes import local_nodes
 from .operate import wait_for_nodes
 
@@ -19,9 +20,11 @@ _NODES = 3
 _TOP_WORDS = 10
 
 
-def _load(manager: CacheManager, paths: list[str], encoding: str) -> int:
-    if paths:
-        return fill(manager, None, paths, encoding, "new")
+def _load(manager: CacheManager, files: FileInput | None) -> int:
+    if files is not None:
+        loading = Loading(files)
+        loading.fill(manager, None, "new")
+        return loading.count
     from pydoc_data.topics import topics
 
     lines = {(t, n): line for t, text in topics.items() for n, line in enumerate(text.split("\n"))}
@@ -30,7 +33,9 @@ def _load(manager: CacheManager, paths: list[str], encoding: str) -> int:
 
 
 def demo(options: Namespace) -> None:
-    paths, job = checked_files(options.files, options.encoding), JobFile("wordcount")
+    job, files = JobFile("wordcount"), None
+    if options.files:
+        files = FileInput(None, options.files, format="text", encoding=options.encoding)
     config = private_config(multicast=True)
     config.initial_size = _NODES
     say(f"starting {_NODES} nodes, which find each other by multicast on this host")
@@ -39,12 +44,12 @@ def demo(options: Namespace) -> None:
         CacheManager.connect(config, show_address(next(iter(nodes.values())))) as manager,
     ):
         wait_for_nodes(manager, _NODES, time.monotonic() + config.start_timeout_s)
-        members, lines = sorted(manager.members), _load(manager, paths, options.encoding)
+        members, lines = sorted(manager.members), _load(manager, files)
         if not lines:
             raise InputError("there is nothing to count: the input is empty")
         say(f"loaded {lines:,} lines of {', '.join(options.files) or 'the help texts of Python'}")
         task, began = job.task(manager.get_cache(), distribute=True), time.monotonic()
-        counts = job.collate(task.execute(), as_json=False)
+        counts = job.results(task)
         say(f"counted in {time.monotonic() - began:.2f} s\n")
     print(f"{sum(counts.values()):,} words, {len(counts):,} distinct\n")
     top = itertools.islice(counts.items(), _TOP_WORDS)

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import os
 import runpy
 import sys
 import traceback
@@ -10,11 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from ...mapreduce import MapReduceTask, examples
+from ...mapreduce.grid import GridCache
 from ...mapreduce.shapes import callable_of
 from ...transport.errors import ConfigError, GridError, JobError
-from ..client.cache import Cache
 
-_PARTS = "mapper", "reducer", "combiner", "collator", "partitioner", "setup", "cleanup"
+_PARTS = (
+    "mapper",
+    "reducer",
+    "combiner",
+    "collator",
+    "partitioner",
+    "setup",
+    "cleanup",
+    "reader",
+    "prepare",
+)
 _EXAMPLES = Path(examples.__file__).parent
 
 
@@ -37,6 +48,7 @@ def users_code(what: str, path: Path) -> Iterator[None]:
 class JobFile:
     def __init__(self, job: str) -> None:
         shipped = sorted(path.stem for path in _EXAMPLES.glob("[a-z]*.py"))
+        job = job.replace("-", "_") if job.replace("-", "_") in shipped else job
         self.path = _EXAMPLES / f"{job}.py" if job in shipped else Path(job).absolute()
         if not self.path.is_file():
             raise ConfigError(
@@ -54,26 +66,49 @@ class JobFile:
             for near in difflib.get_close_matches("reducer", others, cutoff=0.8):
                 raise JobError(f"{job} defines `{near}` but no `reducer`; rename it")
 
-    def task(self, cache: Cache, distribute: bool) -> MapReduceTask:
-        parts = self._parts
-        task = MapReduceTask(cache, distribute).named(self.path.stem).mapped_with(parts["mapper"])
-        task.reduced_with(parts["reducer"] or _all_values).with_hooks(
-            parts["setup"], parts["cleanup"]
-        )
-        if parts["combiner"] is not None:
-            task.combined_with(parts["combiner"])
-        if parts["partitioner"] is not None:
-            task.partitioned_with(parts["partitioner"])
-        return task
+        self.reader = self._parts["reader"]
 
-    def collate(self, results: dict[Any, Any], as_json: bool) -> Any:
-        if self._parts["collator"] is not None:
-            with users_code("the collator", self.path):
-                collated = callable_of(self._parts["collator"], "collate", "collator")(results)
-                return list(collated) if isinstance(collated, Iterator) else collated
-        if self._parts["reducer"] is None and not as_json:
-            return [(key, value) for key, values in results.items() for value in values]
-        return results
+    def has(self, part: str) -> bool:
+        return self._parts[part] is not None
+
+    @contextlib.contextmanager
+    def prepared(self, manager: Any, source: Any, params: dict[str, str]) -> Iterator[Any]:
+        """The job's input, or what `prepare` makes of it with jobs and caches of its own."""
+        names: list[str] = []
+
+        def new_cache() -> Any:
+            names.append(f"{self.path.stem[:100]}-{os.urandom(4).hex()}")
+            return manager.get_cache(names[-1])
+
+        try:
+            if self.has("prepare"):
+                with users_code("prepare", self.path):
+                    source = self._parts["prepare"](source, params, new_cache)
+                if not isinstance(source, GridCache):
+                    raise JobError("`prepare` must return the cache that the mapper is to read")
+            yield source
+        finally:
+            for name in names:
+                with contextlib.suppress(GridError):
+                    manager.remove_cache(name)
+
+    def task(self, source: Any, distribute: bool | None) -> MapReduceTask:
+        parts = self._parts
+        task = MapReduceTask(source, distribute).named(self.path.stem).mapped_with(parts["mapper"])
+        setters = task.reduced_with, task.combined_with, task.partitioned_with
+        for part, setter in zip(("reducer", "combiner", "partitioner"), setters, strict=True):
+            if self.has(part):
+                setter(parts[part])
+        return task.with_hooks(parts["setup"], parts["cleanup"])
+
+    def results(self, task: MapReduceTask) -> Any:
+        """All in this process. With no reducer, each key has the list of its values."""
+        results = (task if self.has("reducer") else task.reduced_with(_all_values)).execute()
+        if not self.has("collator"):
+            return results
+        with users_code("the collator", self.path):
+            collated = callable_of(self._parts["collator"], "collate", "collator")(results)
+            return list(collated) if isinstance(collated, Iterator) else collated
 
 
 def _all_values(key: Any, values: Iterator[Any]) -> list[Any]:

@@ -1,20 +1,31 @@
 """Commands that run, list and stop jobs."""
 
+import contextlib
 import json
+import os
+import signal
+import sys
 from argparse import Namespace
+from typing import Any
 
 import msgspec
 
+from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask
 from ...mapreduce.engine.master import check_filled
+from ...mapreduce.files.input import FileInput
 from ...mapreduce.messages import Activity, CancelJob, ListActivity
 from ...membership.catalog import no_such_cache
-from ...transport.errors import CacheStateError, printable
+from ...transport.errors import CacheStateError, ConfigError, printable
 from ...transport.frames import Done, expect
 from ..client.cache import Cache
 from ..client.manager import CacheManager
-from .common import connect, print_table, say
+from ..config.model import usable_cores
+from .common import connect, input_options, print_table, say
 from .job_file import JobFile
 from .output import print_result
+
+_NEEDS = dict.fromkeys(["format", "delimiter", "split_size", "shared_input"], "input")
+_NEEDS |= dict.fromkeys(["output_format", "overwrite"], "output")
 
 
 def _input_cache(manager: CacheManager, name: str | None) -> Cache:
@@ -29,23 +40,80 @@ def _input_cache(manager: CacheManager, name: str | None) -> Cache:
     return cache
 
 
+def _check_options(options: Namespace) -> None:
+    for flag, needed in _NEEDS.items():
+        if getattr(options, flag) and not getattr(options, needed):
+            raise ConfigError(f"--{flag.replace('_', '-')} needs --{needed}")
+    if options.runner != "grid" and not options.input:
+        raise ConfigError(f"--runner {options.runner} reaches no caches, so it needs --input")
+    if options.scheduler and options.runner != "dask":
+        raise ConfigError("--scheduler needs --runner dask")
+
+
+def _runner(options: Namespace) -> Any:
+    if options.runner == "local":
+        return LocalRunner()
+    if options.runner == "dask":
+        if address := options.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS"):
+            return DaskRunner(address)
+        raise ConfigError("--runner dask needs --scheduler ADDRESS")
+    named = (
+        options.config or options.node or options.properties or os.environ.get("GRIDNODE_CONFIG")
+    )
+    if named or not options.input:
+        return connect(options)
+    say(f"no cluster is named, so using a private, temporary one of {usable_cores()} workers")
+    return CacheManager()
+
+
+def _configured(task: MapReduceTask, options: Namespace) -> MapReduceTask:
+    task.timeout(options.timeout)
+    task.skip_bad_records(options.skip_bad_records)
+    if options.partitions:
+        task.partitions(options.partitions)
+    for path in options.cache_file:
+        task.add_cache_file(path)
+    for path in options.cache_archive:
+        task.add_cache_archive(path)
+    return task
+
+
+def _deliver(job: JobFile, task: MapReduceTask, options: Namespace) -> None:
+    if options.output:
+        if job.has("collator"):
+            say("the collator is not used with --output, as the results do not come to one place")
+        task.write_to(options.output, options.output_format or "tsv", overwrite=options.overwrite)
+    elif options.json or job.has("collator"):
+        print_result(job.results(task), options.json)
+    else:
+        task.print_to(sys.stdout.buffer)
+
+
 def submit(options: Namespace) -> None:
+    _check_options(options)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
     job = JobFile(options.job)
-    with connect(options) as manager:
-        task = job.task(_input_cache(manager, options.cache), options.distribute_reduce)
-        task.with_params(**dict(options.param)).timeout(options.timeout)
-        task.skip_bad_records(options.skip_bad_records)
-        if options.partitions:
-            task.partitions(options.partitions)
-        for path in options.cache_file:
-            task.add_cache_file(path)
-        for path in options.cache_archive:
-            task.add_cache_archive(path)
-        results = task.execute()
+    with contextlib.ExitStack() as stack:
+        if options.input:  # before any cluster starts, so that a wrong path fails at once
+            settings = input_options(options) | {
+                "reader": job.reader,
+                "shared": options.shared_input,
+            }
+            source: Any = FileInput(None, options.input, **settings)
+            manager = stack.enter_context(_runner(options))
+            source.gateway = getattr(manager, "gateway", manager)
+        else:
+            manager = stack.enter_context(_runner(options))
+            source = _input_cache(manager, options.cache)
+        params = dict(options.param)
+        source = stack.enter_context(job.prepared(manager, source, params))
+        task = _configured(job.task(source, options.distribute_reduce), options).with_params(
+            **params
+        )
+        _deliver(job, task, options)
     for name, count in sorted(task.counters.items()):
         if not name.startswith("gridnode."):
             say(f"counter {name}: {count:,}")
-    print_result(job.collate(results, options.json), options.json)
 
 
 def jobs(options: Namespace) -> None:

@@ -1,105 +1,107 @@
-"""`gridnode load`: text files into a cache, one entry for each line."""
+"""`gridnode load`: files into a cache."""
 
-import codecs
-import os
+import difflib
 import secrets
-import stat
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import Any
+
+from xxhash import xxh3_128_digest
 
 from ...mapreduce.engine.master import check_filled
+from ...mapreduce.files.input import FileInput
 from ...membership.catalog import BeginLoad, EndLoad
-from ...transport.errors import CacheStateError, ConfigError, InputError, printable
-from ...transport.records import MAX_VALUE_BYTES
+from ...transport.errors import CacheStateError, InputError, printable
+from ...transport.keys import encode_key
 from ..client.cache import Cache
 from ..client.manager import CacheManager
-from .common import connect, say
-
-_OTHER_BOMS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
+from .common import connect, input_options, say
 
 
-def read_lines(path: str, encoding: str) -> Iterator[tuple[tuple[str, int], str]]:
-    """Each line without its end, keyed by the path and its offset in bytes."""
-    try:
-        with open(path, "rb") as file:
-            offset = number = 0
-            while raw := file.readline(MAX_VALUE_BYTES + 1):
-                number += 1
-                if len(raw) > MAX_VALUE_BYTES:
-                    raise InputError(f"{path}, line {number}: a line may be 64 MiB at most")
-                if not offset and raw.startswith(_OTHER_BOMS):
-                    raise InputError(f"{path} is UTF-16 or UTF-32 text; save it as UTF-8")
-                content = raw if offset else raw.removeprefix(codecs.BOM_UTF8)
-                try:
-                    line = content.removesuffix(b"\n").removesuffix(b"\r").decode(encoding)
-                except UnicodeDecodeError as error:
-                    where = f"{path}, line {number} (byte {offset + error.start})"
-                    raise InputError(f"{where} is not {encoding}; name its --encoding") from None
-                yield (path, offset), line
-                offset += len(raw)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+class Loading:
+    def __init__(self, files: FileInput, column: str | None = None, winner: str = "error") -> None:
+        self._files, self._plan = files, files.plan()
+        self._column, self._winner = column, winner
+        self._taken: set[bytes] = set()  # digests of the keys that the cache has already
+        self.count = 0
 
+    def _entries(self) -> Iterator[tuple[Any, Any]]:
+        seen, self.count = set(self._taken), 0
+        for key, value in self._files.records(self._plan):
+            if self._column is not None:
+                place, key = key, self._key_of(self._column, key, value)
+                digest = xxh3_128_digest(encode_key(key))
+                if digest in seen and self._winner == "error":
+                    raise _error(
+                        place, f"the key {key!r:.80} comes again; pass --on-duplicate first or last"
+                    )
+                if digest in seen and self._winner == "first":
+                    continue
+                seen.add(digest)
+            self.count += 1
+            yield key, value
 
-def checked_files(files: list[str], encoding: str) -> list[str]:
-    """Read everything once before the cache is touched, so that a bad file changes nothing."""
-    try:
-        if b"a\r\n".decode(encoding, "replace") != "a\r\n":
-            raise ConfigError(f"{encoding} ends lines unlike ASCII; save it as UTF-8")
-    except LookupError:
-        raise ConfigError(f"there is no text encoding {encoding!r}") from None
-    paths = [os.path.realpath(file) for file in files]
-    for file, path in zip(files, paths, strict=True):
-        if not os.path.exists(file):
-            raise InputError(f"there is no file {file}")
-        if not stat.S_ISREG(os.stat(file).st_mode):
-            raise InputError(f"{file} is a folder or a pipe; name plain files")
-        for _ in read_lines(path, encoding):
-            pass
-    if len(set(paths)) < len(paths):
-        raise InputError(f"{next(p for p in paths if paths.count(p) > 1)} is named twice")
-    return paths
+    def _key_of(self, column: str, place: Any, record: Any) -> Any:
+        if not isinstance(record, dict):
+            raise _error(place, "--key needs CSV, TSV or JSON objects; see --format")
+        if column not in record:
+            near = difflib.get_close_matches(column, record, n=8, cutoff=0)
+            raise _error(place, f"there is no column {column!r}; there are: {', '.join(near)}")
+        if record[column] in (None, "") or isinstance(record[column], dict | list):
+            raise _error(place, f"{record[column]!r:.80} in the column {column!r} is no key")
+        return record[column]
 
-
-def fill(
-    manager: CacheManager, name: str | None, paths: list[str], encoding: str, mode: str
-) -> int:
-    """Until it ends, which may be never, the cache is marked so that jobs refuse it."""
-    gateway, name = manager.gateway, manager.get_cache(name).name
-    if not isinstance(manager.get_cache(name), Cache):
-        raise CacheStateError(f"the cache {name!r} is read-only")
-    seen, labels = gateway.describe().caches[name], tuple(map(printable, paths))
-    if mode != "replace":
-        check_filled(name, seen)
-        size = len(manager.get_cache(name))
-        if size and mode != "append":
-            raise CacheStateError(
-                f"the cache {name!r} is not empty ({size:,} entries); pass --replace or --append"
+    def fill(self, manager: CacheManager, name: str | None, mode: str) -> str:
+        """Until it ends, which may be never, the cache is marked so that jobs refuse it."""
+        gateway, description = manager.gateway, manager.gateway.describe()
+        name = description.default_cache if name is None else name
+        paths = tuple(printable(source.identity) for source in self._files.sources)
+        if name in description.caches and mode != "replace":
+            check_filled(name, description.caches[name])
+            self._check_room(
+                manager.get_cache(name), set(paths) & set(description.caches[name].files), mode
             )
-        if size and (again := sorted(set(labels) & set(seen.files))):
-            raise CacheStateError(f"{again[0]} is in the cache {name!r} already; pass --replace")
-    token = secrets.randbits(62) + 1
-    gateway.command(BeginLoad(name, seen, token, labels, clear=mode == "replace"))
-    info = gateway.describe().caches.get(name)
-    if info is None or info.loading != token:
-        raise CacheStateError(f"someone else is filling or has cleared the cache {name!r}")
-    count = 0
+        for _ in self._entries():  # all is read once first, so that a bad file changes nothing
+            pass
+        if not isinstance(manager.get_cache(name), Cache):
+            raise CacheStateError(f"the cache {name!r} is read-only")
+        seen = description.caches.get(name)
+        if seen is None:
+            seen = gateway.describe().caches[name]
+            if seen.files or seen.loading:
+                raise CacheStateError(f"someone else is filling the cache {name!r}")
+        token = secrets.randbits(62) + 1
+        gateway.command(BeginLoad(name, seen, token, paths, clear=mode == "replace"))
+        info = gateway.describe().caches.get(name)
+        if info is None or info.loading != token:
+            raise CacheStateError(f"someone else is filling or has cleared the cache {name!r}")
+        Cache(gateway, name, info.layout.segments, info.generation).put_all(self._entries())
+        gateway.command(EndLoad(name, token))
+        return name
 
-    def entries() -> Iterator[tuple[tuple[str, int], str]]:
-        nonlocal count
-        for path in paths:
-            for entry in read_lines(path, encoding):
-                count += 1
-                yield entry
+    def _check_room(self, cache: Cache, again: set[str], mode: str) -> None:
+        if not (size := len(cache)):
+            return
+        if mode != "append":
+            problem = f"the cache {cache.name!r} is not empty ({size:,} entries)"
+            raise CacheStateError(f"{problem}; pass --replace or --append")
+        if self._column is not None:
+            self._taken = {xxh3_128_digest(encode_key(key)) for key in cache}
+        elif again:
+            raise CacheStateError(
+                f"{min(again)} is in the cache {cache.name!r} already; pass --replace"
+            )
 
-    Cache(gateway, name, info.layout.segments, info.generation).put_all(entries())
-    gateway.command(EndLoad(name, token))
-    return count
+
+def _error(place: Any, problem: str) -> InputError:
+    where = "{}, at byte {}".format(*place) if isinstance(place, tuple) else place
+    return InputError(f"{where}: {problem}")
 
 
 def load(options: Namespace) -> None:
-    paths = checked_files(options.files, options.encoding)
+    files = FileInput(None, options.files, **input_options(options))
+    loading = Loading(files, options.key, options.on_duplicate)
     mode = "replace" if options.replace else "append" if options.append else "new"
     with connect(options) as manager:
-        count = fill(manager, options.cache, paths, options.encoding, mode)
-        say(f"loaded {count:,} lines into the cache {manager.get_cache(options.cache).name!r}")
+        name = loading.fill(manager, options.cache, mode)
+    say(f"loaded {loading.count:,} records into the cache {name!r}")

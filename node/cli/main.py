@@ -20,6 +20,7 @@ examples:
   gridnode cluster --nodes 3          run three nodes on this host
   gridnode load book.txt              one entry for each line
   gridnode submit wordcount | head    run a job over them
+  gridnode submit job.py --input 'logs/*.gz' --output out/
 
 exit status: 1 the work failed, 2 bad usage or configuration, 3 no cluster
 """
@@ -106,22 +107,43 @@ def _add_node_commands(command: Any) -> None:
     add("--cache", metavar="NAME", help="default: every cache")
 
 
+def _add_input_options(add: Any) -> None:
+    add("--format", help="text, whole, csv, tsv or jsonl (default: by the file's extension)")
+    add("--encoding", default="utf-8")
+    add("--delimiter", metavar="CHAR", help="of CSV columns (default: as the file has it)")
+    add("--split-size", metavar="SIZE", help="such as 4MB; the records are the same at any")
+
+
 def _add_data_commands(command: Any) -> None:
-    load = command("load", "load", "put text files into a cache, one entry for each line")
-    load.add_argument("files", nargs="+", metavar="FILE")
-    load.add_argument("--cache", metavar="NAME")
-    load.add_argument("--encoding", default="utf-8")
+    load = command("load", "load", "put files into a cache, one entry for each record")
+    add = load.add_argument
+    add("files", nargs="+", metavar="FILE", help="a file, folder, pattern, URL, or - for stdin")
+    add("--cache", metavar="NAME")
+    _add_input_options(add)
+    add("--key", metavar="COLUMN", help="key the entries by this column or JSON field")
+    add("--on-duplicate", choices=["error", "first", "last"], default="error", help="which wins")
     fill = load.add_mutually_exclusive_group()
     fill.add_argument("--replace", action="store_true", help="empty the cache first")
     fill.add_argument("--append", action="store_true", help="add to what the cache holds")
 
 
 def _add_job_commands(command: Any) -> None:
-    add = command("submit", "jobs", "run a job over a cache, and print its results").add_argument
-    add("job", metavar="JOB", help="wordcount, or a Python file that defines `mapper`")
-    add("--cache", metavar="NAME")
-    add("--json", action="store_true", help="print one JSON object")
-    add("--distribute-reduce", action="store_true", help="reduce on all nodes")
+    submit = command("submit", "jobs", "run a job over a cache or files")
+    add = submit.add_argument
+    add("job", metavar="JOB", help="a shipped job such as wordcount, or a Python file")
+    source = submit.add_mutually_exclusive_group().add_argument
+    source("--cache", metavar="NAME")
+    source("--input", nargs="+", action="extend", metavar="FILE", help="as for `load`")
+    _add_input_options(add)
+    add("--shared-input", action="store_true", help="the nodes read the paths themselves")
+    result = submit.add_mutually_exclusive_group().add_argument
+    result("--output", metavar="DIR", help="write a file for each partition")
+    result("--json", action="store_true", help="print one JSON object")
+    add("--output-format", choices=["tsv", "csv", "jsonl"])
+    add("--overwrite", action="store_true", help="replace an earlier job's --output")
+    add("--runner", choices=["grid", "local", "dask"], default="grid")
+    add("--scheduler", metavar="ADDRESS", help="Dask's (default: $DASK_SCHEDULER_ADDRESS)")
+    add("--distribute-reduce", action="store_const", const=True, help="reduce on all nodes")
     add("--param", type=_assignment, action="append", default=[], metavar="K=V")
     add("--cache-file", action="append", default=[], metavar="FILE", help="a side file")
     add("--cache-archive", action="append", default=[], metavar="FILE", help="a zip or tar file")

@@ -1,60 +1,26 @@
-"""A job's results as text."""
+"""A collator's result as text."""
 
-import dataclasses
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from ...transport.errors import JobError
-
-_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
-
-
-def _jsonable(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if value - value == 0 else str(value)  # JSON has no NaN or infinity
-    if isinstance(value, Mapping):
-        converted = {_text(key): _jsonable(item) for key, item in value.items()}
-        if len(converted) < len(value):
-            raise JobError(
-                'two keys read the same as text, as 1 and "1" do, so JSON would lose one'
-            )
-        return converted
-    if isinstance(value, list | tuple):
-        return list(map(_jsonable, value))
-    if isinstance(value, set | frozenset):
-        return sorted(map(_jsonable, value), key=_text)
-    if type(value).__module__ == "numpy":
-        return _jsonable(value.tolist())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _jsonable(dataclasses.asdict(value))
-    return str(value)
-
-
-def _text(value: Any) -> str:
-    plain = _jsonable(value)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-
-
-def _field(value: Any) -> str:
-    return str(value) if type(value) is int else _text(value).translate(_ESCAPES)
-
-
-def _rows(result: Any) -> Iterable[Any]:
-    if isinstance(result, Mapping):
-        return result.items()
-    return result if isinstance(result, list) else [(result,)]
+from ...mapreduce.files.rendering import TERMINAL, jsonable, render
 
 
 def print_result(result: Any, as_json: bool) -> None:
-    """A dict or a list of pairs gives `key<TAB>value` lines; anything else, one line."""
-    sys.stdout.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
+    """A dict or a list of pairs gives `key<TAB>value` lines; another list, a line for each item."""
     if as_json:
-        print(json.dumps(_jsonable(result)))
+        print(json.dumps(jsonable(result)))
         return
-    for row in _rows(result):
-        fields = row if isinstance(row, tuple | list) else (row,)
-        sys.stdout.write("\t".join(map(_field, fields)) + "\n")
+    rows = (
+        result.items()
+        if isinstance(result, Mapping)
+        else result
+        if isinstance(result, list)
+        else [result]
+    )
+    pairs = (
+        row if isinstance(row, tuple | list) and len(row) == 2 else (row, None) for row in rows
+    )
+    sys.stdout.buffer.write(render(pairs, TERMINAL))

@@ -60,6 +60,10 @@ class Connections:
         self._connect(session, node, search_s)
         self._idle.append(session)
 
+    @property
+    def identity(self) -> object:
+        return self.config.cluster
+
     def close(self) -> None:
         self._is_closed = True
         while self._idle:

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self, cast
 
+from ...mapreduce.files.input import FileInput
+from ...mapreduce.files.records import Reader
 from ...mapreduce.messages import TEMPORARY_CACHE, Activity, ListActivity
 from ...membership.catalog import Create, Remove, no_such_cache
 from ...transport.errors import CacheStateError, NoClusterError, NoQuorumError
@@ -123,6 +125,28 @@ class CacheManager:
         if name not in description.caches:
             raise no_such_cache(name, description.caches)
         return Cache(self.gateway, name, description.caches[name].layout.segments)
+
+    def read(
+        self,
+        *paths: str | os.PathLike[str],
+        format: str | None = None,
+        reader: Reader | None = None,
+        encoding: str = "utf-8",
+        split_size: int | None = None,
+        delimiter: str | None = None,
+        shared: bool = False,
+    ) -> FileInput:
+        """Files, folders, patterns or URLs of this host, as a task's input."""
+        return FileInput(
+            self.gateway,
+            paths,
+            format=format,
+            reader=reader,
+            encoding=encoding,
+            split_size=split_size,
+            delimiter=delimiter,
+            shared=shared,
+        )
 
     def remove_cache(self, name: str) -> None:
         self.gateway.command(Remove(check_cache_name(name)))

@@ -3,12 +3,12 @@
 import argparse
 import sys
 
-from . import bulk, entries, recovery, report, size, speed
+from . import bulk, entries, files, recovery, report, size, speed
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort),
+        *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort, files.files),
         *(bulk.spill, recovery.faults, recovery.failover, size.size),
     )
 }

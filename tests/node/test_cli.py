@@ -18,7 +18,7 @@ def name(manager):
 def test_macbeth_through_two_nodes(trio, cases, name):
     expected = Counter((cases / "macbeth.txt").read_text().split())
     assert (
-        "3,876 lines"
+        "3,876 records"
         in trio.run("load", cases / "macbeth.txt", "--cache", name, "--node", "A").stderr
     )
     submit = "submit", "wordcount", "--cache", name, "--node"
@@ -68,7 +68,7 @@ def test_a_second_load_is_refused_unless_told_what_to_do(trio, name):
     assert counts() == {"x": 1, "y": 2, "z": 1}
     (trio.folder / "latin.log").write_bytes(b"ok\ncaf\xe9\n")
     complaint = trio.fails("load", "latin.log", "--cache", name, "--replace")
-    assert "line 2 (byte 6)" in complaint and "--encoding" in complaint
+    assert "latin.log, at byte 6" in complaint and "--encoding" in complaint
     assert counts() == {"x": 1, "y": 2, "z": 1}
     trio.run("load", "latin.log", "--cache", name, "--replace", "--encoding", "latin-1")
     assert counts() == {"ok": 1, "café": 1}

@@ -1,0 +1,1 @@
+"""Files as a job's input and output."""

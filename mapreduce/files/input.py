@@ -1,0 +1,119 @@
+"""`FileInput`: files in place of a cache, and their cutting into splits."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from ...transport.errors import ConfigError
+from .records import Reader, batches_of
+from .sources import Source, find_sources
+from .split import FORMATS, Format, Split
+from .streams import BLOCK_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
+from .tables import find_table, lines_of, rows_of
+
+_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_USUAL_SPLITS, _MAX_SPLITS = 64, 8192
+_LARGEST_USUAL_SPLIT = 4 << 20
+_PEEK_BYTES = 16 << 10
+
+
+class FileInput:
+    """Patterns are matched, and pipes and URLs copied, once. Files are read anew by each run."""
+
+    name = ""
+
+    def __init__(
+        self,
+        gateway: Any,
+        patterns: Iterable[str | os.PathLike[str]],
+        *,
+        format: str | None = None,
+        reader: Reader | None = None,
+        encoding: str = "utf-8",
+        split_size: int | None = None,
+        delimiter: str | None = None,
+        shared: bool = False,
+    ) -> None:
+        if format is not None and (reader is not None or format.lower() not in FORMATS):
+            raise ConfigError(f"give a reader, or one format of: {', '.join(FORMATS)}")
+        if split_size is not None and (not isinstance(split_size, int) or split_size < 1):
+            raise ConfigError(f"a split size is a positive number of bytes, not {split_size!r}")
+        if delimiter is not None and not re.fullmatch(r'[^"\r\n]', delimiter):
+            raise ConfigError(f"a delimiter is one character, and no quote; not {delimiter!r}")
+        self.gateway, self.reader = gateway, reader
+        self._format = "reader" if reader else format and format.lower()
+        self._encoding, self._split_size = checked_encoding(encoding), split_size
+        self._delimiter, self._shared = delimiter, shared
+        self.sources = find_sources(patterns)
+
+    def __repr__(self) -> str:
+        more = f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
+        return f"<FileInput {self.sources[0].label}{more}>"
+
+    def plan(self) -> list[tuple[Split, Source]]:
+        sizes = [source.measure() for source in self.sources]
+        usual = min(max(sum(sizes) // _USUAL_SPLITS, BLOCK_BYTES // 4), _LARGEST_USUAL_SPLIT)
+        step = max(self._split_size or usual, sum(sizes) // _MAX_SPLITS)
+        return [
+            (split, source)
+            for source, size in zip(self.sources, sizes, strict=True)
+            for split in self._splits(source, size, step)
+        ]
+
+    def records(self, plan: list[tuple[Split, Source]]) -> Iterator[tuple[Any, Any]]:
+        """Read here, in order."""
+        for split, source in plan:
+            for keys, values in batches_of(split, open_split(split, source.read), self.reader):
+                yield from zip(keys, values, strict=True)
+
+    def _splits(self, source: Source, size: int, step: int) -> Iterator[Split]:
+        name = source.label.lower() if source.path else source.label.lower().partition("?")[0]
+        compression, name = compression_of(name, source.read(0, 16))
+        guess = _BY_SUFFIX.get(os.path.splitext(name)[1], "csv" if self._delimiter else "text")
+        form = cast(Format, self._format or guess)
+        paths = os.fsencode(source.label), os.fsencode(source.path)
+        whole = Split(*paths, 0, size, form, self._encoding, compression)
+        whole.is_shared = self._shared and bool(source.path)
+        if form in ("csv", "tsv"):
+            top = Text(whole, open_split(whole, source.read, BLOCK_BYTES))
+            whole.table = find_table(top, self._delimiter, form == "tsv")
+            if whole.table is None:
+                return
+        if compression or form in ("whole", "reader") or not can_be_cut(self._encoding):
+            yield whole
+            return
+        start = whole.table.data_start if whole.table else 0
+        while start < size:
+            stop = _line_end(source, start + step - 1, size)
+            if whole.table and stop < size:
+                stop = _row_end(replace(whole, start=start), source, stop)
+            yield replace(whole, start=start, stop=stop)
+            start = stop
+
+
+def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tuple[Any, Any]]:
+    """The keys and values that a job over these files would get. For side files, say."""
+    files = FileInput(None, paths, **options)
+    return files.records(files.plan())
+
+
+def _line_end(source: Source, offset: int, size: int) -> int:
+    while offset < size and (data := source.read(offset, _PEEK_BYTES)):
+        if (at := data.find(b"\n")) >= 0:
+            return min(offset + at + 1, size)
+        offset += len(data)
+    return size
+
+
+def _row_end(rest: Split, source: Source, line_end: int) -> int:
+    """Only parsing from a known start can tell whether a line end is within quotes."""
+    assert rest.table is not None
+    offsets = range(rest.start, line_end, BLOCK_BYTES)
+    if not any(b'"' in source.read(at, min(BLOCK_BYTES, line_end - at)) for at in offsets):
+        return line_end
+    text = Text(rest, open_split(rest, source.read, BLOCK_BYTES))
+    rows = rows_of(text, lines_of(text), rest.table.delimiter)
+    return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

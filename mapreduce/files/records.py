@@ -1,0 +1,71 @@
+"""A split's records, in batches of keys and values."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+from ...transport.errors import JobError
+from ...transport.pickling import snapshot
+from ...transport.records import MAX_VALUE_BYTES
+from .split import Split
+from .streams import Text
+from .tables import records_of
+
+_BATCH_RECORDS = 256
+
+Batch = tuple[list[Any], list[Any]]
+Reader = Callable[[str, IO[bytes]], Iterable[tuple[Any, Any]]]
+
+
+def batches_of(split: Split, stream: IO[bytes], reader: Reader | None) -> Iterator[Batch]:
+    text = Text(split, stream)
+    if reader is not None:
+        return _batched(map(_checked_pair, reader(text.label, stream)))
+    if split.table is not None:
+        return _batched(((text.label, at), row) for at, row in records_of(text, split.table))
+    return {"text": _lines, "jsonl": _json_lines, "whole": _whole}[split.format](text)
+
+
+def _checked_pair(pair: Any) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise JobError(f"a reader must yield (key, value) pairs, not {pair!r:.80}")
+    return pair[0], snapshot(pair[1])  # it may reuse the object for its next record
+
+
+def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[Batch]:
+    while batch := list(itertools.islice(pairs, _BATCH_RECORDS)):
+        yield [key for key, _ in batch], [value for _, value in batch]
+
+
+def _lines(text: Text) -> Iterator[Batch]:
+    for offset, block in text.blocks():
+        content, raw = text.decode(offset, block), block.splitlines(keepends=True)
+        if "\r" in content:
+            content = content.replace("\r\n", "\n").replace("\r", "\n")
+        lines = content.split("\n")[: len(raw)] if content else []
+        offsets = itertools.accumulate(map(len, raw), initial=offset)
+        yield list(zip(itertools.repeat(text.label, len(lines)), offsets, strict=False)), lines
+
+
+def _json_lines(text: Text) -> Iterator[Batch]:
+    for keys, lines in _lines(text):
+        batch: Batch = [], []
+        for key, line in zip(keys, lines, strict=True):
+            if line.strip():
+                try:
+                    batch[1].append(json.loads(line))
+                except (ValueError, RecursionError) as error:
+                    problem = f"the line {line!r:.60} is not one JSON value ({error})"
+                    raise text.error(key[1], problem) from None
+                batch[0].append(key)
+        yield batch
+
+
+def _whole(text: Text) -> Iterator[Batch]:
+    parts = []
+    for offset, block in text.blocks():
+        if offset + len(block) > MAX_VALUE_BYTES:
+            raise text.error(offset, "a file that is read whole may be 64 MiB at most")
+        parts.append(text.decode(offset, block))
+    yield [text.label], ["".join(parts)]

@@ -1,0 +1,26 @@
+"""A split: a stretch of one file that begins and ends where records do."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Format = Literal["text", "whole", "csv", "tsv", "jsonl", "reader"]
+FORMATS = "text", "whole", "csv", "tsv", "jsonl"
+
+
+class Table(Struct):
+    delimiter: str
+    header: list[str]
+    data_start: int  # the offset after the header
+
+
+class Split(Struct):
+    label: bytes  # the path in keys and messages; as bytes, since a file's name may not be text
+    path: bytes
+    start: int
+    stop: int
+    format: Format
+    encoding: str
+    compression: str = ""
+    table: Table | None = None
+    is_shared: bool = False  # the worker opens `path` itself

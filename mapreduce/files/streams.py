@@ -1,0 +1,155 @@
+"""A split's bytes: fetched, decompressed, and cut into blocks of whole lines."""
+
+import codecs
+import importlib
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from ...transport.errors import ConfigError, GridError, InputError
+from ...transport.records import MAX_VALUE_BYTES
+from .split import Split
+
+BLOCK_BYTES = 256 << 10
+FETCH_BYTES = 2 << 20
+
+Fetch = Callable[[int, int], bytes]  # an offset and a length
+
+ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+# By module: the file's suffixes, and how it begins.
+_COMPRESSIONS = {
+    "gzip": ((".gz", ".gzip", ".dz"), rb"\x1f\x8b\x08"),
+    "bz2": ((".bz2",), rb"BZh\d1AY&SY"),
+    "lzma": ((".xz",), rb"\xfd7zXZ\x00"),
+    ZSTD: ((".zst", ".zstd"), rb"\x28\xb5\x2f\xfd"),
+}
+
+
+def compression_of(name: str, head: bytes) -> tuple[str, str]:
+    """The module that opens it, if any, and the name without that suffix."""
+    stem, suffix = os.path.splitext(name)
+    named = next((m for m, (suffixes, _) in _COMPRESSIONS.items() if suffix in suffixes), "")
+    found = next((m for m, (_, magic) in _COMPRESSIONS.items() if re.match(magic, head)), "")
+    return found or named, stem if named else name
+
+
+def checked_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise ConfigError(f"there is no text encoding {encoding!r}") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def can_be_cut(encoding: str) -> bool:
+    """Whether line ends can be found in the bytes, and each line decoded by itself."""
+    has_state = encoding.startswith(("iso2022", "utf-7", "hz"))
+    return b'\r\n",;\t'.decode(encoding, "replace") == '\r\n",;\t' and not has_state
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, next_piece: Callable[[], bytes]) -> None:
+        self._next_piece, self._piece = next_piece, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._piece = self._piece or memoryview(self._next_piece())
+        size = min(len(buffer), len(self._piece))
+        buffer[:size], self._piece = self._piece[:size], self._piece[size:]
+        return size
+
+
+def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO[bytes]:
+    label, position = os.fsdecode(split.label), split.start
+
+    def fetched() -> bytes:
+        nonlocal position
+        wanted = min(fetch_bytes, split.stop - position)
+        data = fetch(position, wanted) if wanted else b""
+        if wanted and not data:
+            raise InputError(f"{label} ends at byte {position}, but had {split.stop} or more")
+        position += len(data)
+        return data
+
+    stream = io.BufferedReader(_Pieces(fetched))
+    if not split.compression:
+        return stream
+    if not split.stop:
+        raise InputError(f"{label} is cut short at byte 0: a compressed file is never empty")
+    unpacked, done = importlib.import_module(split.compression).open(stream), 0
+
+    def decompressed() -> bytes:
+        nonlocal done
+        try:
+            data = unpacked.read(BLOCK_BYTES)
+        except GridError:
+            raise
+        except Exception as error:  # each module has its own
+            where = f"by byte {position} of the file, and past byte {done} of its content"
+            raise InputError(f"{label} is damaged or cut short {where}: {error}") from None
+        done += len(data)
+        return data
+
+    return io.BufferedReader(_Pieces(decompressed))
+
+
+class Text:
+    """Offsets count bytes: after decompression, and as UTF-8 if the encoding cannot be cut."""
+
+    def __init__(self, split: Split, stream: IO[bytes]) -> None:
+        self.label = os.fsdecode(split.label)
+        self._stream, self._start, self._encoding = stream, split.start, split.encoding
+        self._recoder = None
+        if not can_be_cut(split.encoding):
+            self._recoder = codecs.getincrementaldecoder(split.encoding)()
+            self._named_encoding, self._encoding, self._recoded = split.encoding, "utf-8", 0
+
+    def error(self, offset: int, problem: str) -> InputError:
+        return InputError(f"{self.label}, at byte {offset}: {problem}")
+
+    def _read(self) -> bytes:
+        data = self._stream.read(BLOCK_BYTES)
+        if self._recoder is None:
+            return data
+        try:
+            text = self._recoder.decode(data, final=len(data) < BLOCK_BYTES)
+        except UnicodeError as error:
+            problem = f"this is not {self._named_encoding} ({error}); name the right --encoding"
+            raise self.error(self._recoded + getattr(error, "start", 0), problem) from None
+        self._recoded += len(data)
+        return text.encode()
+
+    def blocks(self) -> Iterator[tuple[int, bytes]]:
+        """A line ends in LF, CRLF or CR."""
+        offset, rest, rest_bytes = self._start, list[bytes](), 0
+        while data := self._read():
+            if not offset and not rest and self._encoding == "utf-8" and _looks_wide(data):
+                raise self.error(0, "this looks like UTF-16; if so, pass --encoding utf-16")
+            cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            if cut:
+                yield offset, b"".join([*rest, data[:cut]])
+                offset, rest, rest_bytes = offset + rest_bytes + cut, [], 0
+            rest.append(data[cut:])
+            rest_bytes += len(data) - cut
+            if rest_bytes > MAX_VALUE_BYTES:
+                raise self.error(offset, "a line may be 64 MiB at most")
+        if rest_bytes:
+            yield offset, b"".join(rest)
+
+    def decode(self, offset: int, data: bytes) -> str:
+        try:
+            text = data.decode(self._encoding)
+        except UnicodeDecodeError as error:
+            problem = f"this is not {self._encoding}; name the file's --encoding, such as latin-1"
+            raise self.error(offset + error.start, problem) from None
+        return text if offset else text.removeprefix("\ufeff")
+
+
+def _looks_wide(head: bytes) -> bool:
+    has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return has_mark or (len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1)))

@@ -1,0 +1,171 @@
+"""Runs a job on a Dask cluster, whose workers must have gridnode installed."""
+
+import operator
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...transport.errors import ConfigError, JobError, NoClusterError
+from ...transport.pickling import dump_value, load_value
+from ..archives import unpack
+from ..files.records import batches_of
+from ..files.sources import read_at
+from ..files.split import Split
+from ..files.streams import open_split
+from ..messages import Job, Plan, TaskDone
+from ..worker.feeding import sampled
+from ..worker.session import LoadedJob
+from .base import Runner, plan_for
+from .standalone import TaskError, by_partition, clean_up, run_map, run_reduce, surroundings
+
+if TYPE_CHECKING:
+    from ..caller.launch import Launch
+
+_POLL_S = 0.2
+
+Kit = tuple[Plan, list[bytes]]  # with the content of each of the job's files
+
+# A job's context and modules are those of the whole process, so a worker's threads take turns.
+_turn = threading.Lock()
+_loaded: dict[str, tuple[LoadedJob, tempfile.TemporaryDirectory[str]]] = {}
+
+
+def _no_caches(name: str) -> Any:
+    raise JobError("a task cannot read caches on Dask")
+
+
+def _load(kit: Kit) -> LoadedJob:
+    from distributed import get_worker
+
+    plan, contents = kit
+    if plan.job.id not in _loaded:
+        folder, paths = tempfile.TemporaryDirectory(), {}
+        for number, (file, content) in enumerate(zip(plan.job.files, contents, strict=True)):
+            path = Path(folder.name, str(number), file.base_name)
+            path.parent.mkdir()
+            path.write_bytes(content)
+            if file.kind == "archive":
+                unpack(path, path := Path(folder.name, f"{number}.unpacked"), file.name)
+            paths[file.name] = str(path)
+        worker = surroundings(str(get_worker().name), _no_caches)
+        _loaded[plan.job.id] = LoadedJob(plan, paths, worker), folder
+    return _loaded[plan.job.id][0]
+
+
+def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
+    def fetch(offset: int, length: int) -> bytes:
+        assert split is not None
+        if split.is_shared:
+            return read_at(os.fsdecode(split.path), offset, length)
+        return data[offset - split.start : offset - split.start + length]
+
+    def batches() -> Any:
+        if split is None:
+            return iter([load_value(data)])
+        return sampled(batches_of(split, open_split(split, fetch), job.code.reader), job.plan.job)
+
+    with _turn:
+        job = _load(kit)
+        report = run_map(job, batches)
+        return *by_partition(report, job.plan.partitions), (job.worker.node_name, report)
+
+
+def _reduce(kit: Kit, *blocks: list[bytes]) -> tuple[str, TaskDone]:
+    with _turn:
+        job = _load(kit)
+        return job.worker.node_name, run_reduce(job, [chunk for block in blocks for chunk in block])
+
+
+def _release(job_id: str) -> tuple[str, TaskDone] | TaskError | None:
+    with _turn:
+        if job_id not in _loaded:
+            return None
+        job, folder = _loaded.pop(job_id)
+        try:
+            with folder:
+                return job.worker.node_name, clean_up(job)
+        except TaskError as error:
+            return error
+
+
+async def _release_in_thread(job_id: str) -> tuple[str, TaskDone] | TaskError | None:
+    import asyncio
+
+    return await asyncio.to_thread(_release, job_id)
+
+
+class DaskRunner(Runner):
+    ships_code = True
+
+    def __init__(self, scheduler: str) -> None:
+        super().__init__()
+        try:
+            import distributed
+        except ImportError:
+            raise ConfigError("the Dask runner needs: pip install 'gridnode[dask]'") from None
+        try:
+            self._client: Any = distributed.Client(scheduler, timeout="10s", set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise NoClusterError(f"no Dask scheduler answers at {scheduler}: {error}") from None
+
+    def stop(self) -> None:
+        super().stop()
+        self._client.close()
+
+    def run(self, launch: "Launch", job: Job) -> Iterator[tuple[int | None, str, TaskDone]]:
+        client, futures = self._client, []
+        workers = len(client.nthreads())
+        if not workers:
+            raise NoClusterError("the Dask cluster has no workers")
+        plan = plan_for(job, workers if job.distribute else 1)
+        kit = self._scatter((plan, [launch.package.content(file) for file in job.files]))
+        try:
+            reports = []
+            for split, data in _inputs(launch, job):
+                futures.append(client.submit(_map, kit, split, self._scatter(data), pure=False))
+                reports.append(client.submit(operator.getitem, futures[-1], -1))
+                if len(reports) > 2 * workers:  # so that the input streams
+                    yield None, *self._result(launch, reports.pop(0))
+            for report in reports:
+                yield None, *self._result(launch, report)
+            maps = list(futures)
+            for partition in range(plan.partitions):
+                blocks = [client.submit(operator.getitem, each, partition) for each in maps]
+                futures.append(client.submit(_reduce, kit, *blocks, pure=False))
+            for partition, future in enumerate(futures[len(maps) :]):
+                yield partition, *self._result(launch, future)
+        except BaseException:
+            client.cancel(futures)
+            client.run(_release_in_thread, job.id, wait=False, on_error="ignore")
+            raise
+        for outcome in client.run(_release_in_thread, job.id).values():
+            if isinstance(outcome, TaskError):
+                raise outcome
+            if outcome is not None:
+                yield None, *outcome
+
+    def _scatter(self, data: Any) -> Any:
+        return self._client.scatter([data], hash=False)[0]
+
+    def _result(self, launch: "Launch", future: Any) -> tuple[str, TaskDone]:
+        while True:
+            launch.stop.check()
+            try:
+                return future.result(_POLL_S)
+            except TimeoutError:
+                continue
+            except TaskError as error:
+                raise TaskError(error.raised) from None
+            except Exception as error:
+                raise JobError(f"Dask lost a task: {type(error).__name__}: {error}") from error
+
+
+def _inputs(launch: "Launch", job: Job) -> Iterator[tuple[Split | None, bytes]]:
+    if launch.splits is None:
+        yield from ((None, dump_value(batch)) for batch in launch.batches(job))
+    for split, source in launch.splits or ():
+        offsets = range(split.start, split.start if split.is_shared else split.stop, 1 << 30)
+        yield split, b"".join(source.read(at, min(1 << 30, split.stop - at)) for at in offsets)

@@ -1,0 +1,76 @@
+"""The worker's own map and reduce code, without a node around it."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ...transport.frames import Done, Message
+from ..messages import Chunks, PutChunks, RunTask, TaskDone, TaskRaised
+from ..worker.mapping import MapTask
+from ..worker.marks import Marks
+from ..worker.memory import NoBudget
+from ..worker.reducing import ReduceTask
+from ..worker.session import NO_KEY, LoadedJob, Surroundings, Task, describe
+
+Batches = Callable[[], Iterator[tuple[list[Any], list[Any]]]]
+
+
+class TaskError(Exception):
+    def __init__(self, raised: TaskRaised) -> None:
+        super().__init__(raised)
+        self.raised = raised
+
+
+def surroundings(name: str, open_cache: Callable[[str], Mapping[Any, Any]]) -> Surroundings:
+    return Surroundings(
+        name, Marks(-1), NoBudget(), tempfile.gettempdir(), lambda _: Done(), open_cache
+    )
+
+
+def _run(job: LoadedJob, order: RunTask, work: Callable[[Task], object]) -> TaskDone:
+    """All of the task's chunks are in the report."""
+    task, sent = Task(job, order), []
+
+    def keep(message: Message) -> Message:
+        assert isinstance(message, PutChunks)
+        sent.extend(message.chunks)
+        return Done()
+
+    job.worker.ask_node = keep
+    with job.entered():
+        try:
+            job.prepare(task)
+            work(task)
+            report = task.done([], 0)
+        except (Exception, SystemExit) as error:
+            raise TaskError(describe(error, job.worker.node_name, task.stage, task.key)) from error
+    report.last_chunks = sent + report.last_chunks
+    return report
+
+
+def run_map(job: LoadedJob, batches: Batches) -> TaskDone:
+    order = RunTask(job="", attempt=0, phase="map")
+    return _run(job, order, lambda task: MapTask(task).run_over(batches()))
+
+
+def run_reduce(job: LoadedJob, chunks: list[bytes]) -> TaskDone:
+    order = RunTask(job="", attempt=0, phase="reduce", first=Chunks(chunks, True))
+    return _run(job, order, lambda task: ReduceTask(task).run())
+
+
+def clean_up(job: LoadedJob) -> TaskDone:
+    with job.entered():
+        try:
+            job.clean_up()
+        except (Exception, SystemExit) as error:
+            raise TaskError(describe(error, job.worker.node_name, "cleanup", NO_KEY)) from error
+        return TaskDone([], dict(job.context.counts), [], [])
+
+
+def by_partition(report: TaskDone, partitions: int) -> list[list[bytes]]:
+    """Takes the chunks out of the report."""
+    blocks: list[list[bytes]] = [[] for _ in range(partitions)]
+    for partition, chunk in report.last_chunks:
+        blocks[partition].append(chunk)
+    report.last_chunks = []
+    return blocks

@@ -1,0 +1,176 @@
+"""Reading files: the same records at every split size, or an error that says where."""
+
+import bz2
+import codecs
+import csv
+import functools
+import gzip
+import http.server
+import io
+import lzma
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gridnode.mapreduce import InputError, read_records
+from gridnode.mapreduce.files import streams
+
+zstd = __import__(streams.ZSTD, fromlist=["compress"])
+ROWS = [{"name": "Zoë", "size": "1,5"}, {"name": "Bo", "size": "2"}]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("formats")
+
+
+@pytest.fixture(scope="module")
+def read(folder):
+    def values(name, data, every_size=True, **options):
+        (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+        whole = list(read_records(folder / name, **options))
+        for size in range(1, len(data) + 2) if every_size else ():
+            assert list(read_records(folder / name, split_size=size, **options)) == whole
+        return [value for _, value in whole]
+
+    return values
+
+
+def test_line_ends(read, folder):
+    assert read("a.txt", "p\r\nq\r\n\r\nr") == ["p", "q", "", "r"]
+    assert [key for key, _ in read_records(folder / "a.txt")] == [
+        (str(folder / "a.txt"), at) for at in (0, 3, 6, 8)
+    ]
+    assert read("a.txt", "a\x0cb\u2028c\x85\rd\n") == ["a\x0cb\u2028c\x85", "d"]
+    assert read("a.txt", "") == read("a.txt", "\ufeff") == []
+
+
+@given(st.text("ab\r\né", max_size=30), st.integers(1, 9))
+def test_lines_are_pythons_at_any_block_size(read, text, block_bytes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streams, "BLOCK_BYTES", block_bytes)
+        assert read("a.txt", text) == [
+            line.rstrip("\n") for line in io.StringIO(text, newline=None)
+        ]
+
+
+def test_encodings(read):
+    assert read("a.txt", "\ufeffé€\n😀\n") == ["é€", "😀"]
+    assert read("a.txt", "é€\n😀\n".encode("utf-16"), encoding="UTF-16") == ["é€", "😀"]
+    assert read("a.txt", b"caf\xe9\x85\n", encoding="latin-1") == ["café\x85"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("a.txt", b"ok\ncaf\xe9\n", r"a\.txt, at byte 6.*--encoding"),
+        ("a.txt", "text\n".encode("utf-16"), "--encoding utf-16"),
+        ("a.txt", "text\n".encode("utf-16-le"), "--encoding utf-16"),
+        (
+            "a.gz",
+            gzip.compress(b"line\n" * 999)[:-12],
+            r"a\.gz is damaged or cut short by byte \d+",
+        ),
+        ("a.gz", b"", "cut short"),
+        ("a.zst", zstd.compress(b"line\n" * 999)[:-3], "cut short"),
+        ("a.jsonl", b'{"a": 1}\n{"a":\n', "at byte 9.*not one JSON value"),
+        ("a.csv", b'a,b\n1,"2\n3,4\n', "at byte 4.*quotes"),
+        ("a.csv", b"a,b\n1,2\n1,2,3\n", "at byte 8.*3 fields.*has 2"),
+        ("a.csv", b"a,b\n1,2\na,b\n", "header comes again"),
+        ("a.csv", b"a,a\n1,2\n", "'a' twice"),
+        ("a.csv", b"a;b,c\n1;2,3\n", "--delimiter"),
+        ("a.csv", b"name\nSmith; J\nDoe; A\n", "--delimiter"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_named(read, name, data, words):
+    with pytest.raises(InputError, match=words):
+        read(name, data)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma), ("zst", zstd)]
+)
+def test_compressed_files_of_several_members(read, suffix, module):
+    data = module.compress(b"a,b\n1,2\n") + module.compress(b"3,4\n")
+    assert read(f"t.CSV.{suffix}", data, False) == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
+    assert read("unnamed", data, False) == ["a,b", "1,2", "3,4"]
+
+
+@given(st.lists(st.tuples(*[st.text('x,;"\r\n é', max_size=5)] * 2), max_size=5))
+def test_csv_is_what_python_reads(read, rows):
+    file = io.StringIO(newline="")
+    csv.writer(file).writerows([("a", "b"), *rows, ('5" disk', "z")])
+    text = file.getvalue().replace('"5"" disk"', '5" disk')
+    expected = [
+        r for r in csv.DictReader(io.StringIO(text, newline="")) if (r["a"] + r["b"]).strip()
+    ]
+    assert read("t.csv", text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'name,size\nZoë,"1,5"\nBo,2',
+        '\ufeffname,size\r\nZoë,"1,5"\r\nBo,2\r\n',
+        "name;size\nZoë;1,5\nBo;2\n",
+        "sep=;\nname;size\nZoë;1,5\nBo;2\n",
+        "name\tsize\rZoë\t1,5\rBo\t2\r",
+        '\nname, size,\n\nZoë,"1,5",\n,,\nBo,2,\n\n',
+        'Sizes in 2026\nname,size\nZoë,"1,5"\nBo,2\n',
+        "Sizes, as measured;\n;\nname;size\nZoë;1,5\nBo;2\n",
+        "Sizes\n\nname;size\nZoë;1,5\nBo;2\n",
+    ],
+)
+def test_csv_as_people_save_it(read, text):
+    assert read("t.csv", text) == ROWS
+
+
+def test_other_formats(read):
+    assert read("t.csv", "name\nZoë\nBo\n") == [{"name": "Zoë"}, {"name": "Bo"}]
+    assert read("t.tsv", "name\tsize\nZoë\t1,5\nBo\t2\n") == ROWS
+    assert read("t.jsonl", codecs.BOM_UTF8 + b'{"a": 1}\r\n\n[2]') == [{"a": 1}, [2]]
+    assert read("t.csv", "a\r\nb\n", format="whole") == ["a\r\nb\n"]
+    assert read(
+        "t.bin.gz", gzip.compress(b"abcd"), reader=lambda path, file: enumerate(file.read())
+    ) == [*b"abcd"]
+
+
+def test_patterns_folders_and_urls(tmp_path):
+    for name in ("a.txt", "deep/b.txt", "deep/.hidden", "deep/_SUCCESS", "odd[1].log"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+
+    def lines(*patterns):
+        return [line for _, line in read_records(*patterns)]
+
+    everything = ["a.txt", "deep/b.txt", "odd[1].log"]
+    assert lines(tmp_path) == lines(tmp_path / "**") == lines(f"file://{tmp_path}") == everything
+    assert lines(tmp_path / "**/*.txt", tmp_path / "odd[1].log") == everything
+    for patterns, words in (
+        (["*.gz"], "matches no file"),
+        (["b"], "no file"),
+        (["a.txt", "*.txt"], "twice"),
+    ):
+        with pytest.raises(InputError, match=words):
+            lines(*(tmp_path / pattern for pattern in patterns))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            assert lines(f"http://127.0.0.1:{server.server_port}/a.txt?v=1") == ["a.txt"]
+            with pytest.raises(InputError, match="absent"):
+                lines(f"http://127.0.0.1:{server.server_port}/absent")
+        finally:
+            server.shutdown()
+
+
+def test_a_file_that_is_rewritten_in_mid_run_is_an_error(tmp_path):
+    (tmp_path / "a").write_text("one\ntwo\n")
+    records = read_records(tmp_path / "a", split_size=1)
+    (tmp_path / "b").write_text("six\nten\n")
+    (tmp_path / "b").replace(tmp_path / "a")
+    with pytest.raises(InputError, match="changed"):
+        list(records)

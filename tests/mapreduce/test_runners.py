@@ -1,0 +1,150 @@
+"""One job, three runners, one result."""
+
+import json
+import socket
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gridnode.mapreduce import (
+    DaskRunner,
+    JobError,
+    LocalRunner,
+    MapReduceTask,
+    RangePartitioner,
+    Sum,
+    current_task,
+)
+from harness.cluster import GRIDNODE
+from harness.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
+    common = ["--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", str(file)]
+    common += ["--dashboard-address", "127.0.0.1:0"]
+    commands = [["scheduler", "--port", "0"], *[["worker", "--no-nanny", "--nthreads", "2"]] * 2]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "dask", *c, *common], stderr=subprocess.DEVNULL
+        )
+        for c in commands
+    ]
+    try:
+        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        import distributed
+
+        with distributed.Client(address) as client:
+            client.wait_for_workers(2)
+        yield address
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def runners(trio, scheduler):
+    with trio.connect() as grid, LocalRunner() as local, DaskRunner(scheduler) as dask:
+        yield grid, local, dask
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.text("ab1 é\t", max_size=8), max_size=12),
+    st.integers(1, 30),
+    st.integers(1, 4),
+    st.booleans(),
+    st.booleans(),
+)
+def test_the_runners_agree_with_a_plain_loop(
+    runners, tmp_path_factory, lines, size, parts, shared, ranged
+):
+    def mapper(place, line):
+        current_task().counter("lines").increment()
+        for word in line.split():
+            yield word if len(word) % 2 else (len(word), None), [place[1]]
+
+    def merge(key, lists):
+        return sorted(offset for offsets in lists for offset in offsets)
+
+    path, expected, offset = tmp_path_factory.mktemp("agree") / "in.txt", defaultdict(list), 0
+    path.write_text("".join(f"{line}\n" for line in lines))
+    for line in lines:
+        for word in line.split():
+            expected[word if len(word) % 2 else (len(word), None)].append(offset)
+        offset += len(line.encode()) + 1
+    for runner in runners:
+        task = MapReduceTask(runner.read(path, split_size=size, shared=shared), shared)
+        task.mapped_with(mapper).combined_with(merge).reduced_with(merge).partitions(parts)
+        if ranged:
+            task.partitioned_with(RangePartitioner())
+        result = task.execute()
+        assert result == expected and task.counters["lines"] == len(lines)
+        assert not ranged or list(result) == sorted(result, key=lambda k: (type(k) is tuple, k))
+
+
+def test_errors_skips_and_hooks_are_alike(runners, tmp_path):
+    (tmp_path / "n.txt").write_text("1\n2\nx\n4\n")
+    for runner in runners:
+        task = MapReduceTask(runner.read(tmp_path / "n.txt", split_size=1)).reduced_with(Sum())
+        task.mapped_with(lambda place, line: [("sum", int(line))])
+        with pytest.raises(JobError, match=r"(?s)n.txt', 4\).*ValueError.*int\(line\)"):
+            task.execute()
+        assert task.skip_bad_records(1).execute() == {"sum": 7}
+        with pytest.raises(JobError, match="cleanup failed"):
+            task.with_hooks(cleanup=lambda context: 1 / 0).execute()
+
+
+def test_one_job_file_runs_on_each(trio, scheduler):
+    trio.write("three/helper.py", "def fold(word): return word.lower()")
+    trio.write("three/stop.txt", "the")
+    trio.write("three/in.txt", "The cat\nthe Cat sat")
+    job = trio.write(
+        "three/job.py",
+        """
+        import helper
+        def setup(context):
+            global stop
+            stop = context.file("stop.txt").read_text()
+        def mapper(key, line):
+            yield from ((word, 1) for word in map(helper.fold, line.split()) if word != stop)
+        def reducer(word, ones):
+            return sum(ones)
+        """,
+    )
+    for runner in (["grid"], ["local"], ["dask", "--scheduler", scheduler]):
+        options = "--input", "three/in.txt", "--cache-file", "three/stop.txt", "--runner", *runner
+        assert sorted(trio.run("submit", job, *options).stdout.splitlines()) == ["cat\t2", "sat\t1"]
+
+
+def test_local_runs_the_code_itself_in_order_without_sockets(tmp_path, monkeypatch):
+    monkeypatch.setattr(socket, "socket", None)
+    seen, cache = [], LocalRunner().get_cache()
+    cache.update({3: "c", 1: "a", 2: "b"})
+    task = MapReduceTask(cache).mapped_with(lambda key, value: seen.append(key) or [(value, key)])
+    assert task.reduced_with(Sum()).execute() == {"a": 1, "b": 2, "c": 3} and seen == [3, 1, 2]
+
+
+def test_breakpoint_works_locally(cluster):
+    job = cluster.write("job.py", "def mapper(key, line):\n    breakpoint()\n    yield line, 1")
+    command = [
+        *GRIDNODE,
+        "submit",
+        job,
+        "--input",
+        cluster.write("in", "hello"),
+        "--runner",
+        "local",
+    ]
+    process = cluster.spawn(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    output = process.communicate("p line.upper()\nc\n")[0]
+    assert "'HELLO'" in output and output.endswith("hello\t1\n")
