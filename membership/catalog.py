@@ -10,7 +10,7 @@ from ..transport.errors import (
     LimitError,
     NoSuchCacheError,
 )
-from .view import CacheInfo, Settings
+from .view import CacheInfo, Settings, View
 
 MAX_CACHES = 1000
 
@@ -63,12 +63,19 @@ class Bury(_Action):
     nodes: tuple[int, ...]
 
 
+class Bring(_Action):
+    """A member still has data of a cluster that ended in order to merge."""
+
+    ended: View
+
+
 class Poured(_Action):
     node: int
+    cluster: int
 
 
 CacheAction = Create | Remove | Clear | AcceptLoss | BeginLoad | EndLoad | Publish
-Action = CacheAction | Bury | Poured
+Action = CacheAction | Bury | Bring | Poured
 
 
 def no_such_cache(name: str, caches: dict[str, CacheInfo]) -> NoSuchCacheError:

@@ -38,8 +38,12 @@ def wanted_changes(state: Membership, view: View, now: float) -> Changes:
         for node in view.ids
     )
     _admit(state, view, changes, now)
-    changes.stop_absorbing = _waited_long_enough(state, view, now)
-    changes.merge_away = not changes and _should_merge_away(state, view)
+    if view.absorbing and not changes.joiners and _waited_long_enough(state, view, now):
+        changes.stop_absorbing = True
+        changes.dead_pourers = {node for node in view.absorbing.ids if node in state.deaths}
+    is_quiet = all(n in reports and reports[n].number == view.number for n in view.ids)
+    if is_quiet and not changes and not any(beat.brings_data for beat in reports.values()):
+        changes.merge_away = _should_merge_away(state, view)
     return changes
 
 
@@ -60,8 +64,10 @@ def _admit(state: Membership, view: View, changes: Changes, now: float) -> None:
                 absorbing = view.absorbing or changes.absorb
                 if absorbing is None and not view.absent:
                     changes.absorb = join.brings
-                elif absorbing is None or absorbing.cluster != join.brings.cluster:
-                    continue
+                elif node not in view.listed and (
+                    absorbing is None or absorbing.cluster != join.brings.cluster
+                ):
+                    continue  # only a holder is let in at once, to bring its data later
             admitted.append(seeker)
             # The old members stay a quorum, in case the new ones have gone elsewhere meanwhile.
             if len(admitted) == len(view.members):
@@ -95,11 +101,18 @@ def _sees_and_is_seen(
 
 def _waited_long_enough(state: Membership, view: View, now: float) -> bool:
     """Whether to end a merge without the other cluster's members who never came."""
-    if view.absorbing is None:
+    assert view.absorbing is not None
+    awaited = [node for node in view.absorbing.ids if node not in view.poured]
+    if any(node in view.by_id for node in awaited):
         return False
-    if any(node in view.by_id and node not in view.poured for node in view.absorbing.ids):
-        return False
-    return now - state.installed_at > 3 * state.timing.failure_timeout_s
+    elsewhere = {
+        node
+        for node, (beat, _) in state.lobby.outsiders.items()
+        if beat.cluster not in (view.cluster, view.absorbing.cluster)
+    }
+    if all(node in elsewhere or node in state.deaths for node in awaited):
+        return True
+    return now - state.installed_at > state.timing.failure_timeout_s
 
 
 def _should_merge_away(state: Membership, view: View) -> bool:

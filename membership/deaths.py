@@ -20,7 +20,7 @@ class Deaths:
         return True
 
     def keep_only(self, *views: View | None) -> None:
-        listed = {node for view in views if view for node in view.listed}
+        listed = {node for view in views if view for node in view.awaited}
         self.known = {node: record for node, record in self.known.items() if node in listed}
         self.witnessed = {node: r for node, r in self.witnessed.items() if node in listed}
 

@@ -30,7 +30,7 @@ def obstacle_to_founding(state: Membership, now: float) -> str | None:
     if lobby.outsiders or any(seeker.join.number for seeker in lobby.seekers.values()):
         if lobby.working_clusters():
             return "it is joining the cluster that it hears"
-        return "the cluster that it hears has no majority; see `gridnode declare-dead`"
+        return "the cluster that it hears has no majority; `gridnode status` on it says why"
     if peers := awaited_peers(state):
         names = sorted({peer.name for peer in peers})
         return (

@@ -35,6 +35,7 @@ class Heartbeat(InView):
     leaving: bool = False
     moved: bool = False  # the targets of the segments that it leads hold everything
     full: bool = False
+    brings_data: bool = False  # of a cluster that ended in order to merge
     stalled: bool = False  # it accepted a proposal that nobody has finished
     deaf_to: tuple[int, ...] = ()
     greets: tuple[int, ...] = ()  # the would-be joiners that it hears

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ..transport.frames import Failure
-from .catalog import Action, Bury, Catalog, Poured
+from .catalog import Action, Bring, Bury, Catalog, Poured
 from .ownership import assign
 from .view import Member, Owners, Settings, View
 
@@ -22,6 +22,7 @@ class Changes:
     moved: bool = False  # every primary reports that its targets hold everything
     absorb: View | None = None
     stop_absorbing: bool = False
+    dead_pourers: set[int] = field(default_factory=set)  # members of the absorbed cluster
     merge_away: bool = False
 
     def __bool__(self) -> bool:
@@ -56,18 +57,23 @@ def next_view(view: View, changes: Changes, nonce: int) -> View:
         return replace(draft, ended="merged")
     catalog = Catalog(view.caches, view.settings, draft.number)
     dead, poured, answers = set(changes.dead), set(view.poured), {}
+    absorb = changes.absorb
     for token, action in changes.commands.items():
         error = None
         if isinstance(action, Bury):
             dead.update(action.nodes)
+        elif isinstance(action, Bring):
+            if not (absorb or view.absorbing or action.ended.cluster in view.replaces):
+                absorb = action.ended
         elif isinstance(action, Poured):
-            poured.add(action.node)
+            if view.absorbing and view.absorbing.cluster == action.cluster:
+                poured.add(action.node)
         else:
             error = catalog.apply(action)
         answers[token] = Failure.of(error) if error else None
     draft = replace(draft, answers=answers, poured=frozenset(poured))
     draft = _with_members(draft, changes, dead, catalog)
-    draft = _with_merge(draft, changes, catalog)
+    draft = _absorbing(draft, absorb, catalog) if absorb else _with_merge(draft, changes, catalog)
     caches = {
         name: info
         for name, info in catalog.caches.items()
@@ -144,23 +150,29 @@ def _lasting_caches(view: View) -> list[str]:
     return [name for name, info in view.caches.items() if not info.owner]
 
 
+def _absorbing(view: View, other: View, catalog: Catalog) -> View:
+    for name in _lasting_caches(other):
+        catalog.create(name)
+    replaces = (*view.replaces, *other.replaces, other.cluster)[-_REPLACED_CLUSTERS_KEPT:]
+    return replace(view, absorbing=other, poured=frozenset(), replaces=replaces)
+
+
 def _with_merge(view: View, changes: Changes, catalog: Catalog) -> View:
-    if changes.absorb is not None:
-        for name in _lasting_caches(changes.absorb):
-            catalog.create(name)
-        replaces = (*view.replaces, *changes.absorb.replaces, changes.absorb.cluster)
-        replaces = replaces[-_REPLACED_CLUSTERS_KEPT:]
-        return replace(view, absorbing=changes.absorb, poured=frozenset(), replaces=replaces)
     other = view.absorbing
-    if other is None or not (changes.stop_absorbing or view.poured >= set(other.ids)):
+    if other is None:
         return view
+    missed = {slot for slot, held in enumerate(other.holders) if view.poured.isdisjoint(held)}
+    if missed and not changes.stop_absorbing:
+        return view
+    # A holder that is merely out of reach keeps its data, and brings it when it is back.
+    lost = {slot for slot in missed if changes.dead_pourers.issuperset(other.holders[slot])}
     for name in _lasting_caches(other):
         if name in catalog.caches:
             theirs, slots = other.caches[name], other.slots_of(other.caches[name])
-            missed = {s - slots.start for s in slots if view.poured.isdisjoint(other.holders[s])}
-            catalog.mark_lost(name, missed | theirs.lost)
+            catalog.mark_lost(name, {s - slots.start for s in slots if s in lost} | theirs.lost)
             ours = catalog.caches[name]
             files = tuple(dict.fromkeys(ours.files + theirs.files))
             loading = ours.loading or theirs.loading
             catalog.caches[name] = replace(ours, files=files, loading=loading)
-    return replace(view, absorbing=None, poured=frozenset())
+    replaces = tuple(c for c in view.replaces if c != other.cluster or missed == lost)
+    return replace(view, absorbing=None, poured=frozenset(), replaces=replaces)

@@ -68,7 +68,7 @@ class Membership:
         self.seen_in: dict[int, int] = {}  # the latest view that each node is known to have
         self.leader = 0
         self.quorate = False
-        self.quorate_since = self.installed_at = now
+        self.quorate_since = self.installed_at = self._ticked_at = now
         self.found_after = now + timing.discovery_s
         self.leaving = self.moved = self.full = False
         self._history: deque[View] = deque(maxlen=_VIEWS_KEPT)
@@ -200,6 +200,12 @@ class Membership:
             self.lobby.forget(sender)  # on its way out, and no sign of a cluster
         elif self.lobby.on_heartbeat(sender, beat, now):
             self.ports.wake()
+        if ending := [
+            v for v in self._history if v.cluster == beat.cluster and v.ended == "merged"
+        ]:
+            self.ports.send(sender, Views(ending))  # it has missed the end of its cluster
+        elif view and not ours and sender not in self.detector.reports:
+            self.detector.refused(sender, now)  # if it was admitted here, it has gone elsewhere
         known = self.lobby.clusters.get(beat.cluster)
         if view is None:
             if self.me.id not in beat.greets and beat.quorate:
@@ -307,6 +313,9 @@ class Membership:
 
     def tick(self) -> None:
         now = self.ports.now()
+        if now - self._ticked_at > 2 * TICK_S:  # it was too busy to listen, so listen now
+            self.found_after = max(self.found_after, now + self.timing.discovery_s)
+        self._ticked_at = now
         self.lobby.expire(now)
         quiet = self.detector.check(now)
         self._elect(now)
@@ -328,7 +337,7 @@ class Membership:
             self.agreement.follow()
 
     def _awaits(self, node: int) -> bool:
-        return self.view is None or node in self.view.listed
+        return self.view is None or node in self.view.awaited
 
     def _elect(self, now: float) -> None:
         """The leader is the most senior member who is heard here, and in touch with a quorum."""
@@ -356,7 +365,8 @@ class Membership:
             view.nonce,
             self._serial,
             quorate=self.quorate,
-            leaving=self.leaving,
+            leaving=self.leaving and self.brings is None,
+            brings_data=self.brings is not None,
             moved=self.moved,
             full=self.full,
             stalled=self.agreement is not None and self.agreement.is_stalled(self.ports.now()),
@@ -390,5 +400,5 @@ class Membership:
 
 
 def _news(beat: Heartbeat) -> tuple[object, ...]:
-    flags = beat.quorate, beat.leaving, beat.moved, beat.full, beat.stalled
+    flags = beat.quorate, beat.leaving, beat.moved, beat.full, beat.stalled, beat.brings_data
     return beat.nonce, flags, beat.deaf_to, beat.greets

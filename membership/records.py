@@ -47,9 +47,11 @@ class HostRecords:
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
+    def all_nodes(self) -> list[int]:
+        return [int(path.stem) for path in self._folder.glob("[0-9]*.lock")]
+
     def all_dead(self) -> dict[int, Record]:
-        nodes = [int(path.stem) for path in self._folder.glob("[0-9]*.lock")]
-        return {node: record for node in nodes if (record := self.last_word(node))}
+        return {node: record for node in self.all_nodes() if (record := self.last_word(node))}
 
     def is_alive(self, node: int) -> bool:
         lock = self._path(node, "lock")

@@ -106,6 +106,11 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         return self.by_id | {member.id: member for member in self.absent}
 
     @cached_property
+    def awaited(self) -> set[int]:
+        """All whose death would matter."""
+        return {*self.listed, *(self.absorbing.ids if self.absorbing else ())}
+
+    @cached_property
     def primaries(self) -> list[int]:
         """By slot; zero where every holder is absent."""
         return [owners[0] if owners[0] in self.by_id else 0 for owners in self.holders]

@@ -51,9 +51,12 @@ class Home:
             needed = (
                 node in view.listed if is_ours else last and any(map(self._is_other, last.listed))
             )
-            if not needed:
+            if not needed and node not in view.awaited:
                 self._records.erase(node)
                 del self._to_erase[node]
+
+    def has_neighbours(self) -> bool:
+        return any(map(self._is_other, self._records.all_nodes()))
 
     def _is_other(self, node: int) -> bool:
         return node != self._node and self._records.is_alive(node)

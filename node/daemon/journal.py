@@ -26,15 +26,21 @@ def log_view(node: Node, old: View | None, new: View) -> None:
         names = ", ".join(member.name for member in new.members)
         state = f"; {len(new.moving)} segments to move" if new.moving else ""
         log.info("view %d: %s (coordinator %s)%s", new.shape, names, new.members[0].name, state)
-    if old is not None and new.absent and new.absent != old.absent:
+    if old is None or me not in old.by_id or me not in new.by_id:
+        return  # the rest would be old news
+    if new.absent and new.absent != old.absent:
         log.warning(
             "segments are unavailable until %s returns", new.names([m.id for m in new.absent])
         )
     for name, info in new.caches.items():
-        if old and name in old.caches and len(info.lost) > len(old.caches[name].lost):
+        if name in old.caches and len(info.lost) > len(old.caches[name].lost):
             log.error("cache %r: every copy of %d segments is lost", name, len(info.lost))
-    if old is not None and old.absorbing and not new.absorbing:
-        log.warning("the merge with another cluster of the same name is complete")
+    if old.absorbing and not new.absorbing:
+        if old.absorbing.cluster in new.replaces:
+            log.warning("the merge with another cluster of the same name is complete")
+        else:
+            missing = old.absorbing.names(set(old.absorbing.ids) - set(new.ids))
+            log.warning("a merge is broken off; the keys of %s come when they are back", missing)
 
 
 def _log_discarded(node: Node, view: View) -> None:

@@ -47,10 +47,17 @@ def no_quorum_error(membership: Membership, now: float) -> NoQuorumError:
     if view is None:
         reason = obstacle_to_founding(membership, now) or "it is starting"
         return NoQuorumError(f"node {me} is in no cluster yet: {reason}")
-    missing = view.names([node for node in view.ids if not membership.can_hear(node)])
+    unheard = [node for node in view.ids if not membership.can_hear(node)]
+    missing = [node for node in unheard if node not in membership.deaths.last_votes(view)]
+    if unheard and not missing and membership.joined is None:
+        names = view.names(unheard)
+        return NoQuorumError(
+            f"the cluster went on without node {me}, whose data is stale, and then its members "
+            f"({names}) died; to start again, run: gridnode declare-dead {names.replace(',', '')}"
+        )
     if not missing:
         return NoQuorumError(f"node {me} is not in touch with a majority of its cluster")
     return NoQuorumError(
-        f"node {me} cannot reach a majority of its cluster (out of reach: {missing}); "
-        "if those are gone for good, run: gridnode declare-dead NAME"
+        f"node {me} cannot reach a majority of its cluster (out of reach: {view.names(missing)}); "
+        "if those are dead for good, and not just cut off, run: gridnode declare-dead NAME"
     )

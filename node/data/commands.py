@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...membership.catalog import Action, Bury, Create, Poured
+from ...membership.catalog import Action, Bring, Bury, Create, Poured
 from ...membership.lease import LEASE_WAIT_S
 from ...membership.messages import Command
 from ...membership.ports import TICK_S
@@ -12,6 +12,8 @@ from ...membership.view import View
 from ...transport.errors import GridError, OutcomeUnknownError, UnavailableError
 from .availability import no_quorum_error
 from .fence import Wait
+
+_REPEATABLE = Create, Bury, Bring, Poured
 
 OnDone = Callable[[GridError | None], None]
 
@@ -25,7 +27,7 @@ class _Pending:
 
     @property
     def is_in_doubt(self) -> bool:
-        return self.sent_at is not None and not isinstance(self.action, Create | Bury | Poured)
+        return self.sent_at is not None and not isinstance(self.action, _REPEATABLE)
 
 
 class Commands:
@@ -73,7 +75,7 @@ class Commands:
         if view is None or not self._pending or not membership.has_lease(now):
             return
         for token, pending in self._pending.items():
-            if view.absorbing and not isinstance(pending.action, Create | Bury | Poured):
+            if view.absorbing and not isinstance(pending.action, _REPEATABLE):
                 continue
             if pending.sent_at is None or now - pending.sent_at >= TICK_S:
                 pending.sent_at = now

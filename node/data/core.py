@@ -51,7 +51,7 @@ class Core:
         self._to_self: deque[Message] = deque()
         self._early: deque[tuple[int, Fenced]] = deque(maxlen=_MAX_EARLY_MESSAGES)
         self._may_proceed = self._settling = False
-        self._in_touch_at = self._swept_at = host.now()
+        self._in_touch_at = self._ticked_at = self._swept_at = host.now()
         self._patience_s = _QUORUM_GRACE_S + 2 * timing.discovery_s + 2 * timing.heartbeat_s
 
     # Each way in ends with `_settle`.
@@ -84,14 +84,15 @@ class Core:
                 membership.moved = self.primary.has_moved(now)
         membership.full = self.store.size >= self.store.limit_bytes
         membership.tick()
-        if membership.quorate or is_rejoining(membership):
+        was_paused, self._ticked_at = now - self._ticked_at > _QUORUM_GRACE_S, now
+        if membership.quorate or is_rejoining(membership) or was_paused:
             self._in_touch_at = now
         self.router.tick(now, self.is_cut_off(now))
         self.commands.tick(now, self.is_cut_off(now))
         if now - self._swept_at >= _SWEEP_INTERVAL_S:
             self._sweep(now)
-        if self._pouring:
-            self._pour(self._pouring, now)
+        if (view := membership.joined) and (self._pouring or view.absorbing):
+            self._pour(view, now)
         self._settle()
 
     def is_cut_off(self, now: float) -> bool:
@@ -191,16 +192,18 @@ class Core:
         for replica in self.store.replicas.values():
             replica.forget_sessions(now - memory_s)
 
-    def _pour(self, pouring: Pouring, now: float) -> None:
-        view = self.membership.joined
-        if view is None:
-            return
-        is_awaited = view.absorbing is not None and view.absorbing.cluster == pouring.ended.cluster
-        if is_awaited and self._me not in view.poured:
-            pouring.advance(view, now)
+    def _pour(self, view: View, now: float) -> None:
+        other, pouring = view.absorbing, self._pouring
+        if pouring is not None and (other is None or other.cluster != pouring.ended.cluster):
+            if pouring.is_done or pouring.ended.cluster in view.replaces:
+                self._pouring = self.membership.brings = None
+            elif other is None and not view.absent:
+                pouring.ask_for_merge(now)
+        elif other is not None and self._me in other.by_id and self._me not in view.poured:
+            # With nothing left to pour: it did so in an earlier merge, which others missed.
+            self._pouring = pouring or Pouring(self._me, other, {}, self.router, self.commands)
+            self._pouring.advance(view, now)
             self._host.wake()
-        elif pouring.ended.cluster in view.replaces:
-            self._pouring = self.membership.brings = None
 
     # What membership tells it
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from ...membership.catalog import Create, Poured
+from ...membership.catalog import Bring, Create, Poured
 from ...membership.view import View
 from ...transport.errors import GridError
 from .commands import Commands
@@ -45,6 +45,7 @@ class Pouring:
         self._again: deque[_Batch] = deque()
         self._origins: dict[str, str] = {}  # for each cache of conflicts, the cache it is beside
         self._open = 0
+        self.is_done = False
 
     def _all_batches(self) -> Iterator[_Batch]:
         for name, info in self.ended.caches.items():
@@ -72,9 +73,14 @@ class Pouring:
         else:
             return
         if not self._open and not self._again:
-            self._command(Poured(self._me), now)
+            self.is_done = True
+            self._command(Poured(self._me, self.ended.cluster), now)
 
-    def _command(self, action: Create | Poured, now: float) -> None:
+    def ask_for_merge(self, now: float) -> None:
+        if not self._open:
+            self._command(Bring(self.ended), now)
+
+    def _command(self, action: Bring | Create | Poured, now: float) -> None:
         into = self._into
 
         def on_done(_: GridError | None) -> None:

@@ -107,6 +107,8 @@ class Router:
         is_merge = type(next(iter(pending.open.values()))) is Merge
         if view.absorbing is not None and not is_merge:
             return  # a key of the other cluster would look absent
+        if view.absorbing is None and is_merge:  # it could bring back a key that was removed since
+            return self._fail(ticket, CacheStateError("the merge is over"))
         info = view.caches.get(request.cache)
         if info is None:
             return self._fail(ticket, no_such_cache(request.cache, view.caches))

@@ -1,5 +1,8 @@
 """Known races, each played out in the simulator."""
 
+import os
+from random import Random
+
 import pytest
 
 from gridnode.membership.founding import nodes_named
@@ -9,6 +12,7 @@ from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError
 from simulator.clients import Session
 from simulator.world import World
 
+MERGE_SEEDS = int(os.environ.get("MERGE_SEEDS", 60))
 KEYS = [f"k{number}" for number in range(24)]
 
 
@@ -262,6 +266,55 @@ def test_clusters_that_formed_apart_merge_and_keep_every_key(seed, sizes, crash)
     assert session.do(node, "get", "both") == winner + 1
     assert session.do(node, "get", "both", cache=conflicts) == 2 - winner
     assert session.do(node, "get", "same", cache=conflicts) is None
+
+
+def clusters_apart(world, sizes):
+    sides = [[world.start(machine=f"side{i}") for _ in range(n)] for i, n in enumerate(sizes)]
+    for side in sides:
+        world.isolate(*side)
+    for number, side in enumerate(sides, 1):
+        world.settle(side)
+        for key in KEYS:
+            Session(world).do(side[0], "put", f"{number}{key}", number)
+    return sides
+
+
+def assert_merged(world, sides):
+    world.loss = 0
+    world.heal()
+    assert not world.settle().caches["default"].lost
+    world.run(3)
+    world.settle()
+    for number in range(1, len(sides) + 1):
+        assert {Session(world).do(sides[0][0], "get", f"{number}{key}") for key in KEYS} == {number}
+
+
+@pytest.mark.parametrize("seed", range(MERGE_SEEDS))
+def test_many_clusters_meet_at_once_and_partitions_interrupt_them(seed):
+    source = Random(seed)
+    world = World(seed, owners=source.choice([1, 2]))
+    sides = clusters_apart(world, [source.randint(1, 3) for _ in range(source.randint(2, 5))])
+    for number, node in enumerate(world.running()):
+        node.machine = f"host{number}"  # from here on, cuts may fall anywhere
+    world.loss, world.delay_s = source.choice([0, 0.1]), source.choice([0.002, 0.03])
+    world.heal()
+    for _ in range(source.randrange(3)):
+        world.run(2, lambda: any(node.membership.brings for node in world.running()))
+        world.run(source.uniform(0, 0.2))
+        world.isolate(*source.sample(world.running(), source.randint(1, 2)))
+        world.run(source.uniform(0.1, 6))
+        world.heal()
+    assert_merged(world, sides)
+
+
+def test_a_node_that_dies_with_its_only_copies_in_mid_merge_is_missed(seed):
+    world = World(seed, owners=1)
+    large, small = clusters_apart(world, [3, 2])
+    world.drop_if = lambda sender, receiver, m: sender is small[1] and type(m).__name__ == "Forward"
+    world.heal()
+    assert world.run(20, lambda: small[1].membership.joined and small[1].membership.brings)
+    world.stop(small[1])
+    assert len(world.settle().caches["default"].lost) >= 4 and large[0].membership.quorate
 
 
 def test_initial_cluster_size_makes_nodes_wait():

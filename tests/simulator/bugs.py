@@ -46,7 +46,7 @@ def mixed_attempts():
     def thrifty(self, nodes):
         results = self.results
         take_stock(self, nodes)
-        self.results = results
+        self.results, self._unstarted = results, None
 
     return [mock.patch.object(Scheduler, "take_stock", thrifty)]
 

@@ -230,7 +230,10 @@ class World:
             and set(view.ids) == {node.id for node in nodes}
             and not (view.moving or view.leaving or view.absorbing)
             and all(node.membership.joined == view and node.membership.quorate for node in nodes)
-            and not any(node.membership.leaving or node.paused_until > self.time for node in nodes)
+            and not any(
+                node.membership.leaving or node.membership.brings or node.paused_until > self.time
+                for node in nodes
+            )
         )
 
     def settle(self, nodes=None, seconds=60):
