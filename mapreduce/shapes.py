@@ -30,7 +30,10 @@ class JobCode:
         """The `setup` or `cleanup` functions of a phase, each once."""
         stages = [self.mapper, self.combiner] if phase == "map" else [self.reducer]
         distinct = {id(stage): stage for stage in [self, *stages]}.values()
-        return [hook for stage in distinct if (hook := _own_method(stage, name))]
+        hooks = [hook for stage in distinct if (hook := _own_method(stage, name))]
+        if any(inspect.isgeneratorfunction(h) or inspect.iscoroutinefunction(h) for h in hooks):
+            raise JobError(f"`{name}` yields or is async, so it would never run; it cannot emit")
+        return hooks
 
 
 def _own_method(stage: Any, name: str) -> Any:

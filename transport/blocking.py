@@ -12,7 +12,6 @@ from .hello import VERSION, Address, Hello, check_hello, show_address
 
 _READ_BYTES = 1 << 16
 _WRITE_BYTES = 1 << 20
-CONNECT_TIMEOUT_S = 5.0
 
 
 class BlockingLink:
@@ -68,11 +67,11 @@ class BlockingLink:
 
 
 def dial(
-    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec
+    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float = 5.0
 ) -> tuple[BlockingLink, Hello]:
     who = f"the node at {show_address(address)}"
     try:
-        sock = socket.create_connection(address, CONNECT_TIMEOUT_S)
+        sock = socket.create_connection(address, timeout_s)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link = BlockingLink(tls.wrap_socket(sock), codec)
     except ssl.SSLCertVerificationError as error:

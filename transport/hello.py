@@ -32,6 +32,7 @@ class Hello(Message):
     datagrams_sent: int = 0
     peers: tuple[Address, ...] = ()
     failure_timeout_s: float = 0
+    has_quorum: bool = False
 
 
 def version_mismatch(theirs: Version, who: str) -> RefusedError:

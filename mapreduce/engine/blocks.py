@@ -82,6 +82,8 @@ class Blocks:
     def drop_all(self) -> None:
         for attempt in list(self._attempts):
             self.drop(attempt)
+        if self._file is not None:  # a traceback may keep the file itself open for a while
+            asyncio.get_running_loop().run_in_executor(None, self._file.truncate, 0)
         self._file = None
 
     def sizes(self) -> Iterator[tuple[int, int, int]]:

@@ -7,6 +7,7 @@ from ..messages import WorkerDied
 
 MAX_TRIES = 3
 _MAX_DEATHS = 100
+_NO_RECORD = "outside any record (in an import, setup, a reader, a combiner or a partitioner)"
 
 
 class Crashes:
@@ -24,7 +25,7 @@ class Crashes:
             return
         self._deaths[phase, died.mark] += 1
         tries, total = self._deaths[phase, died.mark], self._deaths.total()
-        where = f"on the record with key {died.key}" if died.key else "outside any record"
+        where = f"on the record with key {died.key}" if died.key else _NO_RECORD
         story = f"a {phase} worker on node {died.node} {died.cause} {where}"
         if total >= _MAX_DEATHS:
             raise JobError(f"{story}; the job has lost {total} workers")

@@ -200,7 +200,10 @@ class Master:
         if attempt not in scheduler.running:
             return
         if isinstance(outcome, TaskRaised):
-            raise UserCodeError(outcome)
+            if attempt in self._careful or not outcome.summary.startswith("UnsupportedKeyError"):
+                raise UserCodeError(outcome)
+            # Keys are checked in bulk, so it takes a careful run to find the record and the line.
+            self._crashes.careful = True
         if isinstance(outcome, TaskDone):
             for _, data in outcome.last_chunks:
                 self.tell_caller(ResultChunk(self.job.id, attempt.number, data))

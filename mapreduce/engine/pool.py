@@ -14,7 +14,7 @@ from .process import WorkerProcess, WorkerSetup
 
 log = logging.getLogger("gridnode")
 
-MAX_EXTRA_WORKERS = 4
+MAX_EXTRA_WORKERS = 32
 _STARVED_S = 0.1
 _EXTRA_IDLE_S = 5.0
 _MAX_FAILED_STARTS = 3

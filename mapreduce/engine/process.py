@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +37,14 @@ def _ignore(*_: object) -> None:
     pass
 
 
+def _kill_on_hangup(pipe: int, group: int) -> None:
+    """When this node's end of the pipe closes, the kernel kills the worker and all its children."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
 class WorkerProcess:
     def __init__(self, setup: WorkerSetup) -> None:
         self.jobs: set[str] = set()  # those whose code it holds
@@ -46,7 +56,8 @@ class WorkerProcess:
         self._changed = asyncio.Event()
         self._partial_line = b""
         self._socket, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile(dir=setup.scratch) as page:
+        alarm, self._lifeline = (open(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True))  # noqa: SIM115
+        with theirs, alarm, tempfile.TemporaryFile(dir=setup.scratch) as page:
             page.truncate(PAGE_BYTES)
             self._marks = Marks(page.fileno())
             numbers = os.getpid(), theirs.fileno(), page.fileno(), setup.budget_bytes
@@ -55,10 +66,11 @@ class WorkerProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=numbers[1:3],
+                pass_fds=[*numbers[1:3], alarm.fileno()],
                 env=os.environ | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
+            _kill_on_hangup(alarm.fileno(), self._process.pid)
         assert self._process.stdout is not None
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
@@ -125,4 +137,6 @@ class WorkerProcess:
             cause = f"was killed by {signal.Signals(-status).name}"
         else:
             cause = f"exited with status {status}"
-        return WorkerDied(self._node_name, cause, *self._marks.read())
+        self._lifeline.close()
+        with contextlib.closing(self._marks):
+            return WorkerDied(self._node_name, cause, *self._marks.read())

@@ -7,7 +7,7 @@ failure. An output is accepted only whole, and only if none of its segments is d
 
 import itertools
 import statistics
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -50,9 +50,10 @@ class Scheduler:
         self._weights, self._homes = weights, homes if weights else []
         self._pinned, self._backups = pinned, backups
         self._numbers = itertools.count(1)
+        self._unstarted: dict[int, list[int]] | None = None
         self._lost: set[Attempt] = set()
         self._rates: dict[int, float] = {}  # weight per second, for one worker of a node
-        self._reduce_times: list[float] = []
+        self._reduce_times: deque[float] = deque(maxlen=64)
         self._resting_until: dict[int, float] = {}
 
     @property
@@ -96,17 +97,20 @@ class Scheduler:
     def result_lost(self, attempt: Attempt) -> None:
         if self.results.get(attempt.partition) is attempt:
             self.voided.append(self.results.pop(attempt.partition))
+            self._unstarted = None
 
     def _void(self, attempts: list[Attempt]) -> None:
         self.running = [attempt for attempt in self.running if attempt not in attempts]
         self.voided += attempts
+        if attempts:
+            self._unstarted = None
 
     def take_stock(self, nodes: Mapping[int, int]) -> None:
         """Give up what nodes that are gone were running, and what of theirs is still needed."""
         self._void([attempt for attempt in self.running if attempt.node not in nodes])
         self._lost.update(output for output in self.outputs if output.node not in nodes)
         # Reducers under way may have fetched a lost output already, so wait until one needs it.
-        if self._lost and (self.unmapped or self._unstarted_partitions()):
+        if self._lost and (self.unmapped or any(self._unstarted_partitions().values())):
             for output in [output for output in self.outputs if output in self._lost]:
                 self.outputs.remove(output)
                 self.voided.append(output)
@@ -115,7 +119,7 @@ class Scheduler:
             # A second run may emit other pairs, and every reducer must see the same one.
             self._void([attempt for attempt in self.running if attempt.phase == "reduce"])
             self.voided += self.results.values()
-            self.results = {}
+            self.results, self._unstarted = {}, None
 
     # Decisions
 
@@ -201,20 +205,26 @@ class Scheduler:
                     copies.update(batch)
                     self._start(free, Attempt(0, node, "map", now, batch, is_backup=True))
 
-    def _unstarted_partitions(self) -> list[int]:
-        taken = {attempt.partition for attempt in self.running if attempt.phase == "reduce"}
-        return [p for p in range(len(self._homes)) if p not in self.results and p not in taken]
+    def _unstarted_partitions(self) -> dict[int, list[int]]:
+        """By home, the next one last. Worked out anew only after a setback."""
+        if self._unstarted is None:
+            taken = {attempt.partition for attempt in self.running if attempt.phase == "reduce"}
+            self._unstarted = {}
+            for partition in reversed(range(len(self._homes))):
+                if partition not in self.results and partition not in taken:
+                    self._unstarted.setdefault(self._homes[partition], []).append(partition)
+        return self._unstarted
 
     def _plan_reduces(self, nodes: Mapping[int, int], free: dict[int, int], now: float) -> None:
         def start(node: int, partition: int, is_backup: bool) -> None:
             sources = list(self.outputs)
             self._start(free, Attempt(0, node, "reduce", now, [], partition, sources, is_backup))
 
-        for partition in self._unstarted_partitions():
-            home = self._homes[partition]
-            node = home if home in nodes else max(free, key=free.__getitem__)
-            if free.get(node):
-                start(node, partition, False)
+        for home, queue in self._unstarted_partitions().items():
+            while queue and free.get(
+                node := home if home in nodes else max(free, key=free.__getitem__)
+            ):
+                start(node, queue.pop(), False)
         if not self._backups or self._pinned or not self._reduce_times or self._lost:
             return
         patience_s = max(_STRAGGLER_S, 2 * statistics.median(self._reduce_times))

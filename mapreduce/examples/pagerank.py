@@ -37,7 +37,7 @@ def gather(page, values):
     return 1 - params["damping"] + params["damping"] * (received + params["spread"]), links
 
 
-def prepare(source, params, new_cache):
+def prepare_input(source, params, new_cache):
     """Ranks average 1 here. Each round replaces the cache that it read."""
     graph = new_cache()
     MapReduceTask(source).mapped_with(read_links).reduced_with(start).store_in(graph)

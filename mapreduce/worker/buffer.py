@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ...transport.errors import JobError
 from ...transport.keys import check_keys, encode_key
 from ...transport.pickling import ATOMS, snapshot
 from ..api import Collector
@@ -12,6 +13,10 @@ Groups = dict[Any, list[Any]]
 
 _KEYS_TO_JUDGE_BY = 8192
 _LOOSE_PAIRS_PER_FLUSH = 1 << 16
+_TOO_LATE = (
+    "a collector works only during the call that was given it, so nothing can be emitted later, "
+    "as from cleanup; to gather values before they travel, use a combiner or map_batch"
+)
 
 
 class Buffer(Collector):
@@ -25,6 +30,7 @@ class Buffer(Collector):
         self.loose_values: list[Any] = []
         self.is_full = False
         self.has_only_atoms = True
+        self._is_closed = False
         self._flush, self._counts_values = flush, counts_values
         self._is_grouping, self._has_judged = True, False
         groups, note = self.groups, self.uncounted.append
@@ -57,6 +63,8 @@ class Buffer(Collector):
         self._emit_slowly(key, value)
 
     def _emit_slowly(self, key: Any, value: Any) -> None:
+        if self._is_closed:
+            raise JobError(_TOO_LATE)
         if self.is_full:
             self.flush()
         if self._counts_values:
@@ -76,6 +84,11 @@ class Buffer(Collector):
         """From any thread: flush at the next emit."""
         self.is_full = True
         self._choose_paths()
+
+    def close(self) -> None:
+        self.flush()
+        self._is_closed = True
+        self.mark_full()
 
     def count(self) -> None:
         try:
@@ -104,11 +117,21 @@ class Buffer(Collector):
 
 
 class RecordBuffer(Collector):
-    """Holds one record's output back until the mapper has returned, so that it can be skipped."""
+    """Checks each key at once. With no `target` it holds the pairs, so that they can be skipped."""
 
-    def __init__(self) -> None:
-        self.pairs: list[tuple[Any, Any]] = []
+    def __init__(self, target: Collector | None) -> None:
+        self._target = target
+        self._pairs: list[tuple[Any, Any]] | None = []
 
     def emit(self, key: Any, value: Any) -> None:
         encode_key(key)
-        self.pairs.append((key, snapshot(value)))
+        if self._pairs is None:
+            raise JobError(_TOO_LATE)
+        if self._target is None:
+            self._pairs.append((key, snapshot(value)))
+        else:
+            self._target.emit(key, value)
+
+    def close(self) -> list[tuple[Any, Any]]:
+        pairs, self._pairs = self._pairs or [], None
+        return pairs

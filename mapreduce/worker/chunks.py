@@ -49,7 +49,7 @@ class Chunker:
 
     def __init__(self, target_bytes: int) -> None:
         self._target_bytes = target_bytes
-        self.values_per_chunk = 32
+        self.values_per_chunk = 1
         self.is_flat = False  # a promise that the values are atoms or lists of atoms
 
     def cut(

@@ -1,5 +1,6 @@
 """Gathers a partition's values by key: in memory, or past the budget in sorted runs on disk."""
 
+import contextlib
 import heapq
 import itertools
 import operator
@@ -33,6 +34,18 @@ class Run:
             self._file = tempfile.TemporaryFile(dir=task.worker.spill_folder, buffering=0)  # noqa: SIM115
         except OSError as error:
             raise self._cannot_spill(error) from None
+
+    @property
+    def size(self) -> int:
+        return sum(self._lengths)
+
+    @property
+    def reading_bytes(self) -> int:
+        """What a merge holds of it: a chunk's values, and those of the one before."""
+        return 2 * max(self._lengths, default=0)
+
+    def close(self) -> None:
+        self._file.close()
 
     def _cannot_spill(self, error: OSError) -> JobError:
         return JobError(f"cannot spill to {self._task.worker.spill_folder}: {error.strerror}")
@@ -72,13 +85,14 @@ class Grouping:
         self.groups: defaultdict[Any, list[Any]] = defaultdict(list)
         self.values = 0
         self._task = task
-        self._tiers: list[list[Run]] = []
+        self._runs: list[Run] = []
+        self._open_runs = contextlib.ExitStack()
         self._estimated_bytes = 0
         self._is_short_of_memory = False
 
     @property
     def has_spilled(self) -> bool:
-        return bool(self._tiers)
+        return bool(self._runs)
 
     def mark_full(self) -> None:
         self._is_short_of_memory = True
@@ -117,28 +131,42 @@ class Grouping:
 
     def _spill(self) -> None:
         keys = sorted_keys(self.groups)
-        run = Run(self._task, sole_natural_type(keys))
+        run = self._new_run(sole_natural_type(keys))
         run.append(keys, list(map(self.groups.__getitem__, keys)))
         del keys
         self.groups.clear()
         self._estimated_bytes, self._is_short_of_memory = 0, False
         self._task.count("spills", 1)
-        for tier in self._tiers:
-            tier.append(run)
-            if len(tier) < _MAX_RUNS:
+        self._runs.append(run)
+        if len(self._runs) >= 4 * _MAX_RUNS:
+            self._merge_down()
+
+    def _new_run(self, key_type: type | None) -> Run:
+        return self._open_runs.enter_context(contextlib.closing(Run(self._task, key_type)))
+
+    def _merge_down(self) -> None:
+        """Until one merge can take all the runs, however large their values are."""
+        allowed = self._task.worker.watchdog.buffer_bytes
+        while True:
+            self._runs.sort(key=lambda run: run.size)
+            needs = itertools.accumulate(run.reading_bytes for run in self._runs[:_MAX_RUNS])
+            count = max(2, sum(need <= allowed for need in needs))
+            if count >= len(self._runs):
                 return
-            run = Run(self._task, _common_type(tier))
-            run.extend(_merged(tier))
-            tier.clear()
-        self._tiers.append([run])
+            some, self._runs = self._runs[:count], self._runs[count:]
+            self._runs.append(self._new_run(_common_type(some)))
+            self._runs[-1].extend(_merged(some))
+
+    def close_runs(self) -> None:
+        self._open_runs.close()
 
     def streamed(self) -> Iterator[tuple[Any, Iterator[Any]]]:
         """In key order. However many values a key has, only a few are in memory at a time."""
         if self.groups:
             self._spill()
-        runs = [run for tier in self._tiers for run in tier]
+        self._merge_down()
         second, flatten = operator.itemgetter(1), itertools.chain.from_iterable
-        for key, groups in itertools.groupby(_merged(runs), operator.itemgetter(0)):
+        for key, groups in itertools.groupby(_merged(self._runs), operator.itemgetter(0)):
             yield key, flatten(map(second, groups))
 
 

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import logging
 import os
-import signal
 import socket
 import sys
 import threading
@@ -24,8 +23,6 @@ from .marks import Marks
 from .memory import Watchdog
 from .reducing import ReduceTask
 from .session import NO_KEY, LoadedJob, Surroundings, Task, describe
-
-_PR_SET_PDEATHSIG = 1
 
 
 class NodeLink:
@@ -60,13 +57,7 @@ class NodeLink:
 
 
 def _die_with(parent: int) -> None:
-    if sys.platform == "linux":  # by the kernel, which works even while C code holds the GIL
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-        return
+    """On Linux the node has the kernel see to that, which works even while C code holds the GIL."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -80,7 +71,8 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, str], Mapping[Any, Any]]
     parent, link_fd, marks_fd, budget_bytes = map(int, sys.argv[1:5])
     node_name, spill_folder = sys.argv[5:7]
     del sys.argv[1:]
-    _die_with(parent)
+    if sys.platform != "linux":
+        _die_with(parent)
     os.set_inheritable(link_fd, False)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     node = NodeLink(BlockingLink(socket.socket(fileno=link_fd), codec))

@@ -53,7 +53,7 @@ class MapTask:
 
     def _finish(self) -> None:
         self._task.stage, self._task.key = "mapper", NO_KEY
-        self._buffer.flush()
+        self._buffer.close()
 
     def _map_segments(self) -> Iterator[int]:
         task = self._task
@@ -121,12 +121,12 @@ class MapTask:
 
         def work(key: Any, item: Any, held: RecordBuffer) -> None:
             arguments = ([key], [load(item)]) if self._in_batches else (key, load(item))
-            check_map_result(self._map(*arguments, held if can_skip else self._buffer))
+            check_map_result(self._map(*arguments, held))
 
         for key, item in zip(keys, items, strict=True):
-            task.key, held = key, RecordBuffer()
+            task.key, held = key, RecordBuffer(None if can_skip else self._buffer)
             if task.guard(key, functools.partial(work, key, item, held)):
-                for pair in held.pairs:
+                for pair in held.close():
                     self._buffer.emit(*pair)
         self._between_batches()
 

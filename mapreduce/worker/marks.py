@@ -33,6 +33,9 @@ class Marks:
     def clear(self) -> None:
         _MARK.pack_into(self._page, 0, b"", b"")
 
+    def close(self) -> None:
+        self._page.close()
+
     def read(self) -> tuple[bytes, str] | tuple[None, None]:
         mark, key = _MARK.unpack_from(self._page)
         return (mark, key.decode(errors="ignore")) if key else (None, None)

@@ -1,29 +1,37 @@
 """Keeps a worker near its memory budget."""
 
 import gc
+import mmap
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
 
 _INTERVAL_S = 0.02
-_BUFFER_SHARE = 0.6  # the rest is for combining, sorting and pickling
+_FASTEST_BYTES_PER_S = 8e9
+_BUFFER_SHARE = 0.5  # the rest is for combining, sorting and pickling
 
 
 class Watchdog:
     """Measures the process rather than the emitted values, which costs `emit` nothing."""
 
     def __init__(self, budget_bytes: int) -> None:
-        import psutil  # here, as callers import this module and have no use for it
-
         self.buffer_bytes = int(budget_bytes * _BUFFER_SHARE)
-        self._process = psutil.Process()
+        # Each system call costs this thread a wait for the GIL, during which the buffer grows.
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
+        sys.setswitchinterval(_INTERVAL_S / 20)
         self._on_full: Callable[[], None] | None = None
         self._limit = 0
         self._armed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def resident_bytes(self) -> int:
-        return self._process.memory_info().rss
+        if self._statm is not None:
+            return int(os.pread(self._statm, 128, 0).split()[1]) * mmap.PAGESIZE
+        import psutil
+
+        return psutil.Process().memory_info().rss
 
     def arm(self, baseline_bytes: int, on_full: Callable[[], None] | None) -> None:
         """Until `disarm`, the cycle collector runs only when memory is short.
@@ -40,9 +48,12 @@ class Watchdog:
         gc.enable()
 
     def _watch(self) -> None:
+        headroom = 0
         while self._armed.wait():
-            time.sleep(_INTERVAL_S)
-            if self._armed.is_set() and self.resident_bytes() > self._limit:
+            time.sleep(min(max(headroom / _FASTEST_BYTES_PER_S, _INTERVAL_S / 20), _INTERVAL_S))
+            headroom = self._limit - self.resident_bytes()
+            if self._armed.is_set() and headroom < 0:
+                headroom = self.buffer_bytes // 4  # a flush is no quicker than that
                 gc.enable()
                 if on_full := self._on_full:
                     on_full()

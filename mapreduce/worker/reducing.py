@@ -33,9 +33,15 @@ class ReduceTask:
         self._chunker = Chunker(_CHUNK_BYTES)
         self._grouping = Grouping(task)
         self._totals: dict[Any, Any] = {}
-        self._batch_size = 32
+        self._batch_size = 1
 
     def run(self) -> None:
+        try:
+            self._run()
+        finally:
+            self._grouping.close_runs()
+
+    def _run(self) -> None:
         task, grouping = self._task, self._grouping
         task.stage = "shuffle"
         task.watch_memory(grouping.mark_full)

@@ -142,10 +142,13 @@ class Task:
 
 
 def _summary(error: BaseException) -> str:
-    return printable("".join(traceback.format_exception_only(error)).strip()[:10_000])
+    text = "".join(traceback.format_exception_only(error)).strip()[:10_000]
+    return printable(text.removeprefix(f"{JobError.__module__}.").removeprefix("JobError: "))
 
 
 def describe(error: BaseException, node: str, stage: str, key: Any) -> TaskRaised:
+    if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__  # Python wraps one that passes through a generator
     frames = [
         (printable(frame.f_code.co_filename), line or 0, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)

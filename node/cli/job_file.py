@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import inspect
 import os
 import runpy
 import sys
@@ -14,6 +15,7 @@ from ...mapreduce import MapReduceTask, examples
 from ...mapreduce.grid import GridCache
 from ...mapreduce.shapes import callable_of
 from ...transport.errors import ConfigError, GridError, JobError
+from .common import say
 
 _PARTS = (
     "mapper",
@@ -24,7 +26,7 @@ _PARTS = (
     "setup",
     "cleanup",
     "reader",
-    "prepare",
+    "prepare_input",
 )
 _EXAMPLES = Path(examples.__file__).parent
 
@@ -61,19 +63,21 @@ class JobFile:
         self._parts: dict[str, Any] = {part: names.get(part) for part in _PARTS}
         if self._parts["mapper"] is None:
             raise JobError(f"{job} defines no `mapper`")
-        if self._parts["reducer"] is None:
-            others = [name for name in names if name not in _PARTS and callable(names[name])]
-            for near in difflib.get_close_matches("reducer", others, cutoff=0.8):
-                raise JobError(f"{job} defines `{near}` but no `reducer`; rename it")
-
-        self.reader = self._parts["reader"]
+        others = [name for name in names if name not in _PARTS and callable(names[name])]
+        for part in ("reducer", "combiner", "collator", "partitioner"):
+            for near in () if self.has(part) else difflib.get_close_matches(part, others, 1, 0.8):
+                if part == "reducer":
+                    raise JobError(f"{job} defines `{near}` but no `reducer`; rename it")
+                say(f"{job} defines `{near}` but no `{part}`, so it runs without one")
+        reader = self._parts["reader"]  # not the one that `from csv import reader` brings
+        self.reader = reader if callable(reader) and not inspect.isbuiltin(reader) else None
 
     def has(self, part: str) -> bool:
         return self._parts[part] is not None
 
     @contextlib.contextmanager
     def prepared(self, manager: Any, source: Any, params: dict[str, str]) -> Iterator[Any]:
-        """The job's input, or what `prepare` makes of it with jobs and caches of its own."""
+        """The job's input, or what `prepare_input` makes of it with jobs and caches of its own."""
         names: list[str] = []
 
         def new_cache() -> Any:
@@ -81,11 +85,13 @@ class JobFile:
             return manager.get_cache(names[-1])
 
         try:
-            if self.has("prepare"):
-                with users_code("prepare", self.path):
-                    source = self._parts["prepare"](source, params, new_cache)
+            if self.has("prepare_input"):
+                with users_code("prepare_input", self.path):
+                    source = self._parts["prepare_input"](source, params, new_cache)
                 if not isinstance(source, GridCache):
-                    raise JobError("`prepare` must return the cache that the mapper is to read")
+                    raise JobError(
+                        "`prepare_input` must return the cache that the mapper is to read"
+                    )
             yield source
         finally:
             for name in names:

@@ -92,4 +92,4 @@ def accept_loss(options: Namespace) -> None:
     for each, segments in lost.items():
         say(f"cache {each!r}: {len(segments)} lost segments now count as empty")
     if not lost:
-        say("nothing is lost")
+        say("nothing is lost; for segments that are unavailable, see `gridnode declare-dead`")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,11 +14,12 @@ from ...transport.errors import (
     GridError,
     LinkError,
     NoClusterError,
+    NoQuorumError,
     OutcomeUnknownError,
     RefusedError,
 )
 from ...transport.finder import listen_for_nodes
-from ...transport.frames import REPLY, REQUEST, Done, Message, expect
+from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
 from ...transport.hello import VERSION, Address, Hello, show_address, version_mismatch
 from ..codec import CODEC
 from ..config.model import Config
@@ -28,6 +30,7 @@ SEARCH_S = 2.0
 _MEMBER_PREFERENCE_S = 0.3
 _MAX_IDLE_LINKS = 32
 _MAX_FAILOVERS = 8
+_GLANCES, _GLANCE_S = 4, 0.25
 
 
 class _Session:
@@ -51,12 +54,12 @@ class Connections:
         self._tls = config.secret().client_tls
         self._idle: list[_Session] = []
         self._pid = os.getpid()
-        self._is_closed = False
+        self._is_closed = self._takes_any_node = False
         self._known: list[Address] = []  # the node in use first, then its peers
 
     def open(self, node: str | Address | None, search_s: float = SEARCH_S) -> None:
         """Reach the node of this name or address, or any."""
-        session = _Session()
+        session, self._takes_any_node = _Session(), node is None
         self._connect(session, node, search_s)
         self._idle.append(session)
 
@@ -165,12 +168,31 @@ class Connections:
                 while True:
                     kind, _, message = link.read()
                     if kind == REPLY:
-                        return message
+                        break
                     results.update(expect(message, Results).by_segment)
+                if type(message) is not Failure or not self._turn_to_majority(session, message):
+                    return message
+                request.resent |= message.kind == OutcomeUnknownError.__name__
             except LinkError:
                 request.resent = True
                 self._lost(session)
         raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
+
+    def _turn_to_majority(self, session: _Session, failure: Failure) -> bool:
+        """A caller that asked for no node in particular leaves one that is cut off, if it can."""
+        is_cut_off = failure.kind in (NoQuorumError.__name__, OutcomeUnknownError.__name__)
+        if not is_cut_off or not self._takes_any_node:
+            return False
+        others = [address for address in self._known if address != session.address]
+        for address in random.sample(others, min(len(others), _GLANCES)):
+            with contextlib.suppress(LinkError, RefusedError):
+                link, hello = dial(address, self.config.cluster, self._tls, CODEC, _GLANCE_S)
+                if hello.has_quorum:
+                    session.hang_up()
+                    self._adopt(session, address, link, hello)
+                    return True
+                link.close()
+        return False
 
     def _connect(
         self, session: _Session, wanted: str | Address | None, search_s: float

@@ -55,6 +55,8 @@ class Document:
         if depth > _MAX_DEPTH or self._values > _MAX_VALUES:
             raise self._error(node, "nested too deeply, or repeated too often through aliases")
         if isinstance(node, yaml.ScalarNode):
+            if "${" in node.value:
+                raise self._error(node, "a ${...} is not closed, or is nested in another")
             return _STAND_IN.sub(lambda found: self._fill(node, int(found[1])), node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, depth + 1) for item in node.value]

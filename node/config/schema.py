@@ -124,6 +124,12 @@ def _places(schema: dict[str, Any], path: str = "") -> list[tuple[str, str]]:
     return places
 
 
+def _keys_within(node: Any) -> list[str]:
+    if not isinstance(node, dict):
+        return []
+    return [*node, *(key for value in node.values() for key in _keys_within(value))]
+
+
 @dataclass
 class Checker:
     file: str
@@ -143,7 +149,7 @@ class Checker:
             where = f"{path}.{typed}" if path else typed
             key = ANY_NAME if ANY_NAME in schema else known.get(_folded(typed))
             if key is None and not _JAVA_ONLY.search(_folded(typed)):
-                raise self.error(where, self._advice(typed, known))
+                raise self.error(where, self._advice(typed, value, known))
             if key is None or schema[key] is NO_EFFECT:
                 self.without_effect.append(where)
                 continue
@@ -161,10 +167,12 @@ class Checker:
         except ValueError as error:
             raise self.error(where, f"expected {error}, not {value!r:.60}") from None
 
-    def _advice(self, typed: str, known: dict[str, str]) -> str:
+    def _advice(self, typed: str, value: Any, known: dict[str, str]) -> str:
         folded = _folded(typed)
-        if folded in _RENAMED:
-            return f"that is Infinispan 5's name; it is now `{_RENAMED[folded]}`"
+        for old in _keys_within({typed: value}):
+            if new := _RENAMED.get(_folded(old)):
+                place = next(path for key, path in _places(SCHEMA) if key == new)
+                return f"{old} is Infinispan 5's name; it is now `{new}`, at {place}"
         if elsewhere := [path for key, path in _places(SCHEMA) if _folded(key) == folded]:
             return f"does not belong here; it goes at {' or '.join(elsewhere[:2])}"
         for nearest in difflib.get_close_matches(folded, known, n=1, cutoff=0):

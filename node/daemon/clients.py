@@ -27,8 +27,18 @@ class Clients:
         self._node, self._core = node, node.core
         self._tickets: dict[Link, int] = {}  # zero while no operation is open
         self._kept_alive_at = 0.0
+        self._is_open = True
+
+    def turn_away(self) -> None:
+        """Hang up without a word, so that callers take their jobs and operations elsewhere."""
+        self._is_open = False
+        for link in list(self._tickets):
+            link.abort()
 
     def add(self, link: Link) -> None:
+        if not self._is_open:
+            link.abort()
+            return
         self._tickets[link] = 0
         link.handler = self._on_message
         link.transport.set_write_buffer_limits(_CLIENT_BUFFER_BYTES)

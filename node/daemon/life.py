@@ -78,6 +78,7 @@ class _Life:
             has_left = bool(handed_over) and node.core.is_view_known()
             return 0 if handed_over else 1
         finally:
+            node.clients.turn_away()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)

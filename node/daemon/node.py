@@ -71,6 +71,8 @@ class Node:
         self.membership = self.core.membership
         for node, record in self.home.dead_at_start.items():
             self.membership.witness_death(node, record)
+        if self.home.has_neighbours():  # on a busy host they may be slow to answer
+            self.membership.found_after += config.timing.failure_timeout_s / 2
         self.clients = Clients(self)
         self.grid = NodeGrid(self)
         budget = config.worker_memory_bytes or min(host_memory // (4 * usable_cores()), 2 << 30)
@@ -92,7 +94,7 @@ class Node:
     def _tick(self) -> None:
         self._wake_due = False
         if view := self.membership.view:
-            unlinked = [n for n in view.listed if n not in self.mesh.links and n != self.me.id]
+            unlinked = [n for n in view.awaited if n not in self.mesh.links and n != self.me.id]
             self.home.look_for_deaths(self.membership, unlinked)
         self.core.tick()
         self._check_waiting()
@@ -155,6 +157,8 @@ class Node:
         log_view(self, old, new)
         if self.membership.joined:
             self.home.tidy(new)
+        elif self.membership.leaving and (new.ended or self.me.id not in new.listed):
+            self.clients.turn_away()
         for node in set(old.ids if old else ()) - set(new.ids):
             if (
                 node != self.me.id
@@ -172,6 +176,9 @@ class Node:
 
     def is_member(self) -> bool:
         return self.membership.joined is not None
+
+    def has_quorum(self) -> bool:
+        return self.membership.quorate
 
     def known_addresses(self) -> Iterable[Address]:
         view = self.membership.view

@@ -64,7 +64,7 @@ def test_the_error_names_type_message_key_node_and_line(numbers, fault, words, s
         (lambda k, v: ("ab", "cd"), "pairs, not 'ab'"),
         (lambda k, v, collector: collector.emit_all("word", 1), "not one string"),
         (lambda k, v: [([k], 1)], "list"),
-        (lambda k, v: [(float("nan"), 2)], "NaN"),
+        (lambda k, v: [(float("nan") if k == 7 else k, 2)], "on the key 7 .*NaN"),
         (lambda k, v: [(object(), 1)], "type object"),
         (lambda k, v: [(k, threading.Lock())], "cannot be pickled"),
         (lambda k, v: __import__("absent_package"), r"(?s)absent_package.*Install.*node [ABC]"),
@@ -73,6 +73,21 @@ def test_the_error_names_type_message_key_node_and_line(numbers, fault, words, s
 def test_a_shape_that_cannot_work_is_refused(numbers, mapper, words):
     with pytest.raises(JobError, match=words):
         summing(numbers, mapper).execute()
+
+
+@pytest.mark.parametrize("skip_limit", [0, 5])
+def test_an_emit_from_cleanup_is_an_error_and_not_a_smaller_count(numbers, skip_limit):
+    class Hoarder(Mapper):
+        def map(self, key, value, collector):
+            self.collector = collector
+
+        def cleanup(self, context):
+            self.collector.emit("late", 1)
+
+    with pytest.raises(JobError, match=r"cleanup failed.*use a combiner"):
+        summing(numbers, Hoarder()).skip_bad_records(skip_limit).execute()
+    with pytest.raises(JobError, match="`cleanup` yields"):
+        summing(numbers, lambda k, v: []).with_hooks(cleanup=lambda context: (yield)).execute()
 
 
 def test_other_mistakes(numbers):

@@ -83,6 +83,25 @@ def test_nodes_join_leave_and_die_in_mid_job(cluster, tmp_path, phase):
         assert future.result() == {r: sum(range(r, 1001, 50)) for r in range(50)}, name
 
 
+def test_a_master_that_leaves_passes_its_job_on(cluster, gate):
+    cluster.form("AB")
+    future = gated_sum(thousand(cluster, "A"), gate).execute_async()
+    wait_until(lambda: len(gate.waiting()) == 2)
+    assert cluster.nodes["A"].stop() == 0
+    gate.open()
+    assert sum(future.result().values()) == 500500
+
+
+def test_processes_that_a_mapper_started_die_with_the_node(cluster, gate):
+    (node,) = cluster.form("A")
+    task = gated_sum(thousand(cluster, "A"), gate)
+    future = task.mapped_with(lambda k, v, c: subprocess.run(["sleep", "100"])).execute_async()
+    (child,) = wait_until(lambda: node.workers()[0].children())
+    node.kill()
+    wait_until(lambda: is_gone(child.pid))
+    future.cancel()
+
+
 def test_all_reducers_see_the_same_attempt(cluster, gate, tmp_path):
     cluster.form("ABCD")
 
@@ -174,12 +193,14 @@ def test_ctrl_c_or_a_dead_caller_stops_the_work_and_keeps_the_data(make_cluster,
 
 def test_a_tiny_job_does_not_wait_for_a_long_one(new_cache, gate):
     cache = new_cache({n: n for n in range(300)})
+    others = [gated_sum(cache, gate).on_keys([1]).execute_async() for _ in range(6)]
     long = gated_sum(cache, gate).execute_async()
-    wait_until(lambda: len(gate.waiting()) == 3)
+    wait_until(lambda: len(gate.waiting()) == 6 + 3)
     tiny = MapReduceTask(cache).mapped_with(lambda k, v: [("n", 1)]).reduced_with(Sum())
     assert tiny.execute() == {"n": 300} and not long.done()
     gate.open()
     assert sum(long.result().values()) == sum(range(300))
+    assert [future.result() for future in others] == [{1: 1}] * 6
 
 
 def test_store_in_survives_a_death_and_a_failed_job_leaves_nothing(cluster, gate):

@@ -1,5 +1,6 @@
 import itertools
 import random
+import shutil
 import subprocess
 from collections import Counter
 from fractions import Fraction
@@ -12,6 +13,7 @@ from gridnode.mapreduce import JobError, MapReduceTask, RangePartitioner, Sum
 from gridnode.mapreduce.worker.chunks import Chunker, groups_of, load_chunk
 from gridnode.node import CacheStateError
 from harness.cluster import Cluster
+from harness.waiting import wait_until
 
 BUDGET_BYTES = 16_000_000
 
@@ -58,6 +60,17 @@ def test_a_hot_key_stays_within_the_budget(cramped):
     assert max(map(peak_bytes, workers)) - resting < 2 * BUDGET_BYTES
 
 
+def test_values_of_megabytes_stay_within_the_budget(make_cluster):
+    cluster = make_cluster(jobs={"workerMemory": "128MB"})
+    (node,) = cluster.form("A")
+    cache = cluster.connect().get_cache()
+    cache.put_all(dict.fromkeys(range(100)))
+    task = MapReduceTask(cache).mapped_with(lambda k, v: [(k % 2, bytes([k]) * 8_000_000)])
+    task.reduced_with(lambda key, values: sorted(value[0] for value in values))
+    assert task.execute() == {0: list(range(0, 100, 2)), 1: list(range(1, 100, 2))}
+    assert peak_bytes(node.workers()[0]) < 2 * 128_000_000
+
+
 def test_spilled_runs_of_mixed_keys_merge_as_a_dict_groups(cramped):
     def pairs(seed, _):
         source = random.Random(seed)
@@ -99,6 +112,7 @@ def test_a_full_disk_fails_the_job_and_not_the_node(make_cluster, lan, tmp_path)
         task = MapReduceTask(cache).reduced_with(lambda key, values: len(list(values)))
         with pytest.raises(JobError, match=r"cannot spill to .*disk.*No space left"):
             task.mapped_with(lambda k, v: [(k, random.randbytes(100_000))]).execute()
+        wait_until(lambda: shutil.disk_usage(tmp_path / "disk").used < 200_000)
         assert task.mapped_with(lambda k, v: [(0, v)]).execute() == {0: 200}
     finally:
         subprocess.run(["umount", "--lazy", tmp_path / "disk"], check=True)

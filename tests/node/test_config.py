@@ -102,6 +102,8 @@ def cache(options):
         (cache("mode: ASYNC"), ["mode", "SYNC"]),
         (cache("owners: 1, owners: 2"), ["line 1", "twice"]),
         ("cacheContainer: {transport: {clusterName: x}}", ["clusterName", "`cluster`"]),
+        ("global: {transport: {clusterName: x}}", ["clusterName", "transport.cluster"]),
+        ("cacheContainer: {name: '${a:${b:c}}'}", ["line 1", "nested"]),
         ("cacheContainer: {owners: 2}", ["caches.NAME.distributedCache.owners"]),
         ("cacheContainer: {defaultCache: x, caches: {y: }}", ["defaultCache", "y"]),
         ("jgroups: {FD_AL: {}}", ["`FD_ALL`"]),

@@ -6,6 +6,7 @@ import pytest
 
 from gridnode.mapreduce import MapReduceTask, Sum
 from gridnode.node import DataLostError, NoQuorumError, UnavailableError
+from gridnode.node.cli.operate import status_of
 from harness.cluster import BRISK
 from harness.waiting import wait_until
 
@@ -129,6 +130,19 @@ def test_split_brain(make_cluster, lan):
     lan.heal()
     cluster.wait(3, "--node", lone.name, host=lone.host)
     assert dict(minority) == {}
+
+
+def test_a_client_that_can_reach_the_majority_turns_to_it(make_cluster, lan):
+    cluster = make_cluster(jgroups=BRISK)
+    *hosts, clients = lan.add(4)
+    nodes = cluster.form("ABC", hosts)
+    manager = cluster.connect(host=clients)
+    lone = next(node for node in nodes if node.name == status_of(manager)["node"])
+    cache = manager.get_cache()
+    lan.cut([lone.host], [host for host in hosts if host is not lone.host])
+    with clients.entered():
+        cache.put_all(ENTRIES)
+        assert dict(cache.items()) == ENTRIES
 
 
 def test_a_node_restarted_while_cut_off_waits(make_cluster, lan):
