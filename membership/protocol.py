@@ -70,7 +70,7 @@ class Membership:
         self.quorate = False
         self.quorate_since = self.installed_at = self._ticked_at = now
         self.found_after = now + timing.discovery_s
-        self.leaving = self.moved = self.full = False
+        self.leaving = self.moved = self.full = self.has_asked_to_join = False
         self._history: deque[View] = deque(maxlen=_VIEWS_KEPT)
         self._serial = 0
         self._said: object = None
@@ -384,6 +384,7 @@ class Membership:
             clusters.pop(past.cluster, None)
         best = max(clusters, key=lambda cluster: (clusters[cluster], -cluster), default=0)
         where = (view.cluster, view.number) if view else (best, 0)
+        self.has_asked_to_join |= bool(where[0])
         hears = tuple(sorted(self.lobby.heard()))
         return Join(*where, self.me, hears, self.settings, self.brings)
 

@@ -114,7 +114,9 @@ class Core:
 
     def is_view_known(self) -> bool:
         membership, view = self.membership, self.membership.view
-        return view is None or all(
+        if view is None:
+            return not membership.has_asked_to_join  # else a view may list it all the same
+        return all(
             membership.seen_in.get(node, 0) >= view.number or node in membership.deaths
             for node in view.ids
             if node != self._me
