@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import IO, Any, cast
 
 from msgspec.structs import replace
 
-from ...transport.errors import ConfigError
+from ...transport.errors import ConfigError, InputError
+from ..api import several_keys
 from .records import Reader, batches_of
 from .sources import Source, find_sources
-from .split import FORMATS, Format, Split
+from .split import FORMATS, Format, Split, TableHints
 from .streams import BLOCK_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
 from .tables import find_table, lines_of, rows_of
 
@@ -34,8 +35,11 @@ class FileInput:
         reader: Reader | None = None,
         encoding: str = "utf-8",
         split_size: int | None = None,
-        delimiter: str | None = None,
         shared: bool = False,
+        delimiter: str | None = None,
+        skip_lines: int | None = None,
+        columns: Iterable[str] | None = None,
+        quotes: bool = True,
     ) -> None:
         if format is not None and (reader is not None or format.lower() not in FORMATS):
             raise ConfigError(f"give a reader, or one format of: {', '.join(FORMATS)}")
@@ -46,7 +50,13 @@ class FileInput:
         self.gateway, self.reader = gateway, reader
         self._format = "reader" if reader else format and format.lower()
         self._encoding, self._split_size = checked_encoding(encoding), split_size
-        self._delimiter, self._shared = delimiter, shared
+        names = None if columns is None else list(several_keys(columns, "columns"))
+        if (names is not None and not 0 < len(set(names)) == len(names)) or (skip_lines or 0) < 0:
+            raise ConfigError("columns must be distinct names, and skip_lines zero or more")
+        self._hints = TableHints(
+            delimiter=delimiter, skip_lines=skip_lines, columns=names, quotes=quotes
+        )
+        self._shared = shared
         self.sources = find_sources(patterns)
 
     def __repr__(self) -> str:
@@ -69,17 +79,34 @@ class FileInput:
             for keys, values in batches_of(split, open_split(split, source.read), self.reader):
                 yield from zip(keys, values, strict=True)
 
+    def streams(self) -> Iterator[tuple[Source, IO[bytes]]]:
+        """Each file's bytes, unpacked."""
+        for source in self.sources:
+            size, label = source.measure(), os.fsencode(source.label)
+            compression, _ = compression_of(source.label.lower(), source.read(0, 16))
+            whole = Split(label, b"", 0, size, "whole", self._encoding, compression)
+            yield source, open_split(whole, source.read, BLOCK_BYTES)
+
+    def all_begin_with(self, magic: bytes) -> bool:
+        """Unless a format was named."""
+        return not self._format and all(s.read(len(magic)) == magic for _, s in self.streams())
+
     def _splits(self, source: Source, size: int, step: int) -> Iterator[Split]:
         name = source.label.lower() if source.path else source.label.lower().partition("?")[0]
         compression, name = compression_of(name, source.read(0, 16))
-        guess = _BY_SUFFIX.get(os.path.splitext(name)[1], "csv" if self._delimiter else "text")
+        guess = _BY_SUFFIX.get(
+            os.path.splitext(name)[1], "text" if self._hints == TableHints() else "csv"
+        )
         form = cast(Format, self._format or guess)
         paths = os.fsencode(source.label), os.fsencode(source.path)
         whole = Split(*paths, 0, size, form, self._encoding, compression)
         whole.is_shared = self._shared and bool(source.path)
         if form in ("csv", "tsv"):
+            if self._hints.columns is None and _is_job_output(source):
+                problem = f"{source.label} is a job's output, which has no header"
+                raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
             top = Text(whole, open_split(whole, source.read, BLOCK_BYTES))
-            whole.table = find_table(top, self._delimiter, form == "tsv")
+            whole.table = find_table(top, self._hints, form == "tsv")
             if whole.table is None:
                 return
         if compression or form in ("whole", "reader") or not can_be_cut(self._encoding):
@@ -100,6 +127,11 @@ def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tup
     return files.records(files.plan())
 
 
+def _is_job_output(source: Source) -> bool:
+    folder, name = os.path.split(source.path)
+    return bool(re.fullmatch(r"part-\d{5}\.[ct]sv", name)) and os.path.exists(f"{folder}/_SUCCESS")
+
+
 def _line_end(source: Source, offset: int, size: int) -> int:
     while offset < size and (data := source.read(offset, _PEEK_BYTES)):
         if (at := data.find(b"\n")) >= 0:
@@ -115,5 +147,5 @@ def _row_end(rest: Split, source: Source, line_end: int) -> int:
     if not any(b'"' in source.read(at, min(BLOCK_BYTES, line_end - at)) for at in offsets):
         return line_end
     text = Text(rest, open_split(rest, source.read, BLOCK_BYTES))
-    rows = rows_of(text, lines_of(text), rest.table.delimiter)
+    rows = rows_of(text, lines_of(text), rest.table.delimiter, rest.table.has_quotes)
     return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

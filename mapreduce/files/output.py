@@ -29,6 +29,8 @@ class OutputFolder:
             return
         if not folder.is_dir():
             raise JobError(f"{folder} is a file; the output must be a folder")
+        if folder.samefile("."):
+            raise JobError("the output takes its folder's place, so it cannot be the current one")
         names = os.listdir(folder)
         if names and not self._overwrite:
             raise JobError(f"{folder} exists already; name another folder, or pass --overwrite")
@@ -69,6 +71,8 @@ class OutputFolder:
             (new / SUCCESS).touch()
             self._check()
             self._folder.parent.mkdir(parents=True, exist_ok=True)
+            if self._folder.exists():
+                shutil.copymode(self._folder, new)
             if self._overwrite and self._folder.exists():
                 self._folder.rename(old)
             try:

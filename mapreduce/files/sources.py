@@ -93,6 +93,8 @@ def _files_in(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         raise InputError(f"{folder} is a link to a folder that holds it")
     for name in sorted(filter(_is_data, os.listdir(folder))):
         path = os.path.join(folder, name)
+        if not (stat.S_ISREG(mode := os.stat(path).st_mode) or stat.S_ISDIR(mode)):
+            raise InputError(f"{path} is a pipe, a socket or a device, and no file")
         yield from _files_in(path, (*above, real)) if os.path.isdir(path) else [path]
 
 

@@ -12,6 +12,16 @@ class Table(Struct):
     delimiter: str
     header: list[str]
     data_start: int  # the offset after the header
+    has_quotes: bool = True
+
+
+class TableHints(Struct, kw_only=True):
+    """What the user has said about a table, which then is not guessed."""
+
+    delimiter: str | None = None
+    skip_lines: int | None = None
+    columns: list[str] | None = None  # for a file that has no header
+    quotes: bool = True
 
 
 class Split(Struct):

@@ -1,6 +1,7 @@
 """A split's bytes: fetched, decompressed, and cut into blocks of whole lines."""
 
 import codecs
+import functools
 import importlib
 import io
 import os
@@ -26,6 +27,8 @@ _COMPRESSIONS = {
     "lzma": ((".xz",), rb"\xfd7zXZ\x00"),
     ZSTD: ((".zst", ".zstd"), rb"\x28\xb5\x2f\xfd"),
 }
+# These modules' own readers take a later stream that they cannot read for the end of the file.
+_LENIENT = {"bz2": "BZ2Decompressor", "lzma": "LZMADecompressor"}
 
 
 def compression_of(name: str, head: bytes) -> tuple[str, str]:
@@ -64,6 +67,21 @@ class _Pieces(io.RawIOBase):
         return size
 
 
+def _every_stream(file: IO[bytes], decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    data = file.read(BLOCK_BYTES)
+    while data:
+        if data := data.lstrip(b"\0"):  # streams may have padding between them
+            state = decompressor()
+            while not state.eof:
+                if state.needs_input and not (data := data or file.read(BLOCK_BYTES)):
+                    raise EOFError("it ends in mid-stream")
+                if piece := state.decompress(data, BLOCK_BYTES):
+                    yield piece
+                data = b""
+            data = state.unused_data
+        data = data or file.read(BLOCK_BYTES)
+
+
 def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO[bytes]:
     label, position = os.fsdecode(split.label), split.start
 
@@ -81,12 +99,16 @@ def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO
         return stream
     if not split.stop:
         raise InputError(f"{label} is cut short at byte 0: a compressed file is never empty")
-    unpacked, done = importlib.import_module(split.compression).open(stream), 0
+    module, done = importlib.import_module(split.compression), 0
+    if decompressor := _LENIENT.get(split.compression):
+        pieces = _every_stream(stream, getattr(module, decompressor))
+    else:
+        pieces = iter(functools.partial(module.open(stream).read, BLOCK_BYTES), b"")
 
     def decompressed() -> bytes:
         nonlocal done
         try:
-            data = unpacked.read(BLOCK_BYTES)
+            data = next(pieces, b"")
         except GridError:
             raise
         except Exception as error:  # each module has its own
@@ -128,8 +150,8 @@ class Text:
         """A line ends in LF, CRLF or CR."""
         offset, rest, rest_bytes = self._start, list[bytes](), 0
         while data := self._read():
-            if not offset and not rest and self._encoding == "utf-8" and _looks_wide(data):
-                raise self.error(0, "this looks like UTF-16; if so, pass --encoding utf-16")
+            if not offset and not rest and (problem := _not_text(data, self._encoding)):
+                raise self.error(0, problem)
             cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if cut:
                 yield offset, b"".join([*rest, data[:cut]])
@@ -150,6 +172,14 @@ class Text:
         return text if offset else text.removeprefix("\ufeff")
 
 
-def _looks_wide(head: bytes) -> bool:
-    has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return has_mark or (len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1)))
+def _not_text(head: bytes, encoding: str) -> str | None:
+    """Beginnings that would decode without an error, or with a misleading one."""
+    if head.startswith(b"PK\x03\x04") or (head[257:262] == b"ustar" and b"\0" in head[:257]):
+        return "this is an archive or a spreadsheet; unpack it, save it as CSV, or give a reader"
+    if encoding != "utf-8":
+        is_marked = head.startswith(codecs.BOM_UTF8)
+        return f"this file says that it is UTF-8, not {encoding}" if is_marked else None
+    has_zeros = len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1))
+    if has_zeros or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "this looks like UTF-16; if so, pass --encoding utf-16"
+    return None

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from ...transport.errors import InputError
 from ...transport.records import MAX_VALUE_BYTES
-from .split import Table
+from .split import Table, TableHints
 from .streams import Text
 
 _DELIMITERS = ",;\t|"
 _ROWS_TO_JUDGE_BY = 60
 _MAX_TITLE_ROWS = 10
+_PLAIN_QUOTES = "if quotes are plain text in this file, pass --no-quotes"
+_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 
 
 class Row(NamedTuple):
@@ -36,7 +38,9 @@ def lines_of(text: Text, start: int = 0) -> Iterator[tuple[int, int, str]]:
             offset += len(raw)
 
 
-def rows_of(text: Text, lines: Iterator[tuple[int, int, str]], delimiter: str) -> Iterator[Row]:
+def rows_of(
+    text: Text, lines: Iterator[tuple[int, int, str]], delimiter: str, has_quotes: bool
+) -> Iterator[Row]:
     span = [-1, 0]
 
     def noting_offsets() -> Iterator[str]:
@@ -46,12 +50,17 @@ def rows_of(text: Text, lines: Iterator[tuple[int, int, str]], delimiter: str) -
             yield line
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
+    quoting = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
     try:
-        for cells in csv.reader(noting_offsets(), delimiter=delimiter, strict=True):
+        for cells in csv.reader(
+            noting_offsets(), delimiter=delimiter, quoting=quoting, strict=True
+        ):
             yield Row(span[0], span[1], cells)
             span[0] = -1
     except csv.Error as error:
-        raise text.error(span[0], f"this row's quotes do not pair up ({error})") from None
+        raise text.error(
+            span[0], f"this row's quotes do not pair up ({error}); {_PLAIN_QUOTES}"
+        ) from None
 
 
 class _Reading(NamedTuple):
@@ -60,81 +69,126 @@ class _Reading(NamedTuple):
     delimiter: str
     titles: list[Row]
     header: Row
-    agreement: float  # the share of the following rows that are as wide as the header
+    data: list[Row]
+    agreement: float  # the share of the data rows that are as wide as the header
 
 
-def _try(text: Text, lines: list[tuple[int, int, str]], delimiter: str) -> _Reading | None:
+def _try(
+    text: Text, lines: list[tuple[int, int, str]], delimiter: str, hints: TableHints
+) -> _Reading | None:
     rows: list[Row] = []
     with contextlib.suppress(InputError):  # the sample may end within a quoted field
-        rows.extend(row for row in rows_of(text, iter(lines), delimiter) if row.filled)
-    for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
-        if row.filled > 1 or (len(row.cells) == 2 and not row.cells[0]):
-            fits = [len(other.cells) == len(row.cells) for other in rows[index + 1 :]]
+        rows.extend(r for r in rows_of(text, iter(lines), delimiter, hints.quotes) if r.filled)
+    is_placed = hints.skip_lines is not None or hints.columns is not None
+    for index, row in enumerate(rows[: 1 if is_placed else _MAX_TITLE_ROWS + 1]):
+        if row.filled > 1 or (len(row.cells) > 1 and (is_placed or not row.cells[0])):
+            data = rows[index + 1 :]
+            fits = [len(other.cells) == len(row.cells) for other in data]
             agreement = sum(fits) / len(fits) if fits else 0.5 * (not index)
             if agreement >= 0.5 or not index:
-                return _Reading(delimiter, rows[:index], row, agreement)
+                return _Reading(delimiter, rows[:index], row, data, agreement)
             return None
     return None
 
 
-def find_table(text: Text, delimiter: str | None, is_tsv: bool) -> Table | None:
+def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     """None for a file with no rows at all."""
-    lines = list(
-        itertools.islice((line for line in lines_of(text) if line[2].strip()), _ROWS_TO_JUDGE_BY)
-    )
+    rest = itertools.islice(lines_of(text), hints.skip_lines, None)
+    lines = list(itertools.islice((line for line in rest if line[2].strip()), _ROWS_TO_JUDGE_BY))
+    delimiter = hints.delimiter
     if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0][2])):  # as Excel writes it
         delimiter, lines = delimiter or declared[1], lines[1:]
     candidates = delimiter or ("\t" if is_tsv else _DELIMITERS)
-    readings = [reading for each in candidates if (reading := _try(text, lines, each))]
+    readings = [reading for each in candidates if (reading := _try(text, lines, each, hints))]
     readings.sort(key=lambda reading: (-reading.agreement, len(reading.titles)))
-    if not readings:  # a single column
+    if readings:
+        best = readings[0]
+        for other in readings[1:]:
+            if (other.agreement, other.header.start) == (best.agreement, best.header.start):
+                problem = (
+                    f"the columns may be separated by {best.delimiter!r} or {other.delimiter!r}"
+                )
+                raise text.error(best.header.start, f"{problem}; say which with --delimiter")
+        if hints.skip_lines is None and hints.columns is None:
+            _check_header(text, best)
+        delimiter, header = best.delimiter, best.header
+    else:  # a single column
+        delimiter = candidates[0]
         header = next(
-            (row for row in rows_of(text, iter(lines), candidates[0]) if row.filled), None
+            (r for r in rows_of(text, iter(lines), delimiter, hints.quotes) if r.filled), None
         )
-        return header and _table(text, candidates[0], header)
-    best = readings[0]
-    rivals = [
-        r
-        for r in readings[1:]
-        if (r.agreement, r.header.start) == (best.agreement, best.header.start)
-    ]
-    # Unquoted commas cannot be in a single column, but other separators can.
-    hugs_title = best.titles and best.titles[-1].stop == best.header.start
-    may_be_one_column = (
-        hugs_title and best.delimiter != candidates[0] and len(best.titles[-1].cells) == 1
-    )
-    if rivals or may_be_one_column:
-        other = rivals[0].delimiter if rivals else candidates[0]
-        problem = f"the columns may be separated by {best.delimiter!r} or by {other!r}"
-        raise text.error(best.header.start, f"{problem}; say which with --delimiter")
-    for title in best.titles:
+    if header is None:
+        return None
+    if hints.columns is not None:
+        return Table(delimiter, hints.columns, header.start, hints.quotes)
+    return Table(delimiter, _names(text, header), header.stop, hints.quotes)
+
+
+def _has_number(row: Row) -> bool:
+    return any(map(_NUMBER.fullmatch, row.cells))
+
+
+def _check_header(text: Text, reading: _Reading) -> None:
+    """A wrong guess would lose a row, so titles are passed over only where that is plain."""
+    _, titles, header, data, _ = reading
+    if titles:
+        # One word right above may be the header of one column, whose values hold separators.
+        is_one_word = len("".join(titles[-1].cells).split()) == 1
+        is_bare = is_one_word or (reading.delimiter != "," and len(titles[-1].cells) == 1)
+        rival = (
+            titles[-1]
+            if _has_number(header) or (is_bare and titles[-1].stop == header.start)
+            else None
+        )
+    else:
+        is_odd = _has_number(header) or (bool(data) and data[0].start > header.stop)
+        heads_numbers = (
+            len(data) > 1 and not _has_number(data[0]) and all(map(_has_number, data[1:]))
+        )
+        rival = (
+            data[0] if is_odd and heads_numbers and data[0].filled == len(data[0].cells) else None
+        )
+    if rival is not None:
+        first, second = (reading.delimiter.join(row.cells) for row in sorted([header, rival]))
+        raise text.error(
+            min(header.start, rival.start),
+            f"the header may be {first!r:.60} or {second!r:.60}; say how many lines stand above it "
+            "with --skip-lines, and name the --delimiter if there is one column only",
+        )
+    for title in titles:
         shown = "".join(title.cells).strip()
         print(f"{text.label}: taking {shown!r:.80} as a title above the header", file=sys.stderr)
-    return _table(text, best.delimiter, best.header)
 
 
-def _table(text: Text, delimiter: str, header: Row) -> Table:
+def _names(text: Text, header: Row) -> list[str]:
     names = [cell.strip() for cell in header.cells]
     while not names[-1]:
         names.pop()
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         problem = f"the column {twice!r} twice" if twice else "several columns without a name"
-        raise text.error(header.start, f"the header has {problem}; is that row the header?")
-    return Table(delimiter, names, header.stop)
+        raise text.error(
+            header.start, f"the header has {problem}; if it is none, pass --skip-lines"
+        )
+    return names
 
 
 def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str]]]:
     header, width = table.header, len(table.header)
-    for start, _, cells in rows_of(text, lines_of(text, table.data_start), table.delimiter):
-        if not "".join(cells).strip():
+    for start, _, cells in rows_of(
+        text, lines_of(text, table.data_start), table.delimiter, table.has_quotes
+    ):
+        joined = "".join(cells)
+        if not joined.strip():
             continue
+        if table.delimiter == "\t" and "\t" in joined and "\n" in joined:
+            raise text.error(start, f"a quoted field here swallows whole rows; {_PLAIN_QUOTES}")
         if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
             raise text.error(
                 start,
                 f"the row {table.delimiter.join(cells)!r:.80} has {len(cells)} fields, but the "
                 f"header {table.delimiter.join(header)!r:.80} has {width}",
             )
-        if cells == header and width > 1:
+        if width > 1 and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]:
             raise text.error(start, "the header comes again; were two files joined?")
         yield start, dict(zip(header, cells, strict=False))

@@ -75,6 +75,15 @@ def test_encodings(read):
         ),
         ("a.gz", b"", "cut short"),
         ("a.zst", zstd.compress(b"line\n" * 999)[:-3], "cut short"),
+        ("a.xz", lzma.compress(b"a\n") + b"junk and more junk", "damaged"),
+        ("a.bz2", bz2.compress(b"a\n") + b"X" + bz2.compress(b"b\n")[1:], "damaged"),
+        ("a.xlsx", b"PK\x03\x04\xff", "spreadsheet"),
+        ("a.csv", b"Sales, 2024\na,b\n1,2\n", "--skip-lines"),
+        ("a.csv", b"Acme, Inc.\n\nitem,units\nbolt,3\n", "--skip-lines"),
+        ("a.csv", b"id,\n1,x\n2,y\n", "--skip-lines"),
+        ("a.csv", b"price\n1,5\n2,5\n", "--delimiter"),
+        ("a.csv", "a,b\n1,2\n\ufeffa,b\n".encode(), "header comes again"),
+        ("a.tsv", b'size\titem\n"5\tnail\n6\tbolt\n7"\tnut\n', "--no-quotes"),
         ("a.jsonl", b'{"a": 1}\n{"a":\n', "at byte 9.*not one JSON value"),
         ("a.csv", b'a,b\n1,"2\n3,4\n', "at byte 4.*quotes"),
         ("a.csv", b"a,b\n1,2\n1,2,3\n", "at byte 8.*3 fields.*has 2"),
@@ -128,7 +137,29 @@ def test_csv_as_people_save_it(read, text):
     assert read("t.csv", text) == ROWS
 
 
+def test_hints_settle_what_cannot_be_guessed(read, folder):
+    assert read("t.csv", "Sales, 2024\na,b\n1,2\n", skip_lines=1) == [{"a": "1", "b": "2"}]
+    assert read("t.csv", "1;2\n3;4", columns=["a", "b"]) == [
+        {"a": "1", "b": "2"},
+        {"a": "3", "b": "4"},
+    ]
+    assert read("t.tsv", 'a\tb\n"5\tx\n7"\ty', quotes=False) == [
+        {"a": '"5', "b": "x"},
+        {"a": '7"', "b": "y"},
+    ]
+    with pytest.raises(InputError, match="says that it is UTF-8"):
+        read("t.txt", "\ufeffé", encoding="latin-1")
+    (folder / "_SUCCESS").touch()
+    with pytest.raises(InputError, match="--columns key,value"):
+        read("part-00000.tsv", "be\t2\nis\t1\n")
+
+
 def test_other_formats(read):
+    assert read("padded.xz", lzma.compress(b"a\n") + bytes(4) + lzma.compress(b"b\n"), False) == [
+        "a",
+        "b",
+    ]
+    assert read("long.bz2", bz2.compress(b"line\n" * 200_000) * 2, False) == ["line"] * 400_000
     assert read("t.csv", "name\nZoë\nBo\n") == [{"name": "Zoë"}, {"name": "Bo"}]
     assert read("t.tsv", "name\tsize\nZoë\t1,5\nBo\t2\n") == ROWS
     assert read("t.jsonl", codecs.BOM_UTF8 + b'{"a": 1}\r\n\n[2]') == [{"a": 1}, [2]]
