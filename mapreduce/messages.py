@@ -50,6 +50,7 @@ class Job(Struct, kw_only=True):
     backups: bool = True
     skip_limit: int = 0
     has_cleanup: bool = False
+    shows_progress: bool = False
     output: str = ""  # if set, results are text of this format
     store_in: str | None = None
     fill: Fill = "new"
@@ -97,6 +98,12 @@ class Printed(Message):
     job: str
     node: str
     text: str
+
+
+class Progress(Message):
+    phase: str
+    done: int
+    total: int
 
 
 class Publishing(Message):
@@ -170,7 +177,7 @@ class TaskRaised(Message):
     stage: str
     key: str | None
     summary: str
-    frames: list[tuple[str, int, str]]
+    frames: list[tuple[str, int, str, str]]  # file, line, function, and source if it is at hand
     pickled: bytes | None
 
 
@@ -265,6 +272,35 @@ class JobStatus(Struct):
 class Activity(Message):
     jobs: list[JobStatus]
     blocks: list[tuple[str, str, int, int, int]]  # cache, job, attempt, partition, bytes
+
+
+class TaskSpan(Struct):
+    node: str
+    worker: int
+    phase: str
+    kind: str  # first, retry or backup
+    outcome: str
+    start: float  # seconds since the job began
+    end: float
+
+
+class JobReport(Struct):
+    status: JobStatus
+    state: str  # running, succeeded, failed or cancelled
+    started: float
+    phases: dict[str, tuple[int, int]]  # done, and in all
+    tasks: list[TaskSpan]
+    counters: dict[str, int]
+    skew: dict[str, float]
+    error: str
+
+
+class ListReports(Message):
+    pass
+
+
+class JobReports(Message):
+    jobs: list[JobReport]
 
 
 class CancelJob(Message):

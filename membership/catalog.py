@@ -83,6 +83,14 @@ def no_such_cache(name: str, caches: dict[str, CacheInfo]) -> NoSuchCacheError:
     return NoSuchCacheError(f"there is no cache {name!r}; there are: {', '.join(names) or 'none'}")
 
 
+def check_filled(name: str, info: CacheInfo) -> None:
+    if info.loading:
+        raise CacheStateError(
+            f"the cache {name!r} is incomplete: a load into it was interrupted, or is still "
+            "running; wait for it, or load again with --replace"
+        )
+
+
 class Catalog:
     """The caches of a view that is being drafted."""
 

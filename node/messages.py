@@ -1,5 +1,7 @@
 """What clients ask of a node, besides entries and jobs."""
 
+from typing import Any
+
 from ..membership.catalog import CacheAction
 from ..membership.view import CacheInfo, Member
 from ..transport.frames import Message
@@ -29,12 +31,13 @@ class AskUsage(Message):
 
 class Usage(Message):
     view: int
-    entries: dict[str, int]  # by cache, those that the node is the primary for
+    caches: dict[str, tuple[int, int]]  # entries that the node is primary for, and all its bytes
     stored_bytes: int
+    console: str | None  # not in the view: it holds a token, and datagrams are not encrypted
 
 
 class Status(Message):
-    report: dict[str, object]
+    report: dict[str, Any]
 
 
 class DeclareDead(Message):

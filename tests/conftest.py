@@ -76,10 +76,14 @@ def cache(new_cache):
 
 
 @pytest.fixture
-def lan():
+def without():
+    """Skips on a user's machine, and never in CI."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture
+def lan(without):
     if reason := missing_requirement():
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        without(reason)
     with contextlib.closing(Lan()) as network:
         yield network

@@ -1,6 +1,11 @@
 """The manual's examples run."""
 
+import contextlib
+import os
 import re
+import signal
+import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -45,6 +50,49 @@ def test_the_configuration(cluster):
     assert config.network.initial_hosts == (("grid1", 7800), ("grid2", 7800))
 
 
+def run_shell(cluster, host, commands):
+    """As a user with a home folder of their own, and this environment's gridnode on the PATH."""
+    home = str(cluster.home(host))
+    env = dict.fromkeys(["GRIDNODE_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME"], "")
+    env |= {"HOME": home, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with (cluster.folder / "stdout").open("w+") as stdout:
+        shell = cluster.spawn(["bash", "-ec", commands], host, env, cwd=home, stdout=stdout)
+        try:
+            assert shell.wait() == 0
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+        stdout.seek(0)
+        return stdout.read()
+
+
+def test_the_readmes_commands(cluster, lan):
+    (host,) = lan.add(1)
+    commands = f"cp -r {ROOT}/README.md {ROOT}/docs .\n" + "".join(blocks("README.md", "sh")[1:])
+    printed = run_shell(cluster, host, commands + "kill %1; wait")
+    word, count = Counter((ROOT / "README.md").read_text().split()).most_common(1)[0]
+    assert f"{word}\t{count}\n" in printed and (cluster.home(host) / "counts/_SUCCESS").exists()
+
+
+def test_the_tutorial(cluster, lan):
+    here, *others = lan.add(3)
+    stand_ins = "".join(
+        f"net_grid{n}={host.path} home_grid{n}={cluster.home(host)}\n"
+        for n, host in enumerate(others, 2)
+    )
+    stand_ins += """
+        ssh() {
+            local net=net_$1 home=home_$1; shift
+            (cd ${!home}; HOME=${!home} GRIDNODE_CONFIG= nsenter --net=${!net} bash -c "$*")
+        }
+        scp() { local to=${!#}; local home=home_${to%%:*}; cp "${@:1:$#-1}" ${!home}/${to#*:}; }
+    """
+    printed = run_shell(cluster, here, stand_ins + "".join(blocks("docs/tutorial.md", "sh")))
+    assert printed.count('3\t["one", "red", "two"]\n') == printed.count("fish\t4\nblue\t1\n") == 2
+    assert "['blue fish', 'one fish', 'red fish', 'two fish']" in printed
+    assert all(host.address in printed for host in others)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -52,4 +100,6 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[`,.]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]

@@ -66,9 +66,10 @@ class BlockingLink:
         self.socket.close()
 
 
-def dial(
-    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float = 5.0
+def greet(
+    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float
 ) -> tuple[BlockingLink, Hello]:
+    """Reach a holder of the key, whatever its cluster and version."""
     who = f"the node at {show_address(address)}"
     try:
         sock = socket.create_connection(address, timeout_s)
@@ -79,9 +80,19 @@ def dial(
     except OSError as error:
         raise LinkError(f"{who} cannot be reached: {error.strerror or error}") from error
     try:
-        hello = expect(link.request(Hello(VERSION, cluster)), Hello)
-        check_hello(hello, cluster, who)
+        return link, expect(link.request(Hello(VERSION, cluster)), Hello)
     except BaseException:
+        link.close()
+        raise
+
+
+def dial(
+    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float = 5.0
+) -> tuple[BlockingLink, Hello]:
+    link, hello = greet(address, cluster, tls, codec, timeout_s)
+    try:
+        check_hello(hello, cluster, f"the node at {show_address(address)}")
+    except RefusedError:
         link.close()
         raise
     return link, hello

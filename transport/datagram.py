@@ -31,6 +31,7 @@ class Datagram(NamedTuple):
     counter: int
     address: Address
     body: bytes
+    is_of_this_cluster: bool
 
 
 class Sealer:
@@ -47,18 +48,27 @@ class Sealer:
         content = _HEADER.pack(_MAGIC, *fields) + body
         return content + self._tag(content)
 
-    def open(self, data: bytes) -> Datagram | None:
+    def open(self, data: bytes, any_cluster: bool = False) -> Datagram | None:
         """None for junk, and for the datagrams of other clusters."""
         if not _HEADER.size + _TAG_BYTES <= len(data) <= MAX_DATAGRAM_BYTES:
             return None
         magic, *version, cluster, role, sender, counter, host, port = _HEADER.unpack_from(data)
-        if magic != _MAGIC or cluster != self._cluster:
+        if magic != _MAGIC or not (any_cluster or cluster == self._cluster):
             return None
         content = data[:-_TAG_BYTES]
         authentic = hmac.compare_digest(self._tag(content), data[-_TAG_BYTES:])
         body = content[_HEADER.size :] if authentic else b""
         address = socket.inet_ntoa(host), port
-        return Datagram(authentic, Version(*version), role, sender, counter, address, body)
+        return Datagram(
+            authentic,
+            Version(*version),
+            role,
+            sender,
+            counter,
+            address,
+            body,
+            cluster == self._cluster,
+        )
 
     def _tag(self, content: bytes) -> bytes:
         return hmac.digest(self._key, content, "sha256")[:_TAG_BYTES]

@@ -11,10 +11,8 @@ from .sockets import Network, multicast_pair
 _ASK_INTERVAL_S = 0.1
 
 
-def listen_for_nodes(
-    network: Network, cluster: str, secret: Secret, seconds: float
-) -> Iterator[Datagram]:
-    """Ask the group, and yield what nodes of this cluster's name say, authentic or not."""
+def overhear(network: Network, cluster: str, secret: Secret, seconds: float) -> Iterator[Datagram]:
+    """Ask the group, and yield all that is said there: by any cluster, and authentic or not."""
     sealer = Sealer(secret.datagram_key, cluster, 0, ("0.0.0.0", 0))
     receiver, sender = multicast_pair(network)
     with receiver, sender:
@@ -26,8 +24,8 @@ def listen_for_nodes(
                     sender.sendto(sealer.seal(Role.CLIENT, b""), network.group)
             receiver.settimeout(ask_at - now)
             try:
-                datagram = sealer.open(receiver.recv(MAX_DATAGRAM_BYTES + 1))
+                datagram = sealer.open(receiver.recv(MAX_DATAGRAM_BYTES + 1), any_cluster=True)
             except TimeoutError:
                 continue
-            if datagram is not None and datagram.role != Role.CLIENT:
+            if datagram is not None:
                 yield datagram

@@ -21,7 +21,8 @@ MAX_VALUE_BYTES = 64 << 20
 _PICKLE_ALLOWANCE = 4096  # so that 64 MiB of bytes or text, as the user counts them, fit
 _HEADER = struct.Struct("<QI")
 _HEADER_BYTES = _HEADER.size
-_KEY_LENGTH = operator.itemgetter(slice(8, _HEADER_BYTES))
+_VERSION_BYTES = 8
+_KEY_LENGTH = operator.itemgetter(slice(_VERSION_BYTES, _HEADER_BYTES))
 _AFTER_HEADER = operator.itemgetter(slice(_HEADER_BYTES, None))
 
 _versions: Iterator[int]
@@ -63,6 +64,14 @@ def make_records(keys: Sequence[Any], values: Sequence[Any]) -> list[bytes]:
 
 def version_of(record: bytes) -> int:
     return _HEADER.unpack_from(record)[0]
+
+
+def content_of(record: bytes) -> bytes:
+    return record[_VERSION_BYTES:]
+
+
+def with_new_version(content: bytes) -> bytes:
+    return next(_versions).to_bytes(_VERSION_BYTES, "little") + content
 
 
 def without_value(record: bytes) -> bytes:

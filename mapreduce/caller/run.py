@@ -8,7 +8,6 @@ import linecache
 import logging
 import os
 import socket
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -37,6 +36,7 @@ from ..messages import (
     Job,
     JobDone,
     Printed,
+    Progress,
     Publishing,
     ReadFile,
     ReadSplit,
@@ -45,6 +45,7 @@ from ..messages import (
     Submit,
     TaskRaised,
 )
+from ..progress import Bar
 from .modules import bundle_modules
 from .side_files import LocalFile
 
@@ -183,12 +184,17 @@ class Run(Generic[T]):
         self._start, self._add = start, add
         self._parts: dict[int, T] = {}
         self._is_publishing = False
+        self._bar = Bar(job.shows_progress)
 
     def __call__(self, restarts: int = MAX_RESTARTS) -> tuple[list[T], JobDone | TaskRaised]:
         while True:
             self._job.id, self._parts = new_job_id(), {}
             try:
-                with self._gateway.connection() as link, self._stop.watching(link):
+                with (
+                    self._gateway.connection() as link,
+                    self._stop.watching(link),
+                    contextlib.closing(self._bar),
+                ):
                     reply = self._converse(link)
             except LinkError as error:
                 if self._is_publishing or (self._job.call and not restarts):
@@ -219,7 +225,9 @@ class Run(Generic[T]):
                 case Discard(attempt):
                     self._parts.pop(attempt, None)
                 case Printed(_, node, text) if not self.is_quiet:
-                    sys.stderr.write("".join(f"[{node}] {line}\n" for line in text.split("\n")))
+                    self._bar.write("".join(f"[{node}] {line}\n" for line in text.split("\n")))
+                case Progress(phase, done, total):
+                    self._bar.show(phase, done, total)
                 case ReadFile():
                     link.write(REPLY, call, self._package.read(message))
                 case ReadSplit() if self.read_split:
@@ -239,10 +247,10 @@ def original_error(raised: TaskRaised) -> BaseException | None:
 def remote_traceback(raised: TaskRaised) -> str:
     """The source lines are looked up here, as the other host may not have the files."""
     lines = [f"Traceback on node {raised.node} (most recent call last):"] if raised.frames else []
-    for file, number, function in raised.frames:
+    for file, number, function, theirs in raised.frames:
         lines.append(f'  File "{file}", line {number}, in {function}')
         linecache.checkcache(file)
-        if source := linecache.getline(file, number).strip():
+        if source := linecache.getline(file, number).strip() or theirs:
             lines.append(f"    {source}")
     return "\n".join(lines)
 

@@ -78,7 +78,9 @@ class MapReduceTask:
 
     def __repr__(self) -> str:
         source = self._cache.name or self._cache
-        return f"<MapReduceTask {self._title or 'without a mapper'} over {source!r}>"
+        mapped = self.counters["gridnode.map_input_records"]
+        ran = f"; last run mapped {mapped:,} records on {len(self.work)} nodes" * bool(self.work)
+        return f"<MapReduceTask {self._title or 'without a mapper'} over {source!r}{ran}>"
 
     def mapped_with(self, mapper: Any) -> Self:
         map_function(mapper)
@@ -118,6 +120,11 @@ class MapReduceTask:
     def named(self, title: str) -> Self:
         """What `gridnode jobs` shows."""
         self._title = title
+        return self
+
+    def show_progress(self, enabled: bool = True) -> Self:
+        """Draw a bar on stderr while the job runs on the grid."""
+        self._options["shows_progress"] = bool(enabled)
         return self
 
     def partitions(self, count: int) -> Self:

@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ...membership.catalog import Create, no_such_cache
+from ...membership.catalog import Create, check_filled, no_such_cache
 from ...membership.view import CacheInfo, View
-from ...transport.errors import CacheStateError, JobError, LinkError, NoQuorumError
+from ...transport.errors import JobError, LinkError, NoQuorumError
 from ...transport.frames import PARTIAL, Failure, Message
 from ...transport.keys import segment_of
 from ...transport.link import Link
@@ -20,9 +21,11 @@ from ..messages import (
     DropOutput,
     Job,
     JobDone,
+    JobReport,
     JobStatus,
     OutputLost,
     Plan,
+    Progress,
     Release,
     ResultChunk,
     RunTask,
@@ -32,6 +35,7 @@ from ..messages import (
 )
 from ..tally import Tally
 from .crashes import Crashes
+from .history import Timeline, skew
 from .partitions import lay_out_partitions
 from .scheduler import Attempt, Scheduler
 
@@ -47,14 +51,6 @@ class UserCodeError(Exception):
         self.raised = raised
 
 
-def check_filled(name: str, info: CacheInfo) -> None:
-    if info.loading:
-        raise CacheStateError(
-            f"the cache {name!r} is incomplete: a load into it was interrupted, or is still "
-            "running; wait for it, or load again with --replace"
-        )
-
-
 class Master:
     def __init__(
         self, job: Job, grid: Grid, caller: Link, call: int, background: Background
@@ -65,6 +61,7 @@ class Master:
         self.counters: Counter[str] = Counter()
         self._call, self._background = call, background
         self._began = time.monotonic()
+        self._started, self._timeline = time.time(), Timeline(self._began)
         self._crashes = Crashes(job.skip_limit)
         self._enlisted: set[int] = set()  # the nodes that have the plan
         self._involved: set[int] = set()
@@ -79,6 +76,19 @@ class Master:
         about = job.id, job.title, job.submitter, self.grid.me.name, job.cache, job.temporary_cache
         phase, done, total = ("call", 0, 1) if job.call else self.scheduler.progress
         return JobStatus(*about, phase, done, total, seconds)
+
+    def report(self, state: str = "running", error: str = "") -> JobReport:
+        summary = self.summary(is_checked=False)
+        reduces = [self._reports[attempt][1] for attempt in self.scheduler.results.values()]
+        loads = {
+            "map": [mapped for mapped, _ in summary.work.values()],
+            "reduce": [done.counters.get("gridnode.reduce_input_records", 0) for done in reduces],
+        }
+        skews = {phase: skew(amounts) for phase, amounts in loads.items() if any(amounts)}
+        spans, phases = self._timeline.spans(state != "running"), self.scheduler.phases
+        return JobReport(
+            self.status(), state, self._started, phases, spans, summary.counters, skews, error
+        )
 
     def tell_caller(self, message: Message) -> None:
         self.caller.write(PARTIAL, self._call, message)
@@ -131,6 +141,8 @@ class Master:
         while not scheduler.is_done:
             if (view := self.grid.view()) is not None:
                 self._schedule(view)
+            if self.job.shows_progress:
+                self.tell_caller(Progress(*scheduler.progress))
             if self._tasks:
                 first = asyncio.FIRST_COMPLETED
                 await asyncio.wait(self._tasks.values(), timeout=_REPLAN_S, return_when=first)
@@ -159,6 +171,7 @@ class Master:
             holders = {segment: view.holders[slots[segment]] for segment in scheduler.unmapped}
         for attempt in scheduler.plan(workers, holders, time.monotonic()):
             self.counters["gridnode.backup_tasks"] += attempt.is_backup
+            self._timeline.start(attempt, self._names[attempt.node])
             if self._crashes.careful:
                 self._careful.add(attempt)
             order = RunTask(
@@ -199,6 +212,7 @@ class Master:
         scheduler, now = self.scheduler, time.monotonic()
         if attempt not in scheduler.running:
             return
+        self._timeline.end(attempt, "done" if isinstance(outcome, TaskDone) else "failed")
         if isinstance(outcome, TaskRaised):
             if attempt in self._careful or not outcome.summary.startswith("UnsupportedKeyError"):
                 raise UserCodeError(outcome)
@@ -233,6 +247,7 @@ class Master:
                 task.cancel()
                 self._background(asyncio.wait([task]))
             self._reports.pop(attempt, None)
+            self._timeline.end(attempt, "discarded")
             if attempt.phase == "reduce":
                 self.tell_caller(Discard(attempt.number))
             self._background(self._ask(attempt.node, DropOutput(self.job.id, attempt.number)))
@@ -264,8 +279,11 @@ class Master:
     def abandon(self) -> None:
         self._background(self._release())
 
-    def summary(self) -> JobDone:
-        tally, results = Tally(self.job.skip_limit), self.scheduler.results
+    def summary(self, is_checked: bool = True) -> JobDone:
+        tally, results = (
+            Tally(self.job.skip_limit if is_checked else sys.maxsize),
+            self.scheduler.results,
+        )
         tally.done.counters.update(self.counters)
         for attempt in [*self.scheduler.outputs, *results.values()]:
             tally.add(*self._reports[attempt])

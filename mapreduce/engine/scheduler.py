@@ -61,10 +61,17 @@ class Scheduler:
         return not self.unmapped and len(self.results) == len(self._homes)
 
     @property
+    def phases(self) -> dict[str, tuple[int, int]]:
+        mapped = len(self._weights) - len(self.unmapped)
+        return {
+            "map": (mapped, len(self._weights)),
+            "reduce": (len(self.results), len(self._homes)),
+        }
+
+    @property
     def progress(self) -> tuple[str, int, int]:
-        if self.unmapped:
-            return "map", len(self._weights) - len(self.unmapped), len(self._weights)
-        return "reduce", len(self.results), len(self._homes)
+        phase = "map" if self.unmapped else "reduce"
+        return phase, *self.phases[phase]
 
     # Events
 

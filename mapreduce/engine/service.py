@@ -5,7 +5,14 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-from ...transport.errors import JobCancelledError, JobError, LimitError, LinkError
+from ...transport.errors import (
+    GridError,
+    JobCancelledError,
+    JobError,
+    LimitError,
+    LinkError,
+    printable,
+)
 from ...transport.frames import Done, Message
 from ...transport.link import Handler, Link
 from ..grid import Grid
@@ -16,7 +23,9 @@ from ..messages import (
     DropOutput,
     FetchChunks,
     Job,
+    JobReports,
     ListActivity,
+    ListReports,
     OutputLost,
     Printed,
     ReadFile,
@@ -28,6 +37,7 @@ from ..messages import (
 from .blocks import BlockSpace
 from .calls import Calls
 from .files import FileCache
+from .history import JobLog, error_text
 from .master import Master, UserCodeError
 from .pool import Pool
 from .process import WorkerSetup
@@ -37,13 +47,14 @@ from .storing import Storing
 log = logging.getLogger("gridnode")
 
 MAX_JOBS = 1000
+_REPORTS = 30
 
 
 class Service:
     def __init__(
         self, grid: Grid, setup: WorkerSetup, side_file_bytes: int, serve_cache: Handler
     ) -> None:
-        self.pool = Pool(setup)
+        self.pool, self.log = Pool(setup), JobLog()
         self._grid, self._serve_cache = grid, serve_cache
         self._space = BlockSpace(setup.budget_bytes, setup.spill_folder, setup.node_name)
         self._files = FileCache(setup.scratch / "files", side_file_bytes, setup.node_name)
@@ -51,6 +62,10 @@ class Service:
         self._masters: dict[str, tuple[Master, asyncio.Task[Message]]] = {}
         self._runners: dict[str, tuple[Runner, Link | None]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
+
+    @property
+    def running(self) -> int:
+        return len(self._masters)
 
     def _background(self, chore: Coroutine[Any, Any, Any]) -> None:
         task = asyncio.create_task(chore)
@@ -80,15 +95,25 @@ class Service:
         master = Master(job, self._grid, caller, call, self._background)
         work = asyncio.create_task(self._run(master))
         self._masters[job.id] = master, work
+        state, story = "failed", ""
         try:
-            return await work
+            outcome, state = await work, "succeeded"
+            return outcome
         except UserCodeError as error:
+            story = error_text(error.raised)
             return error.raised
+        except GridError as error:
+            story = printable(str(error))
+            raise
         except asyncio.CancelledError:
+            state = "cancelled"
             if caller.closed:
                 raise
             raise JobCancelledError(f"the job {job.id} was cancelled") from None
         finally:
+            if job.call is None and not job.sample:
+                self.log.outcomes[state] += 1
+                self.log.recent.append(master.report(state, story))
             del self._masters[job.id]
             master.abandon()
             self._files.release(f"master of {job.id}")
@@ -155,6 +180,11 @@ class Service:
                 return await self._files.read(message)
             case ListActivity():
                 return self._activity()
+            case ListReports():
+                running = [
+                    master.report() for master, _ in self._masters.values() if not master.job.call
+                ]
+                return JobReports([*running[:_REPORTS], *self.log.recent])
             case CancelJob(job):
                 if job not in self._masters:
                     raise JobError(f"no job {job} is running")

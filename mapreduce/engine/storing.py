@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 
-from ...membership.catalog import BeginLoad, Clear, Create, EndLoad, Publish, Remove
+from ...membership.catalog import BeginLoad, Clear, Create, EndLoad, Publish, Remove, check_filled
 from ...membership.view import CacheInfo, View
 from ...transport.errors import (
     CacheStateError,
@@ -15,7 +15,7 @@ from ...transport.errors import (
 )
 from ...transport.frames import Done, Failure, expect
 from ..messages import Commit, Publishing
-from .master import Master, check_filled
+from .master import Master
 from .scheduler import Attempt
 
 

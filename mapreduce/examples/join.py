@@ -1,6 +1,6 @@
 """Joins CSV rows with those of a small table: `--cache-file table.csv --param on=COLUMN`.
 
-Rows without a partner are left out, and counted.
+Rows without a partner are left out, and counted. Of two columns of one name, the input's wins.
 """
 
 from collections import defaultdict

@@ -137,6 +137,7 @@ class ReduceTask:
 
     def _output(self, keys: list[Any], values: list[Any]) -> None:
         task = self._task
+        task.stage = "output"
         task.count("reduce_output_records", len(keys))
         if self._plan.job.output:
             chunks: Iterable[bytes] = self._as_text(keys, values)

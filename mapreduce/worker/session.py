@@ -150,10 +150,14 @@ def describe(error: BaseException, node: str, stage: str, key: Any) -> TaskRaise
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
         error = error.__cause__  # Python wraps one that passes through a generator
     frames = [
-        (printable(frame.f_code.co_filename), line or 0, frame.f_code.co_name)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_code.co_filename.startswith(_OWN_CODE)
-        or "examples" in frame.f_code.co_filename
+        (
+            printable(frame.filename),
+            frame.lineno or 0,
+            frame.name,
+            printable((frame.line or "")[:300]),
+        )
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_OWN_CODE) or "examples" in frame.filename
     ]
     try:
         pickled = dump_value(error)

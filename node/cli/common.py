@@ -5,7 +5,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from ...transport.errors import ConfigError
+from ...membership.catalog import check_filled, no_such_cache
+from ...transport.errors import CacheStateError, ConfigError
+from ..client.cache import Cache
 from ..client.manager import CacheManager
 from ..config.loading import load_config
 from ..config.model import Config
@@ -13,11 +15,30 @@ from ..config.values import size
 
 
 def config_of(options: Namespace) -> Config:
-    return load_config(options.config, options.properties)
+    config = load_config(options.config, options.properties)
+    config.log_format = options.log_format or config.log_format
+    return config
 
 
 def connect(options: Namespace) -> CacheManager:
     return CacheManager.connect(config_of(options), options.node)
+
+
+def existing_cache(manager: CacheManager, name: str | None) -> Cache:
+    """Unlike `get_cache`, this does not make one out of a typo."""
+    description = manager.gateway.describe()
+    name = description.default_cache if name is None else name
+    if name not in description.caches:
+        raise no_such_cache(name, description.caches)
+    if not isinstance(cache := manager.get_cache(name), Cache):
+        raise CacheStateError(f"the cache {name!r} only shows the blocks of running jobs")
+    return cache
+
+
+def whole_cache(manager: CacheManager, name: str | None) -> Cache:
+    cache = existing_cache(manager, name)
+    check_filled(cache.name, manager.gateway.describe().caches[cache.name])
+    return cache
 
 
 def input_options(options: Namespace) -> dict[str, Any]:
@@ -30,6 +51,9 @@ def input_options(options: Namespace) -> dict[str, Any]:
         "encoding": options.encoding,
         "delimiter": {"\\t": "\t", "tab": "\t"}.get(options.delimiter, options.delimiter),
         "split_size": split_size,
+        "skip_lines": options.skip_lines,
+        "columns": options.columns,
+        "quotes": not options.no_quotes,
     }
 
 

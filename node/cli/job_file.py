@@ -105,7 +105,7 @@ class JobFile:
         for part, setter in zip(("reducer", "combiner", "partitioner"), setters, strict=True):
             if self.has(part):
                 setter(parts[part])
-        return task.with_hooks(parts["setup"], parts["cleanup"])
+        return task.with_hooks(parts["setup"], parts["cleanup"]).show_progress(sys.stderr.isatty())
 
     def results(self, task: MapReduceTask) -> Any:
         """All in this process. With no reducer, each key has the list of its values."""

@@ -11,32 +11,28 @@ from typing import Any
 import msgspec
 
 from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask
-from ...mapreduce.engine.master import check_filled
 from ...mapreduce.files.input import FileInput
 from ...mapreduce.messages import Activity, CancelJob, ListActivity
-from ...membership.catalog import no_such_cache
-from ...transport.errors import CacheStateError, ConfigError, printable
+from ...transport.errors import CacheStateError, ConfigError, JobError, printable
 from ...transport.frames import Done, expect
 from ..client.cache import Cache
 from ..client.manager import CacheManager
 from ..config.model import usable_cores
-from .common import connect, input_options, print_table, say
+from .common import connect, input_options, print_table, say, whole_cache
 from .job_file import JobFile
 from .output import print_result
 
-_NEEDS = dict.fromkeys(["format", "delimiter", "split_size", "shared_input"], "input")
+_NEEDS = dict.fromkeys(
+    ["format", "delimiter", "split_size", "shared_input", "skip_lines", "columns", "no_quotes"],
+    "input",
+)
 _NEEDS |= dict.fromkeys(["output_format", "overwrite"], "output")
 
 
 def _input_cache(manager: CacheManager, name: str | None) -> Cache:
-    description = manager.gateway.describe()
-    name = description.default_cache if name is None else name
-    if name not in description.caches:
-        raise no_such_cache(name, description.caches)
-    check_filled(name, description.caches[name])
-    cache = manager.get_cache(name)
+    cache = whole_cache(manager, name)
     if not len(cache):
-        raise CacheStateError(f"the cache {name!r} is empty; fill it with `gridnode load`")
+        raise CacheStateError(f"the cache {cache.name!r} is empty; fill it with `gridnode load`")
     return cache
 
 
@@ -44,6 +40,8 @@ def _check_options(options: Namespace) -> None:
     for flag, needed in _NEEDS.items():
         if getattr(options, flag) and not getattr(options, needed):
             raise ConfigError(f"--{flag.replace('_', '-')} needs --{needed}")
+    if options.output == "":
+        raise ConfigError("--output is empty; name a folder")
     if options.runner != "grid" and not options.input:
         raise ConfigError(f"--runner {options.runner} reaches no caches, so it needs --input")
     if options.scheduler and options.runner != "dask":
@@ -110,7 +108,14 @@ def submit(options: Namespace) -> None:
         task = _configured(job.task(source, options.distribute_reduce), options).with_params(
             **params
         )
-        _deliver(job, task, options)
+        try:
+            _deliver(job, task, options)
+        except JobError as error:
+            if options.input and not options.format and "dict" in str(error).partition("\n")[0]:
+                raise JobError(
+                    f"{error}\nCSV and JSON rows are dicts; --format text gives lines"
+                ) from None
+            raise
     for name, count in sorted(task.counters.items()):
         if not name.startswith("gridnode."):
             say(f"counter {name}: {count:,}")

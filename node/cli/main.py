@@ -24,6 +24,22 @@ examples:
 
 exit status: 1 the work failed, 2 bad usage or configuration, 3 no cluster
 """
+_COMMAND_EXAMPLES = {
+    "init": ["grid.yaml"],
+    "cluster": ["--nodes 3 --config grid.yaml"],
+    "demo": ["book.txt"],
+    "status": ["--json", "--wait-nodes 3 --timeout 30"],
+    "doctor": ["--config grid.yaml"],
+    "declare-dead": ["B C --node A"],
+    "accept-loss": ["--cache books"],
+    "load": ["'logs/*.gz' --cache logs", "people.csv --key id", "books.dump --replace"],
+    "get": ["greeting", "--json 42"],
+    "put": ["greeting hello", "--json 42 '[1, 2]' --lifespan 60"],
+    "dump": ["books.dump --cache books", "- | gzip > default.dump.gz"],
+    "submit": ["wordcount | head", "job.py --input 'logs/*.gz' --output out/"],
+    "jobs": ["--json"],
+    "cancel": ["3f2a9c1b7d04"],
+}
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -69,11 +85,19 @@ def _parser() -> argparse.ArgumentParser:
     _add_config_options(parser, "properties")
     parser.add_argument("--name", help="the node's name (default: host and port)")
     parser.add_argument("--workers", type=_count, metavar="N", help="default: one for each core")
+    parser.add_argument("--log-format", choices=["plain", "json"])
     parser.set_defaults(run="nodes.node")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     def command(name: str, module: str, summary: str, is_client: bool = True) -> Any:
-        sub = commands.add_parser(name, help=summary, description=summary)
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog="examples:\n"
+            + "".join(f"  gridnode {name} {e}\n" for e in _COMMAND_EXAMPLES[name]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         _add_config_options(sub, "more_properties")
         if is_client:
             sub.add_argument("--node", help="the node to go through: a name, or host:port")
@@ -103,6 +127,7 @@ def _add_node_commands(command: Any) -> None:
         "declare-dead", "operate", "go on without nodes that are gone for good"
     ).add_argument
     add("names", nargs="+", metavar="NAME")
+    command("doctor", "doctor", "find out why nodes do not see each other", False)
     add = command("accept-loss", "operate", "treat lost segments as empty").add_argument
     add("--cache", metavar="NAME", help="default: every cache")
 
@@ -111,6 +136,9 @@ def _add_input_options(add: Any) -> None:
     add("--format", help="text, whole, csv, tsv or jsonl (default: by the file's extension)")
     add("--encoding", default="utf-8")
     add("--delimiter", metavar="CHAR", help="of CSV columns (default: as the file has it)")
+    add("--skip-lines", type=_limit, metavar="N", help="the lines above a CSV header")
+    add("--columns", type=lambda names: names.split(","), metavar="A,B", help="if it has no header")
+    add("--no-quotes", action="store_true", help="quotes in CSV or TSV are plain text")
     add("--split-size", metavar="SIZE", help="such as 4MB; the records are the same at any")
 
 
@@ -125,6 +153,17 @@ def _add_data_commands(command: Any) -> None:
     fill = load.add_mutually_exclusive_group()
     fill.add_argument("--replace", action="store_true", help="empty the cache first")
     fill.add_argument("--append", action="store_true", help="add to what the cache holds")
+    for name, summary in (("get", "print one entry's value"), ("put", "store one entry")):
+        add = command(name, "entries", summary).add_argument
+        add("key", metavar="KEY")
+        add("--cache", metavar="NAME")
+        add("--json", action="store_true", help="keys and values are JSON, not strings")
+    add("value", metavar="VALUE")
+    add("--lifespan", type=seconds, metavar="SECONDS")
+    add = command("dump", "entries", "save a cache in a file that `load` restores").add_argument
+    add("file", metavar="FILE", nargs="?", default="-", help="default: stdout")
+    add("--cache", metavar="NAME")
+    add("--overwrite", action="store_true")
 
 
 def _add_job_commands(command: Any) -> None:

@@ -76,7 +76,13 @@ def local_nodes(
                 workers or config.workers or max(1, (usable_cores() + count - 1 - index) // count)
             )
             own = replace(
-                config, memory_limit_bytes=memory, network=network, notes=config.notes * (not index)
+                config,
+                console=replace(
+                    config.console, port_range=max(config.console.port_range, count - 1)
+                ),
+                memory_limit_bytes=memory,
+                network=network,
+                notes=config.notes * (not index),
             )
             children.append(ChildNode(override(own, name, share), log_level))
         yield {child: child.wait_until_started() for child in children}

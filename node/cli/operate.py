@@ -55,7 +55,7 @@ def status(options: Namespace) -> None:
     safety = "safe" if report["safe"] else "not safe: " + "; ".join(report["problems"])
     print("cluster {cluster}, view {view_id}, coordinator {coordinator}".format_map(report))
     print(f"{safety}\n")
-    columns = "name", "address", "pid", "workers", "entries"
+    columns = "name", "address", "pid", "workers", "entries", "console"
     members = [{**member, "pid": str(member["pid"])} for member in report["members"]]
     print_table([columns, *([member[column] for column in columns] for member in members)])
     print()

@@ -73,13 +73,16 @@ class Cache(CacheReader, MutableMapping[Any, Any]):
                     break
             if not keys:
                 return
-            self._put_batch(encode_keys(keys), records, lifespan_s)
+            self.put_records(encode_keys(keys), records, lifespan_s)
 
-    def _put_batch(self, keys: list[bytes], records: list[bytes], lifespan_s: float | None) -> None:
+    def put_records(
+        self, keys: list[bytes], records: list[bytes], lifespan_s: float | None
+    ) -> None:
+        """Entries that are encoded already."""
         if sum(map(len, keys)) > _BATCH_BYTES:
             half = len(keys) // 2
-            self._put_batch(keys[:half], records[:half], lifespan_s)
-            self._put_batch(keys[half:], records[half:], lifespan_s)
+            self.put_records(keys[:half], records[:half], lifespan_s)
+            self.put_records(keys[half:], records[half:], lifespan_s)
             return
         puts: dict[int, Any] = {}
         for segment, key, record in zip(

@@ -18,7 +18,7 @@ from ...transport.errors import (
     OutcomeUnknownError,
     RefusedError,
 )
-from ...transport.finder import listen_for_nodes
+from ...transport.finder import overhear
 from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
 from ...transport.hello import VERSION, Address, Hello, show_address, version_mismatch
 from ..codec import CODEC
@@ -243,10 +243,12 @@ class Connections:
         from ..config.interfaces import resolve
 
         config, began = self.config, time.monotonic()
-        for heard in listen_for_nodes(
+        for heard in overhear(
             resolve(config.network)[0], config.cluster, config.secret(), search_s
         ):
             who = f"the node at {show_address(heard.address)}"
+            if heard.role == Role.CLIENT or not heard.is_of_this_cluster:
+                continue
             if not heard.authentic:
                 problems[:] = [RefusedError(f"{who} has another cluster key (see keyFile)")]
             elif heard.version != VERSION:
@@ -270,4 +272,4 @@ class Connections:
         if problems:
             return NoClusterError(f"{text}: {problems[0]}")
         where = f"{show_address(network.group)} through {network.bind_addr}"
-        return NoClusterError(f"{text} on {where}; start one with the same configuration")
+        return NoClusterError(f"{text} on {where}; start one, or run `gridnode doctor`")

@@ -10,10 +10,9 @@ from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from ...mapreduce.files.input import FileInput
-from ...mapreduce.files.records import Reader
 from ...mapreduce.messages import TEMPORARY_CACHE, Activity, ListActivity
 from ...membership.catalog import Create, Remove, no_such_cache
-from ...transport.errors import CacheStateError, NoClusterError, NoQuorumError
+from ...transport.errors import CacheStateError, GridError, NoClusterError, NoQuorumError
 from ...transport.frames import expect
 from ...transport.hello import Address
 from ..config import values
@@ -91,8 +90,11 @@ class CacheManager:
         return manager
 
     def __repr__(self) -> str:
-        state = "stopped" if self._stopped.is_set() else "member" if self._child else "client"
-        return f"<CacheManager of {self.gateway.config.cluster!r} ({state})>"
+        try:
+            state = "stopped" if self._stopped.is_set() else f"members {', '.join(self.members)}"
+        except GridError as error:
+            state = type(error).__name__
+        return f"<CacheManager of {self.gateway.config.cluster!r}: {state}>"
 
     def __enter__(self) -> Self:
         return self
@@ -126,27 +128,13 @@ class CacheManager:
             raise no_such_cache(name, description.caches)
         return Cache(self.gateway, name, description.caches[name].layout.segments)
 
-    def read(
-        self,
-        *paths: str | os.PathLike[str],
-        format: str | None = None,
-        reader: Reader | None = None,
-        encoding: str = "utf-8",
-        split_size: int | None = None,
-        delimiter: str | None = None,
-        shared: bool = False,
-    ) -> FileInput:
-        """Files, folders, patterns or URLs of this host, as a task's input."""
-        return FileInput(
-            self.gateway,
-            paths,
-            format=format,
-            reader=reader,
-            encoding=encoding,
-            split_size=split_size,
-            delimiter=delimiter,
-            shared=shared,
-        )
+    def read(self, *paths: str | os.PathLike[str], **options: Any) -> FileInput:
+        """Files, folders, patterns or URLs of this host, as a task's input.
+
+        Options: format, reader, encoding, split_size and shared; for CSV and TSV also delimiter,
+        skip_lines, columns and quotes.
+        """
+        return FileInput(self.gateway, paths, **options)
 
     def remove_cache(self, name: str) -> None:
         self.gateway.command(Remove(check_cache_name(name)))

@@ -4,6 +4,7 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Va
 from typing import Any
 
 from ...mapreduce.api import several_keys
+from ...transport.errors import GridError
 from ...transport.keys import encode_key, encode_keys, segment_of, segments_of
 from ...transport.records import keys_of, value_of
 from ..data.messages import Count, Get, Operation, Scan
@@ -12,6 +13,7 @@ _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20
 _SEGMENTS_PER_SCAN = 32
 
+_Page = tuple[list[bytes], list[bytes], dict[bytes, float]]
 Perform = Callable[[dict[int, Operation]], dict[int, Any]]
 
 
@@ -21,7 +23,11 @@ class CacheReader(Mapping[Any, Any]):
         self._segments, self._perform = segments, perform
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r}>"
+        try:
+            state = f"{len(self):,} entries"
+        except GridError as error:
+            state = type(error).__name__
+        return f"<{type(self).__name__} {self.name!r}: {state}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("a cache cannot travel; in a job, use current_task().get_cache(name)")
@@ -72,7 +78,7 @@ class CacheReader(Mapping[Any, Any]):
                     if len(records) < len(keys):
                         wanted[segment] = keys[len(records) :]
 
-    def _pages(self) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    def _pages(self) -> Iterator[_Page]:
         """Keys go by in byte order, so a scan holds no state on a node and survives a failover."""
         for first in range(0, self._segments, _SEGMENTS_PER_SCAN):
             after = dict.fromkeys(
@@ -80,10 +86,11 @@ class CacheReader(Mapping[Any, Any]):
             )
             while after:
                 results = self._perform({segment: Scan(key) for segment, key in after.items()})
-                page: tuple[list[bytes], list[bytes]] = [], []
-                for segment, (keys, stubs, has_more) in results.items():
+                page: _Page = [], [], {}
+                for segment, (keys, stubs, expiries, has_more) in results.items():
                     page[0].extend(keys)
                     page[1].extend(stubs)
+                    page[2].update(expiries)
                     if not has_more:
                         del after[segment]
                     elif keys:
@@ -91,14 +98,23 @@ class CacheReader(Mapping[Any, Any]):
                 yield page
 
     def __iter__(self) -> Iterator[Any]:
-        for keys, stubs in self._pages():
+        for keys, stubs, _ in self._pages():
             yield from keys_of(keys, stubs)
 
     def _entries(self) -> Iterator[tuple[Any, Any]]:
-        for keys, stubs in self._pages():
+        for keys, stubs, _ in self._pages():
             originals = dict(zip(keys, keys_of(keys, stubs), strict=True))
             for key, record in self._records(keys):
                 yield originals[key], value_of(record)
+
+    def raw_keys(self) -> Iterator[bytes]:
+        return (key for keys, _, _ in self._pages() for key in keys)
+
+    def raw_entries(self) -> Iterator[tuple[bytes, bytes, float | None]]:
+        """Keys, records and expiries as the nodes hold them. Nothing is unpickled."""
+        for keys, _, expiries in self._pages():
+            for key, record in self._records(keys):
+                yield key, record, expiries.get(key)
 
     def items(self) -> ItemsView[Any, Any]:
         return _Items(self)

@@ -10,7 +10,7 @@ from ...membership.view import Layout, Settings
 from ...transport.errors import printable
 from ...transport.sockets import Network
 from .document import Document
-from .model import Config
+from .model import Config, ConsoleSettings
 from .schema import SCHEMA, Checker
 
 STARTER = Path(__file__).with_name("starter.yaml")
@@ -55,7 +55,9 @@ def _build(root: dict[str, Any], checker: Checker, file: Path) -> Config:
         capacity=_capacity(container, checker),
         network=_network(stack, checker),
         timing=_timing(stack, transport, checker),
+        console=ConsoleSettings(**root.get("console", {})),
         **_present(
+            log_format=root.get("logging", {}).get("format"),
             cluster=transport.get("cluster"),
             node_name=transport.get("nodeName"),
             key_file=beside_file(transport.get("keyFile")),

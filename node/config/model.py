@@ -15,6 +15,15 @@ from ...transport.sockets import Network
 from . import values
 
 
+class ConsoleSettings(Struct, kw_only=True):
+    enabled: bool = True
+    bind_addr: str = "127.0.0.1"
+    port: int = 0
+    port_range: int = 0
+    token: str | None = None
+    hosts: tuple[str, ...] = ()
+
+
 class Config(Struct, kw_only=True):
     cluster: str = "mapReduceCluster"
     node_name: str | None = None
@@ -33,6 +42,8 @@ class Config(Struct, kw_only=True):
     side_file_bytes: int = 10 << 30
     network: Network = field(default_factory=Network)
     timing: Timing = field(default_factory=Timing)
+    console: ConsoleSettings = field(default_factory=ConsoleSettings)
+    log_format: str = "plain"
     notes: list[str] = field(default_factory=list)  # for the node to log
 
     def secret(self) -> Secret:

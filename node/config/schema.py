@@ -63,6 +63,15 @@ SCHEMA: dict[str, Any] = {
             "spillFolder": text,
             "sideFileCache": size("0"),
         },
+        "console": {
+            "enabled": flag,
+            "bind_addr": text,
+            "port": _PORT,
+            "port_range": whole(0, 100),
+            "token": values.token,
+            "hosts": lambda value: tuple(host for host, _ in values.hosts(value)),
+        },
+        "logging": {"format": values.log_format},
         "jgroups": {
             "UDP": {
                 **_ADDRESSING,

@@ -79,6 +79,18 @@ def synchronous(value: Any) -> str:
     return "SYNC"
 
 
+def log_format(value: Any) -> str:
+    if text(value).lower() not in ("plain", "json"):
+        raise ValueError("plain or json")
+    return text(value).lower()
+
+
+def token(value: Any) -> str:
+    if not re.fullmatch(r"[!-~]{16,200}", text(value)):
+        raise ValueError("16 to 200 ASCII characters, without spaces")
+    return text(value)
+
+
 def multicast_group(value: Any) -> str:
     try:
         if ipaddress.IPv4Address(text(value)).is_multicast:

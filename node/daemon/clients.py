@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import time
 from typing import TYPE_CHECKING, Any
 
 from ...mapreduce.messages import Activity, CancelJob, ListActivity, Submit
@@ -11,7 +13,7 @@ from ...membership.founding import awaited_peers, nodes_named
 from ...transport.errors import GridError, JobError, LinkError, NoQuorumError
 from ...transport.frames import KEEPALIVE, PARTIAL, REPLY, Done, Failure, Message
 from ...transport.link import Link
-from ..data.messages import Request, Results
+from ..data.messages import READS, Request, Results
 from ..messages import AskStatus, DeclareDead, Describe, Description, Notice, Perform
 from .status import ask_members, status
 
@@ -22,12 +24,22 @@ _KEEPALIVE_S = 0.5
 _CLIENT_BUFFER_BYTES = 8 << 20
 
 
+LATENCY_BOUNDS_S = 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
+
+
+class Latency:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(LATENCY_BOUNDS_S) + 1)
+        self.total_s = 0.0
+
+
 class Clients:
     def __init__(self, node: Node) -> None:
         self._node, self._core = node, node.core
         self._tickets: dict[Link, int] = {}  # zero while no operation is open
         self._kept_alive_at = 0.0
         self._is_open = True
+        self.latencies = {"read": Latency(), "write": Latency()}
 
     def turn_away(self) -> None:
         """Hang up without a word, so that callers take their jobs and operations elsewhere."""
@@ -54,15 +66,16 @@ class Clients:
 
     def _on_message(self, link: Link, call: int, message: Message) -> None:
         if type(message) is Request:
-            self._tickets[link] = self._core.submit(
-                message, functools.partial(_pass_on, link, call)
-            )
+            is_read = type(next(iter(message.operations.values()), None)) in READS
+            latency = self.latencies["read" if is_read else "write"]
+            on_results = functools.partial(_pass_on, link, call, latency, time.perf_counter())
+            self._tickets[link] = self._core.submit(message, on_results)
         else:
             link.serve(call, self._answer(link, call, message))
 
     def on_worker_message(self, link: Link, call: int, message: Message) -> None:
         if isinstance(message, Request):
-            self._core.submit(message, functools.partial(_pass_on, link, call))
+            self._core.submit(message, functools.partial(_pass_on, link, call, None, 0))
         else:
             link.serve(call, self._describe())
 
@@ -117,8 +130,19 @@ class Clients:
         return Notice(f"the cluster goes on without {', '.join(names)}")
 
 
-def _pass_on(link: Link, call: int, results: dict[int, Any] | GridError, is_last: bool) -> None:
+def _pass_on(
+    link: Link,
+    call: int,
+    latency: Latency | None,
+    began: float,
+    results: dict[int, Any] | GridError,
+    is_last: bool,
+) -> None:
     if type(results) is dict:
         link.write(REPLY if is_last else PARTIAL, call, Results(results))
     elif isinstance(results, GridError):
         link.reply(call, Failure.of(results))
+    if is_last and latency is not None:
+        seconds = time.perf_counter() - began
+        latency.counts[bisect.bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
+        latency.total_s += seconds

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+import time
+from typing import TYPE_CHECKING, Any
 
 from ...membership.view import View
 
@@ -43,8 +44,18 @@ def log_view(node: Node, old: View | None, new: View) -> None:
             log.warning("a merge is broken off; the keys of %s come when they are back", missing)
 
 
+def view_change(old: View | None, new: View) -> dict[str, Any]:
+    before = old.by_id if old else {}
+    return {
+        "id": new.shape,
+        "time": time.time(),
+        "joined": [member.name for member in new.members if member.id not in before],
+        "gone": [member.name for node, member in before.items() if node not in new.by_id],
+    }
+
+
 def _log_discarded(node: Node, view: View) -> None:
-    counts = entries_led(node, view)
+    counts = {name: entries for name, (entries, _) in caches_here(node, view).items()}
     if any(counts.values()):
         what = ", ".join(
             f"{count:,} entries of {name!r}" for name, count in counts.items() if count
@@ -53,11 +64,16 @@ def _log_discarded(node: Node, view: View) -> None:
         log.log(level, "no node is staying, so this one discards %s", what)
 
 
-def entries_led(node: Node, view: View) -> dict[str, int]:
-    replicas, counts = node.core.store.replicas, {}
+def caches_here(node: Node, view: View) -> dict[str, tuple[int, int]]:
+    """By cache: the entries that this node is primary for, and the bytes of all its copies."""
+    replicas, usage = node.core.store.replicas, {}
     for name, info in view.caches.items():
-        led = [slot for slot in view.slots_of(info) if view.primaries[slot] == node.me.id]
-        buckets = [replicas[slot].buckets.get(info.generation) for slot in led if slot in replicas]
+        held = [
+            (s, replicas[s].buckets.get(info.generation))
+            for s in view.slots_of(info)
+            if s in replicas
+        ]
+        entries = sum(len(b.entries) for s, b in held if b and view.primaries[s] == node.me.id)
         if not info.owner:
-            counts[name] = sum(len(bucket.entries) for bucket in buckets if bucket)
-    return counts
+            usage[name] = entries, sum(bucket.size for _, bucket in held if bucket)
+    return usage

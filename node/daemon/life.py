@@ -19,6 +19,7 @@ from ...transport.hello import show_address
 from ..config.interfaces import resolve
 from ..config.model import Config
 from ..messages import Started
+from .logs import formatter
 from .node import Node
 
 log = logging.getLogger("gridnode")
@@ -61,8 +62,7 @@ class _Life:
         loop.set_exception_handler(_on_bug)
         config.network, choice = resolve(config.network)
         node = self._node = Node(config)
-        label = node.me.name.replace("%", "%%")
-        handler.setFormatter(logging.Formatter(f"%(asctime)s {label}: %(message)s", "%H:%M:%S"))
+        handler.setFormatter(formatter(config.log_format, node.me.name))
         _log_start(node, choice)
         gc.freeze()
         has_left = False
@@ -79,6 +79,8 @@ class _Life:
             return 0 if handed_over else 1
         finally:
             node.clients.turn_away()
+            if node.console:
+                node.console.close()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -159,6 +161,8 @@ def _log_start(node: Node, choice: str) -> None:
         log.warning(note)
     if choice:
         log.info(choice)
+    if node.console:
+        log.info("console at %s", node.console.url)
     if config.print_address:
         found_by = (
             f"multicast {show_address(network.group)}" if network.multicast else "no multicast"

@@ -8,7 +8,9 @@ import secrets
 import socket
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import psutil
 
@@ -26,17 +28,19 @@ from ...transport.mesh import Mesh
 from ...transport.quiet import warn_rarely
 from ..codec import CODEC
 from ..config.model import Config, usable_cores
+from ..console.server import Console
 from ..data.core import Core
 from ..messages import AskUsage
 from .clients import Clients
 from .grid import NodeGrid
 from .home import Home
-from .journal import log_view
+from .journal import log_view, view_change
 from .status import usage
 
 log = logging.getLogger("gridnode")
 
 _WAKE_S = 0.002
+_VIEWS_SHOWN = 20
 # Linux's monotonic clock stops during suspend, and a lease would outlive it. That of macOS runs on.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -64,6 +68,9 @@ class Node:
         name = self.mesh.name = config.node_name or printable(f"{socket.gethostname()}-{port}")
         workers = config.workers or usable_cores()
         self.me = Member(node_id, name, host, port, os.getpid(), workers, config.capacity)
+        self.console = Console(self) if config.console.enabled else None
+        self.recent_views: deque[dict[str, Any]] = deque(maxlen=_VIEWS_SHOWN)
+        self.view_changes = 0
         self.home = Home(config, node_id, host)
         host_memory = psutil.virtual_memory().total
         memory_limit = config.memory_limit_bytes or host_memory // 2
@@ -155,6 +162,9 @@ class Node:
         if new is None:
             return
         log_view(self, old, new)
+        if old is None or old.shape != new.shape:
+            self.view_changes += 1
+            self.recent_views.append(view_change(old, new))
         if self.membership.joined:
             self.home.tidy(new)
         elif self.membership.leaving and (new.ended or self.me.id not in new.listed):

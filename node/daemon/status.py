@@ -12,12 +12,13 @@ from ...transport.frames import Message
 from ..data.availability import no_quorum_error
 from ..data.merge import CONFLICTS
 from ..messages import AskUsage, Status, Usage
-from .journal import entries_led
+from .journal import caches_here
 
 if TYPE_CHECKING:
     from .node import Node
 
 _ANSWER_TIMEOUT_S = 2.0
+_UNKNOWN = {"entries": None, "stored_bytes": None}
 
 
 async def ask_members(node: Node, question: Message) -> dict[int, Message]:
@@ -37,9 +38,8 @@ async def ask_members(node: Node, question: Message) -> dict[int, Message]:
 
 def usage(node: Node) -> Usage:
     view = node.membership.joined
-    if view is None:
-        return Usage(0, {}, node.core.store.size)
-    return Usage(view.number, entries_led(node, view), node.core.store.size)
+    caches, url = caches_here(node, view) if view else {}, node.console and node.console.url
+    return Usage(view.number if view else 0, caches, node.core.store.size, url)
 
 
 async def status(node: Node) -> Status:
@@ -82,8 +82,10 @@ def _members(view: View, usages: dict[int, Usage]) -> list[dict[str, Any]]:
             "address": f"{member.host}:{member.port}",
             "pid": member.pid,
             "workers": member.workers,
-            "console": None,
-            "entries": sum(usages[member.id].entries.values()) if member.id in usages else None,
+            "console": usages[member.id].console if member.id in usages else None,
+            "entries": sum(entries for entries, _ in usages[member.id].caches.values())
+            if member.id in usages
+            else None,
             "stored_bytes": usages[member.id].stored_bytes if member.id in usages else None,
             "primary_segments": view.primaries.count(member.id),
             "segments": sum(member.id in owners for owners in view.holders),
@@ -92,10 +94,20 @@ def _members(view: View, usages: dict[int, Usage]) -> list[dict[str, Any]]:
     ]
 
 
+def _holdings(parts: list[tuple[int, int]]) -> dict[str, int]:
+    return {"entries": sum(n for n, _ in parts), "stored_bytes": sum(size for _, size in parts)}
+
+
 def _caches(view: View, usages: dict[int, Usage]) -> dict[str, dict[str, Any]]:
     return {
         name: {
-            "entries": sum(usage.entries.get(name, 0) for usage in usages.values()),
+            **_holdings([usage.caches.get(name, (0, 0)) for usage in usages.values()]),
+            **({} if usages.keys() >= set(view.ids) else _UNKNOWN),  # not a smaller count
+            "nodes": {
+                member.name: _holdings([usages[member.id].caches.get(name, (0, 0))])
+                for member in view.members
+                if member.id in usages
+            },
             "owners": info.layout.owners or len(view.members),
             "lost_segments": sorted(info.lost),
             "incomplete": bool(info.loading),

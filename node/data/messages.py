@@ -18,7 +18,7 @@ class Get(_Operation):
 
 
 class Scan(_Operation):
-    """Gives the next keys in byte order, their records without values, and whether more follow."""
+    """Gives the next keys in byte order, valueless records, expiries, and whether more follow."""
 
     after: bytes
 

@@ -44,6 +44,7 @@ class Primary:
         self._held: dict[Ticket, Forward] = {}
         self._results: dict[Ticket, dict[int, Any]] = {}
         self._reply_bytes = 0
+        self._usage = {info.generation: store.usage[name] for name, info in view.caches.items()}
         self.replicator: Replicator = Replicator(
             membership.me.id,
             view,
@@ -90,7 +91,11 @@ class Primary:
     ) -> Any:
         kind = type(operation)
         if kind is Get:
-            return self._get(bucket, operation)
+            records = self._get(bucket, operation)
+            usage, misses = self._usage[forward.generation], records.count(None)
+            usage["hits"] += len(records) - misses
+            usage["misses"] += misses
+            return records
         if kind is Count:
             return len(bucket.entries), bucket.size
         if kind is Scan:
@@ -111,6 +116,9 @@ class Primary:
             self._plan_put(lead, change, operation.keys, operation.records, operation.lifespan_s)
         else:
             self._plan_swap(lead, bucket, operation, change)
+        self._usage[forward.generation]["stores" if change.records else "removes"] += len(
+            change.keys
+        )
         # A swap that failed is logged as well, or a late duplicate of it might succeed.
         self.replicator.log(lead, change, now)
         return change.result
@@ -126,9 +134,9 @@ class Primary:
                 self._reply_bytes += len(record)
         return records
 
-    def _scan(self, bucket: Bucket, scan: Scan) -> tuple[list[bytes], list[bytes], bool]:
+    def _scan(self, bucket: Bucket, scan: Scan) -> tuple[Any, ...]:
         if self._reply_bytes > _REPLY_BYTES:
-            return [], [], bool(bucket.entries)
+            return [], [], {}, bool(bucket.entries)
         later = [key for key in bucket.entries if key > scan.after]
         keys, stubs = [], []
         for key in heapq.nsmallest(_SCAN_KEYS, later):
@@ -137,7 +145,8 @@ class Primary:
             self._reply_bytes += len(key) + len(stubs[-1])
             if self._reply_bytes > _REPLY_BYTES:
                 break
-        return keys, stubs, len(keys) < len(later)
+        expiries = {key: bucket.expiries[key] for key in keys if key in bucket.expiries}
+        return keys, stubs, expiries, len(keys) < len(later)
 
     def _plan_swap(self, lead: Lead, bucket: Bucket, swap: Swap, change: Change) -> None:
         current = bucket.entries.get(swap.key)

@@ -1,5 +1,7 @@
 """All the copies that a node holds, and its part as a backup for their primaries."""
 
+from collections import Counter
+
 from ...membership.view import View
 from .messages import Change, Part, PartsHeld, Positions, Replicate
 from .replica import Replica, first_stamp
@@ -10,6 +12,8 @@ class Store:
         self.replicas: dict[int, Replica] = {}
         self.size = 0
         self.limit_bytes = limit_bytes
+        self.usage: dict[str, Counter[str]] = {}  # by cache: hits, misses, stores and removes
+        self.segments_received = self.bytes_received = 0
         self._me = me
         self._generations: set[int] = set()
         self._arriving: dict[int, tuple[Replica, int]] = {}  # a snapshot, and its parts so far
@@ -22,6 +26,7 @@ class Store:
         """Keep what this node owns or is to own in a view that includes it. The rest is stale."""
         self._generations = {info.generation for info in view.caches.values()}
         self._arriving.clear()
+        self.usage = {name: self.usage.get(name) or Counter() for name in view.caches}
         kept = {}
         for slot, born in enumerate(view.born):
             if self._me in view.holders[slot] or self._me in view.targets[slot]:
@@ -65,5 +70,7 @@ class Store:
             draft.sessions = {session: (*last, now) for session, last in part.sessions.items()}
             self._arriving.pop(slot, None)
             self.size += draft.size - current.size
+            self.segments_received += 1
+            self.bytes_received += draft.size
             current = self.replicas[slot] = draft
         return Positions(part.cluster, part.number, {slot: current.stamp}, [])

@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from gridnode.mapreduce import MapReduceTask, RangePartitioner, Sum
+from gridnode.mapreduce import MapReduceTask, RangePartitioner, Sum, current_task
 
 from . import peers
 from .grid import cluster
@@ -32,10 +32,19 @@ def _sort_on_gridnode(seeds):
         source, result = manager.get_cache("unsorted"), manager.get_cache("sorted")
         source.put_all(pair for seed in seeds for pair in _records(seed))
         task = MapReduceTask(source).mapped_with(lambda key, value, out: out.emit(key, value))
-        task.reduced_with(lambda key, values: next(values)).partitioned_with(RangePartitioner())
+        last = [b""]
+
+        def reducer(key, values):
+            if key < last[0]:  # only where a worker begins another partition
+                current_task().counter("descents").increment()
+            last[0] = key
+            return next(values)
+
+        task.reduced_with(reducer).partitioned_with(RangePartitioner())
         began = time.perf_counter()
         task.store_in(result)
         seconds = time.perf_counter() - began
+        check(task.counters["descents"] < 256, "the order")
         summing = MapReduceTask(result).mapped_with(lambda k, v: [(0, _digest(k, v))])
         return seconds, summing.reduced_with(Sum()).execute()[0]
 

@@ -4,12 +4,20 @@ import contextlib
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from gridnode.mapreduce import MapReduceTask, Sum
-from gridnode.node import CacheManager
+from gridnode.node import CacheManager, NoClusterError
+from gridnode.node.cli.operate import wait_for_nodes
+from harness.waiting import wait_until
 
 from .workload import TINY, WORKERS
+
+
+def _connected(config):
+    with contextlib.suppress(NoClusterError):
+        return CacheManager.connect(config, "A")
 
 
 @contextlib.contextmanager
@@ -27,9 +35,8 @@ def cluster(nodes=WORKERS, settings=""):
             for name in [*"ABCD", *map(str, range(5, nodes + 1))][:nodes]
         }
         try:
-            ready = [*command, "status", "--wait-nodes", str(nodes)]
-            subprocess.run(ready, check=True, stdout=subprocess.DEVNULL)
-            with CacheManager.connect(config, "A") as manager:
+            with wait_until(lambda: _connected(config), 120) as manager:
+                wait_for_nodes(manager, nodes, time.monotonic() + 120)
                 yield manager, processes
         finally:
             for process in processes.values():

@@ -5,12 +5,19 @@ import subprocess
 import sys
 import time
 
-from . import grid, peers, plot, workload
+from . import peers, plot, workload
 from .report import check, figure, heading, target
 
-ENGINES = {"gridnode": grid.gridnode} | {
+
+def gridnode(documents):
+    from . import grid  # on the clock, as each peer's own import is
+
+    return grid.gridnode(documents)
+
+
+ENGINES = {
     engine.__name__: engine
-    for engine in (peers.loop, peers.pool, peers.spark, peers.dask, peers.ray)
+    for engine in (gridnode, peers.loop, peers.pool, peers.spark, peers.dask, peers.ray)
 }
 _TINY_RUNS = 21
 
@@ -63,7 +70,7 @@ def scaling(options):
     for copies in (1, 10):
         documents = workload.documents(copies)
         expected = workload.checksum(workload.count_words(documents.items()).items())
-        with grid.gridnode(documents) as runs:
+        with gridnode(documents) as runs:
             result = workload.measure(runs["count"], options.runs)
         check(all(checksum == expected for checksum in result["checksums"]), "count")
         seconds.append(result["seconds"])

@@ -1,0 +1,69 @@
+"""What the console shows of a job, while it runs and for a time after."""
+
+import time
+from collections import Counter, deque
+
+from ..messages import JobReport, TaskRaised, TaskSpan
+from .scheduler import Attempt
+
+_MAX_SPANS = 1000
+_JOBS_KEPT = 20
+
+
+class Timeline:
+    def __init__(self, began: float) -> None:
+        self._began = began
+        self._spans: dict[Attempt, TaskSpan] = {}
+        self._running: dict[Attempt, TaskSpan] = {}
+        self._to_redo: set[tuple[str, int]] = set()
+
+    @staticmethod
+    def _units(attempt: Attempt) -> set[tuple[str, int]]:
+        return {(attempt.phase, unit) for unit in attempt.segments or [attempt.partition]}
+
+    def start(self, attempt: Attempt, node: str) -> None:
+        if len(self._spans) >= _MAX_SPANS:
+            return
+        busy = {span.worker for span in self._running.values() if span.node == node}
+        worker = min(set(range(len(busy) + 1)) - busy)
+        is_retry = bool(self._to_redo) and not self._to_redo.isdisjoint(self._units(attempt))
+        kind = "backup" if attempt.is_backup else "retry" if is_retry else "first"
+        start = attempt.began - self._began
+        span = TaskSpan(node, worker, attempt.phase, kind, "running", start, start)
+        self._spans[attempt] = self._running[attempt] = span
+
+    def end(self, attempt: Attempt, outcome: str) -> None:
+        """Also for one that was done, and whose output is then lost."""
+        if outcome != "done":
+            self._to_redo |= self._units(attempt)
+        if span := self._running.pop(attempt, None):
+            span.end, span.outcome = time.monotonic() - self._began, outcome
+        elif (span := self._spans.get(attempt)) and span.outcome == "done":
+            span.outcome = outcome
+
+    def spans(self, is_over: bool) -> list[TaskSpan]:
+        for span in self._running.values():
+            span.end = time.monotonic() - self._began
+            span.outcome = "stopped" if is_over else "running"
+        return list(self._spans.values())
+
+
+def skew(amounts: list[int]) -> float:
+    return max(amounts) * len(amounts) / sum(amounts)
+
+
+def error_text(raised: TaskRaised) -> str:
+    key = "" if raised.key is None else f" on the key {raised.key}"
+    lines = [f"the {raised.stage} failed{key} on node {raised.node}: {raised.summary}"]
+    for file, number, function, source in raised.frames:
+        lines += [
+            f'  File "{file}", line {number}, in {function}',
+            *[f"    {source}"] * bool(source),
+        ]
+    return "\n".join(lines)
+
+
+class JobLog:
+    def __init__(self) -> None:
+        self.outcomes = Counter(succeeded=0, failed=0, cancelled=0)
+        self.recent: deque[JobReport] = deque(maxlen=_JOBS_KEPT)

@@ -1,0 +1,87 @@
+"""Commands that reach the data: `get`, `put` and `dump`."""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from ...mapreduce.files.rendering import jsonable
+from ...mapreduce.progress import Bar
+from ...transport.errors import CacheStateError, ConfigError, InputError
+from ..client.cache import Cache
+from ..client.dumps import write_dump
+from .common import connect, existing_cache, say, whole_cache
+
+_ABSENT = object()
+
+
+def _parsed(text: str, what: str, as_json: bool) -> Any:
+    try:
+        return json.loads(text) if as_json else text
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"the {what} is not JSON ({error}); a string needs double quotes"
+        ) from None
+
+
+def _key(options: Namespace) -> Any:
+    def frozen(key: Any) -> Any:
+        return tuple(map(frozen, key)) if isinstance(key, list) else key
+
+    return frozen(_parsed(options.key, "key", options.json))
+
+
+def get(options: Namespace) -> None:
+    key = _key(options)
+    with connect(options) as manager:
+        cache = existing_cache(manager, options.cache)
+        value = cache.get(key, _ABSENT)
+    if value is _ABSENT:
+        hint = "" if options.json else "; for a key that is not a string, pass --json"
+        raise CacheStateError(f"the cache {cache.name!r} has no key {key!r}{hint}")
+    if isinstance(value, bytes) and not options.json:
+        sys.stdout.buffer.write(value)
+        return
+    is_text = isinstance(value, str) and not options.json
+    text = str(value) if is_text else json.dumps(jsonable(value), ensure_ascii=False)
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+
+
+def put(options: Namespace) -> None:
+    key, value = _key(options), _parsed(options.value, "value", options.json)
+    with connect(options) as manager:
+        cache = manager.get_cache(options.cache)
+        if not isinstance(cache, Cache):
+            raise CacheStateError(f"the cache {options.cache!r} is read-only")
+        cache.put(key, value, options.lifespan)
+
+
+def dump(options: Namespace) -> None:
+    path = Path(options.file)
+    if options.file == "-" and sys.stdout.isatty():
+        raise ConfigError("a dump is not text; name a file for it")
+    if options.file != "-" and path.exists() and not (options.overwrite and path.is_file()):
+        raise InputError(f"{path} exists already; name another file, or pass --overwrite")
+    with connect(options) as manager, contextlib.closing(Bar(sys.stderr.isatty())) as bar:
+        cache = whole_cache(manager, options.cache)
+        total = len(cache)
+
+        def on_progress(done: int) -> None:
+            bar.show("dump", done, total)
+
+        if options.file == "-":
+            count = write_dump(cache, sys.stdout.buffer, on_progress)
+        else:
+            with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".dump-") as folder:
+                draft = Path(folder, "draft")
+                draft.touch(0o600)
+                with draft.open("wb") as file:
+                    count = write_dump(cache, file, on_progress)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+    say(f"saved {count:,} entries of the cache {cache.name!r}")

@@ -1,0 +1,106 @@
+"""The HTTP side. Requests get threads, so that a slow browser never holds up the node's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hmac
+import ipaddress
+import json
+import secrets
+import socket
+import threading
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import parse_qs, quote, urlsplit
+
+from ...transport.sockets import Network, listener
+from ..config.interfaces import resolve
+
+if TYPE_CHECKING:
+    from ..daemon.node import Node
+
+_MAX_REQUESTS = 32
+_TIMEOUT_S = 10.0
+
+T = TypeVar("T")
+Response = tuple[int, str, bytes]  # a status, a content type and a body
+
+
+def _text(status: int, text: str) -> Response:
+    return status, "text/plain; charset=utf-8", f"{text}\n".encode()
+
+
+class Console:
+    def __init__(self, node: Node) -> None:
+        self._node, settings = node, node.config.console
+        self._loop = asyncio.get_running_loop()
+        self._token = settings.token or secrets.token_urlsafe(18)
+        self._names = {"localhost", socket.gethostname().lower(), *map(str.lower, settings.hosts)}
+        self._room = threading.BoundedSemaphore(_MAX_REQUESTS)
+        wanted = Network(
+            bind_addr=settings.bind_addr, bind_port=settings.port, port_range=settings.port_range
+        )
+        self._socket = listener(resolve(wanted)[0])
+        self._socket.setblocking(False)
+        self.url = "http://{}:{}/?token=".format(*self._socket.getsockname()) + quote(
+            self._token, ""
+        )
+        self._loop.add_reader(self._socket, self._accept)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            connection, address = self._socket.accept()
+            if self._room.acquire(blocking=False):
+                threading.Thread(
+                    target=self._serve, args=(connection, address), daemon=True
+                ).start()
+            else:
+                connection.close()
+
+    def _serve(self, connection: socket.socket, address: Any) -> None:
+        from .handler import Handler  # not before the first visitor: an idle node stays small
+
+        try:
+            with connection, contextlib.suppress(OSError, RuntimeError, ValueError):
+                connection.settimeout(_TIMEOUT_S)
+                Handler(connection, address, self)
+        finally:
+            self._room.release()
+
+    def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result(_TIMEOUT_S)
+
+    def _is_own_host(self, header: str) -> bool:
+        """A page on another site can reach this port only under a name that it controls."""
+        try:
+            name = urlsplit(f"//{header}").hostname or ""
+            return name in self._names or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False
+
+    def respond(self, target: str, host: str, authorization: str) -> Response:
+        from . import api, metrics, page
+
+        url, node = urlsplit(target), self._node
+        if not self._is_own_host(host):
+            return _text(403, "unknown Host; list it in infinispan.console.hosts")
+        if url.path in ("/health", "/health/live", "/health/ready"):
+            is_ready = self._on_loop(api.is_ready(node))
+            if is_ready or url.path != "/health/ready":
+                return _text(200, "ok")
+            return _text(503, "this node is not serving")
+        if url.path == "/metrics":
+            return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(node)))
+        given = authorization.removeprefix("Bearer ") or parse_qs(url.query).get("token", [""])[0]
+        if not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
+            return _text(401, "a token is needed; `gridnode status` prints this console's full URL")
+        if url.path == "/":
+            return 200, "text/html; charset=utf-8", page.assemble()[0]
+        if report := {"/api/cluster": api.cluster, "/api/jobs": api.jobs}.get(url.path):
+            return 200, "application/json", json.dumps(self._on_loop(report(node))).encode()
+        return _text(404, "no such page")
