@@ -44,20 +44,15 @@ class Pool:
         self._last_words = ""
         self._is_closed = False
 
-    @property
-    def is_warm(self) -> bool:
-        return all(worker.is_ready for worker in self.workers)
-
     def tick(self) -> None:
         if self._is_closed:
             return
         now, count = time.monotonic(), self._setup.count
         waiting = {w.share for w in self._waiters if now - w.since > _STARVED_S and not w.wants}
         starved = waiting - set(self._in_use)
-        starting = sum(not worker.is_ready for worker in self.workers)
-        wanted = max(
-            count, min(len(self.workers) + len(starved) - starting, count + MAX_EXTRA_WORKERS)
-        )
+        # One extra at a time, so that a burst of short jobs does not flood the host.
+        may_grow = bool(starved) and all(worker.is_ready for worker in self.workers)
+        wanted = max(count, min(len(self.workers) + may_grow, count + MAX_EXTRA_WORKERS))
         if self._failed_starts >= _MAX_FAILED_STARTS:
             self._give_up()
         else:

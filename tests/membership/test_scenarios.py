@@ -1,6 +1,5 @@
 """Known races, each played out in the simulator."""
 
-import os
 from random import Random
 
 import pytest
@@ -12,7 +11,6 @@ from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError
 from simulator.clients import Session
 from simulator.world import World
 
-MERGE_SEEDS = int(os.environ.get("MERGE_SEEDS", 60))
 KEYS = [f"k{number}" for number in range(24)]
 
 
@@ -289,7 +287,7 @@ def assert_merged(world, sides):
         assert {Session(world).do(sides[0][0], "get", f"{number}{key}") for key in KEYS} == {number}
 
 
-@pytest.mark.parametrize("seed", range(MERGE_SEEDS))
+@pytest.mark.parametrize("seed", range(60))
 def test_many_clusters_meet_at_once_and_partitions_interrupt_them(seed):
     source = Random(seed)
     world = World(seed, owners=source.choice([1, 2]))
