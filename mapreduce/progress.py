@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+_WIDTH = 72  # fixed, as some terminals report a size of zero
+
 
 class Bar:
     """Does nothing unless it is enabled. A new phase starts it afresh."""
@@ -22,7 +24,14 @@ class Bar:
             shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
             self._phase = phase
             self._bar = tqdm(
-                desc=phase, total=total, leave=False, file=sys.stderr, bar_format=shape, miniters=0
+                desc=phase,
+                total=total,
+                leave=False,
+                file=sys.stderr,
+                bar_format=shape,
+                miniters=0,
+                ncols=_WIDTH,
+                nrows=_WIDTH,
             )
         self._bar.update(done - self._bar.n)
 

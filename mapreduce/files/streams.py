@@ -176,6 +176,8 @@ def _not_text(head: bytes, encoding: str) -> str | None:
     """Beginnings that would decode without an error, or with a misleading one."""
     if head.startswith(b"PK\x03\x04") or (head[257:262] == b"ustar" and b"\0" in head[:257]):
         return "this is an archive or a spreadsheet; unpack it, save it as CSV, or give a reader"
+    if head.startswith(b"gridnode dump "):
+        return "this is a dump; `gridnode load` it, with no other kind of file"
     if encoding != "utf-8":
         is_marked = head.startswith(codecs.BOM_UTF8)
         return f"this file says that it is UTF-8, not {encoding}" if is_marked else None

@@ -46,7 +46,7 @@ class Examination:
         for address in network.initial_hosts:
             if address not in heard:
                 self._visit(address)
-        if not self.members:
+        if not self.members and not self.problems:
             self.problem(
                 "no node of this cluster is found",
                 "start one; if one runs, give both the same mcast_addr, mcast_port and a bind_addr "

@@ -1,15 +1,18 @@
 """Commands that reach the data: `get`, `put` and `dump`."""
 
 import contextlib
+import importlib
 import json
 import os
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ...mapreduce.files.rendering import jsonable
+from ...mapreduce.files.streams import compression_of
 from ...mapreduce.progress import Bar
 from ...transport.errors import CacheStateError, ConfigError, InputError
 from ..client.cache import Cache
@@ -60,6 +63,23 @@ def put(options: Namespace) -> None:
         cache.put(key, value, options.lifespan)
 
 
+def _save(cache: Cache, path: Path, on_progress: Callable[[int], None]) -> int:
+    compression, _ = compression_of(path.name.lower(), b"")
+    opener = importlib.import_module(compression).open if compression else open
+    try:
+        with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".dump-") as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            with opener(draft, "wb") as file:
+                count = write_dump(cache, file, on_progress)
+            with draft.open("ab") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return count
+
+
 def dump(options: Namespace) -> None:
     path = Path(options.file)
     if options.file == "-" and sys.stdout.isatty():
@@ -76,12 +96,5 @@ def dump(options: Namespace) -> None:
         if options.file == "-":
             count = write_dump(cache, sys.stdout.buffer, on_progress)
         else:
-            with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".dump-") as folder:
-                draft = Path(folder, "draft")
-                draft.touch(0o600)
-                with draft.open("wb") as file:
-                    count = write_dump(cache, file, on_progress)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
+            count = _save(cache, path, on_progress)
     say(f"saved {count:,} entries of the cache {cache.name!r}")

@@ -79,7 +79,7 @@ def _configured(task: MapReduceTask, options: Namespace) -> MapReduceTask:
 def _deliver(job: JobFile, task: MapReduceTask, options: Namespace) -> None:
     if options.output:
         if job.has("collator"):
-            say("the collator is not used with --output, as the results do not come to one place")
+            say("--output is in key order: this job's collator applies only to printed results")
         task.write_to(options.output, options.output_format or "tsv", overwrite=options.overwrite)
     elif options.json or job.has("collator"):
         print_result(job.results(task), options.json)

@@ -31,6 +31,9 @@ class Loading:
         self._is_dump = files.all_begin_with(dumps.MAGIC)
         if self._is_dump and column is not None:
             raise ConfigError("a dump has its keys already, so --key does not apply")
+        for source in () if self._is_dump else files.sources:
+            if source.label.endswith(".dump") and dumps.MAGIC.startswith(source.read(0, 16)):
+                raise InputError(f"{source.label} is a dump that is cut short")
         self._plan = [] if self._is_dump else files.plan()
         self._taken: set[bytes] = set()  # digests of the keys that the cache has already
         self._seen: set[bytes] = set()
@@ -96,6 +99,8 @@ class Loading:
             self._check_room(manager.get_cache(name), set(paths) & set(seen.files), mode)
         with contextlib.closing(self._bar):
             self._check()
+            if mode == "replace" and not (self.count or self._is_dump):
+                raise InputError(f"the input holds no records, so the cache {name!r} is kept")
             if not isinstance(manager.get_cache(name), Cache):
                 raise CacheStateError(f"the cache {name!r} is read-only")
             busy = CacheStateError(f"someone else is filling or has cleared the cache {name!r}")
@@ -122,9 +127,17 @@ class Loading:
             raise CacheStateError(f"{problem}; pass --replace or --append")
         if self._column is not None or self._is_dump:
             self._taken = set(map(xxh3_128_digest, cache.raw_keys()))
-        elif again:
+        elif again := again or self._already_in(cache):
             problem = f"{min(again)} is in the cache {cache.name!r} already"
             raise CacheStateError(f"{problem}; load it under another name, or --replace all")
+
+    def _already_in(self, cache: Cache) -> set[str]:
+        """A cache that came from a dump or a job has no list of its files, but has their keys."""
+        firsts = {source.label: (split, source) for split, source in reversed(self._plan)}
+        keys = [
+            k for p in firsts.values() for k, _ in itertools.islice(self._files.records([p]), 1)
+        ]
+        return {key[0] if isinstance(key, tuple) else key for key in cache.get_all(keys)}
 
 
 def _key_of(column: str, place: Any, record: Any) -> Any:

@@ -7,6 +7,7 @@ import contextlib
 import hmac
 import ipaddress
 import json
+import re
 import secrets
 import socket
 import threading
@@ -96,7 +97,9 @@ class Console:
             return _text(503, "this node is not serving")
         if url.path == "/metrics":
             return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(node)))
-        given = authorization.removeprefix("Bearer ") or parse_qs(url.query).get("token", [""])[0]
+        given = (
+            re.sub(r"(?i)^bearer +", "", authorization) or parse_qs(url.query).get("token", [""])[0]
+        )
         if not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
             return _text(401, "a token is needed; `gridnode status` prints this console's full URL")
         if url.path == "/":

@@ -56,12 +56,24 @@ def test_a_dump_restores_exactly_and_a_damaged_one_not_at_all(trio, new_cache, c
         (tmp_path / "bad.dump").write_bytes(damaged)
         assert "damaged or cut short" in cluster.fails("load", tmp_path / "bad.dump")
     assert len(target) == 0
-    (tmp_path / "a.gz").write_bytes(gzip.compress(data))
+    trio.run("dump", tmp_path / "a.gz", "--cache", source.name)
+    assert gzip.decompress((tmp_path / "a.gz").read_bytes()).startswith(b"gridnode dump 1")
     cluster.run("load", tmp_path / "a.gz")
     assert sorted(map(repr, target.items())) == sorted(map(repr, (entries | {"brief": 1}).items()))
     (before,), (after,) = ([at for _, _, at in c.raw_entries() if at] for c in (source, target))
     assert after == pytest.approx(before, abs=5)
     assert "comes again" in cluster.fails("load", path, "--append")
+
+
+def test_a_restored_cache_is_not_overwritten_by_mistake(trio, cache, tmp_path):
+    load, log = ("load", "--cache", cache.name), trio.write("rotated.log", "a b\n")
+    trio.run(*load, log)
+    trio.run("dump", tmp_path / "a.dump", "--cache", cache.name)
+    trio.run(*load, tmp_path / "a.dump", "--replace")
+    assert "already" in trio.fails(*load, trio.write("rotated.log", "new\n"), "--append")
+    assert "cut short" in trio.fails(*load, trio.write("cut.dump", "gridn"), "--replace")
+    assert "no records" in trio.fails(*load, trio.write("empty.txt", ""), "--replace")
+    assert cache == {(str(log), 0): "a b"}
 
 
 def test_a_dump_of_format_1_opens(trio, cache):
