@@ -130,9 +130,10 @@ class Link(asyncio.Protocol):
             self.reply(call, Failure("LimitError", f"more than {MAX_OPEN_CALLS} open requests"))
             return
 
-        def finished(_: asyncio.Task[None]) -> None:
+        def finished(task: asyncio.Task[None]) -> None:
             work.close()  # in case it was cancelled before its first step
-            self._serving.pop(call, None)
+            if self._serving.get(call) is task:  # the next request may have its number already
+                del self._serving[call]
 
         self._serving[call] = asyncio.create_task(self._answer(call, work))
         self._serving[call].add_done_callback(finished)

@@ -1,0 +1,34 @@
+import asyncio
+from unittest import mock
+
+from gridnode.node.codec import CODEC
+from gridnode.transport.frames import REQUEST, Done, frame
+from gridnode.transport.link import Link
+
+
+async def test_a_request_right_after_a_reply_is_still_served_and_ends_with_the_link():
+    """Blocking callers give every request the same number."""
+    loop, request = asyncio.get_running_loop(), frame(REQUEST, 1, Done())
+    second_began, second_ended = asyncio.Event(), asyncio.Event()
+
+    async def first():
+        return Done()
+
+    async def second():
+        second_began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            second_ended.set()
+
+    works = iter([first, second])
+    link = Link(CODEC, lambda link, call, message: link.serve(call, next(works)()))
+    transport = mock.Mock(is_closing=lambda: False, get_write_buffer_size=lambda: 0)
+    # The next request arrives before the loop has tidied up after the first.
+    transport.write = lambda reply: loop.call_soon(link.data_received, request)
+    link.connection_made(transport)
+    link.data_received(request)
+    await second_began.wait()
+    assert link.is_serving
+    link.connection_lost(None)
+    await second_ended.wait()
