@@ -35,6 +35,7 @@ class MapTask:
         self._in_batches = maps_batches(self._code.mapper)
         self._buffer = Buffer(self._flush, self._code.counts_values)
         self._chunker = Chunker(_CHUNK_BYTES)
+        self._until_glance = 1
 
     def run(self) -> list[int]:
         """Returns the segments, or splits, that it mapped."""
@@ -94,7 +95,7 @@ class MapTask:
 
     def _map_all(self, keys: list[Any], values: list[Any]) -> None:
         task, buffer, map_one = self._task, self._buffer, self._map
-        uncounted = buffer.uncounted
+        uncounted, until_glance = buffer.uncounted, self._until_glance
         task.count("map_input_records", len(keys))
         if not self._in_batches:
             for key, value in zip(keys, values, strict=True):
@@ -105,6 +106,10 @@ class MapTask:
                 if len(uncounted) > _COUNT_EVERY:
                     task.key = NO_KEY
                     buffer.count()
+                until_glance -= 1
+                if not until_glance:
+                    until_glance = task.worker.watchdog.glance()
+            self._until_glance = until_glance
         elif keys:
             check_map_result(map_one(keys, values, buffer))
         self._between_batches()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 _INTERVAL_S = 0.02
+_MAX_STRIDE = 256
 _FASTEST_BYTES_PER_S = 8e9
 _BUFFER_SHARE = 0.5  # the rest is for combining, sorting and pickling
 
@@ -22,7 +23,7 @@ class Watchdog:
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
         sys.setswitchinterval(_INTERVAL_S / 20)
         self._on_full: Callable[[], None] | None = None
-        self._limit = 0
+        self._limit = self._glanced_bytes = self._stride = 0
         self._armed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -39,8 +40,20 @@ class Watchdog:
         It would otherwise spend much of a job on walking the buffered values again and again.
         """
         self._limit, self._on_full = baseline_bytes + self.buffer_bytes, on_full
+        self._stride = 1
         gc.disable()
         self._armed.set()
+
+    def glance(self) -> int:
+        """Check now, between records: the thread can be late. Returns how many until the next."""
+        resident, before = self.resident_bytes(), self._glanced_bytes
+        self._glanced_bytes = resident
+        # Only when it grew: what the allocator keeps must not cause a flush for each record.
+        if resident > max(self._limit, before) and self._on_full:
+            self._on_full()
+        is_calm = abs(resident - before) < self.buffer_bytes // 32
+        self._stride = min(2 * self._stride, _MAX_STRIDE) if is_calm else max(1, self._stride // 8)
+        return self._stride
 
     def disarm(self) -> None:
         self._armed.clear()
@@ -69,3 +82,6 @@ class NoBudget:
 
     def arm(self, baseline_bytes: int, on_full: Callable[[], None] | None) -> None:
         pass
+
+    def glance(self) -> int:
+        return 1 << 62
