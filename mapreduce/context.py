@@ -1,7 +1,9 @@
 """What running code can know of its job."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -63,15 +65,30 @@ class TaskContext:
         return TaskCounter(self.counts, printable(str(name)))
 
 
-_current: TaskContext | None = None
+_current: ContextVar[TaskContext] = ContextVar("gridnode task")
+_running: list[TaskContext] = []  # in this process
 
 
-def set_current_task(context: TaskContext | None) -> None:
-    global _current
-    _current = context
+@contextlib.contextmanager
+def running(context: TaskContext) -> Iterator[None]:
+    token = _current.set(context)
+    _running.append(context)
+    try:
+        yield
+    finally:
+        _running.remove(context)
+        _current.reset(token)
 
 
 def current_task() -> TaskContext:
-    if _current is None:
-        raise JobError("current_task() works only in code that a job is running")
-    return _current
+    tasks, own = _running.copy(), _current.get(None)
+    if own is not None and own in tasks:
+        return own
+    if len(tasks) == 1:  # a thread that the task has started inherits no context
+        return tasks[0]
+    if tasks:
+        raise JobError(
+            "several jobs run in this process, and this thread is none of theirs; "
+            "call current_task() before you start it, and hand it the result"
+        )
+    raise JobError("current_task() works only in code that a job is running")

@@ -1,19 +1,22 @@
 """All that MapReduce sees of the grid. `gridnode.node` fulfils it, in a node and in a caller."""
 
 from collections.abc import Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Protocol, runtime_checkable
 
 from ..membership.catalog import CacheAction
+from ..membership.pins import Pin
 from ..membership.view import Member, View
 from ..transport.blocking import BlockingLink
 from ..transport.frames import Message
+from .fills import Fill, FillSpec, Staging
 
 Entries = dict[int, tuple[list[bytes], list[bytes]]]  # by segment: keys and records
 
 
 class Grid(Protocol):
     me: Member
+    patience_s: float  # how long one operation may take
 
     def view(self) -> View | None:
         """None while this node rejoins. Raises if it is cut off."""
@@ -29,13 +32,17 @@ class Grid(Protocol):
         """None unless this node is a holder of the slot."""
         ...
 
-    async def count(self, cache: str, segments: Collection[int]) -> dict[int, tuple[int, int]]:
+    async def count(
+        self, cache: str, segments: Collection[int], pin: Pin | None
+    ) -> dict[int, tuple[int, int]]:
         """Entries and bytes by segment, as of now."""
         ...
 
-    async def write(self, cache: str, generation: int, entries: Entries) -> None: ...
+    async def write(self, staging: Staging, entries: Entries) -> None: ...
 
-    async def absorb(self, staging: str, cache: str) -> None: ...
+    def fill(self, spec: FillSpec) -> AbstractAsyncContextManager[Fill]:
+        """Unless it is committed within the block, it changes nothing."""
+        ...
 
     async def command(self, action: CacheAction) -> None: ...
 
@@ -45,6 +52,8 @@ class Grid(Protocol):
 
 
 class Gateway(Protocol):
+    lineage: int  # of the data that it last saw
+
     @property
     def identity(self) -> object:
         """Equal for two gateways to one cluster."""
@@ -52,6 +61,18 @@ class Gateway(Protocol):
 
     def connection(self) -> AbstractContextManager[BlockingLink]:
         """A link to some node, closed if the block raises. After a `LinkError`, to another."""
+        ...
+
+    def ask(self, message: Message) -> Message:
+        """For questions that do no harm if asked twice."""
+        ...
+
+    def turn_to_majority(self) -> bool:
+        """Leave a node that is cut off for one that is not, if any node will do."""
+        ...
+
+    def reopen(self, cache: str) -> bool:
+        """Make a cache again that went with a restart. False if it was removed instead."""
         ...
 
     def member_workers(self) -> dict[str, int]: ...

@@ -4,15 +4,18 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..membership.pins import Pin
 from ..transport.frames import Message
 from .files.split import Split
+from .fills import FillSpec, Staging, Ticket
 
 TEMPORARY_CACHE = "__tmpMapReduce"
 MODULES = ""  # the name under which the caller's own modules travel among the side files
 SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
 FILE_PIECE_BYTES = 2 << 20
 Phase = Literal["map", "reduce", "call"]
-Fill = Literal["new", "replace", "append"]
+DEPTH_VARIABLE = "GRIDNODE_JOB_DEPTH"  # in a worker: the depth of the jobs that it starts
+MAX_DEPTH = 8
 
 
 class SideFile(Struct, frozen=True):
@@ -52,9 +55,16 @@ class Job(Struct, kw_only=True):
     has_cleanup: bool = False
     shows_progress: bool = False
     output: str = ""  # if set, results are text of this format
-    store_in: str | None = None
-    fill: Fill = "new"
+    store_in: FillSpec | None = None
     call: Call | None = None
+    depth: int = 0  # how many jobs it runs within
+    lineage: int = 0
+    fillings: dict[str, int] | None = None  # of every cache, when the job's first master began
+
+    def pin(self, cache: str) -> Pin | None:
+        """None if there was no such cache."""
+        filling = (self.fillings or {}).get(cache)
+        return None if filling is None else Pin(self.lineage, filling)
 
     @property
     def temporary_cache(self) -> str:
@@ -68,13 +78,12 @@ class Plan(Struct):
 
     job: Job
     master: int
-    lineage: int = 0
     view: int = 0  # a holder that has this view has every write from before the job
-    generation: int = 0
     segments: int = 0
     partitions: int = 1
     partition_table: list[int] = []  # indexed by a key's hash
     store_segments: int = 0
+    store_version: int = 0
 
 
 # Between a caller and its master
@@ -106,8 +115,11 @@ class Progress(Message):
     total: int
 
 
-class Publishing(Message):
-    """From here on the job may have changed its target cache, so it must not be run again."""
+class Pinned(Message):
+    """What the job reads, for the caller to tell the next master if this one is lost."""
+
+    lineage: int
+    fillings: dict[str, int]
 
 
 class Skipped(Struct):
@@ -122,6 +134,13 @@ class JobDone(Message):
     counters: dict[str, int]
     skipped: list[Skipped]
     work: dict[str, tuple[int, int]]  # by node: entries mapped, keys reduced
+
+
+class MayStore(Message):
+    """As `MayCommit`. The summary comes now, as the master may not outlive the commit."""
+
+    ticket: Ticket
+    done: JobDone
 
 
 class ReadFile(Message):
@@ -192,13 +211,12 @@ class OutputLost(Message):
     attempt: int
 
 
-class Commit(Message):
+class StageOutput(Message):
     """Write a reducer's output to a staging cache."""
 
     job: str
     attempt: int
-    cache: str
-    generation: int
+    staging: Staging
 
 
 class DropOutput(Message):
@@ -305,3 +323,7 @@ class JobReports(Message):
 
 class CancelJob(Message):
     job: str
+
+
+class Cancellation(Message):
+    outcome: Literal["cancelled", "too late", "not here"]

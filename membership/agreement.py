@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from .coordinator import wanted_changes
 from .lease import LEASE_S, Lease
 from .messages import (
@@ -53,7 +55,8 @@ class Agreement:
         view, proposal = self._view, self._proposal
         match message:
             case Prepare() | Accept():
-                self._send(sender, self._vote(message))
+                if vote := self._vote(message):
+                    self._send(sender, vote)
             case Promise() if proposal and proposal.on_promise(sender, message):
                 self._ask(proposal)
             case Accepted() if proposal and (decided := proposal.on_accepted(sender, message)):
@@ -69,21 +72,26 @@ class Agreement:
             case LeaseGrant() if self._lease.granted(message.serial, sender, self._lessors()):
                 self._state.listener.may_proceed()
 
-    def _vote(self, question: Prepare | Accept) -> InView:
-        votes, where = self._votes, (self._view.cluster, self._view.number)
-        if question.ballot < votes.promised:
+    def _vote(self, question: Prepare | Accept) -> InView | None:
+        votes, where, ballot = self._votes, (self._view.cluster, self._view.number), question.ballot
+        if ballot < votes.promised:
             return Reject(*where, votes.promised)
         if isinstance(question, Accept):
-            if votes.accepted_ballot != question.ballot:
-                votes.promised = votes.accepted_ballot = question.ballot
-                votes.accepted = question.view
+            if votes.accepted_ballot != ballot:
+                if not self._record(Record(self._view, ballot, ballot, question.view)):
+                    return None
                 self._accepted_at = min(self._accepted_at, self._ports.now())
-                self._ports.save(votes)
-            return Accepted(*where, question.ballot)
-        if votes.promised != question.ballot:
-            votes.promised = question.ballot
-            self._ports.save(votes)
-        return Promise(*where, question.ballot, votes.accepted_ballot, votes.accepted)
+            return Accepted(*where, ballot)
+        if votes.promised != ballot and not self._record(replace(votes, promised=ballot)):
+            return None
+        return Promise(*where, ballot, votes.accepted_ballot, votes.accepted)
+
+    def _record(self, votes: Record) -> bool:
+        """A node that cannot record a vote abstains: its record may have to stand in for it."""
+        if not self._ports.save(votes):
+            return False
+        self._votes = votes
+        return True
 
     def _send(self, node: int, message: InView) -> None:
         if node == self._state.me.id:

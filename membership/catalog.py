@@ -1,7 +1,10 @@
 """Commands that change the list of caches. A view change carries them out, on all nodes at once."""
 
+from typing import Any, Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from ..transport.errors import (
     CacheStateError,
@@ -10,9 +13,12 @@ from ..transport.errors import (
     LimitError,
     NoSuchCacheError,
 )
-from .view import CacheInfo, Settings, View
+from .view import Appended, CacheInfo, Settings, View
 
 MAX_CACHES = 1000
+APPENDS_KEPT = 100
+COMMITS_KEPT = 100
+_STAGING = "\0staging "  # no user's cache can be named so
 
 
 class _Action(Struct, tag=True, array_like=True):
@@ -22,7 +28,6 @@ class _Action(Struct, tag=True, array_like=True):
 class Create(_Action):
     name: str
     like: str = ""  # take the layout of this cache
-    owner: int = 0
 
 
 class Remove(_Action):
@@ -37,26 +42,36 @@ class AcceptLoss(_Action):
     name: str | None
 
 
-class BeginLoad(_Action):
-    """Refused if the cache has changed since the caller judged it fit to fill."""
+class BeginFill(_Action):
+    """Make the staging cache of a `load` or `store_in`."""
 
-    name: str
-    seen: CacheInfo
-    token: int
-    files: tuple[str, ...] = ()
-    clear: bool = False
+    fill: int
+    target: str
+    owner: int
 
 
-class EndLoad(_Action):
-    name: str
-    token: int
+class Seal(_Action):
+    """Hold the target's writes back for this fill. Does nothing while another has it sealed."""
+
+    fill: int
+    target: str
 
 
-class Publish(_Action):
-    """Put a staging cache in the place of another."""
+class CommitFill(_Action):
+    """Does nothing if the staging cache is gone, or if it would add to a cache without its seal.
 
-    staging: str
-    name: str
+    To `add` is to keep any entry that the target has, and to `overwrite` is not to.
+    """
+
+    fill: int
+    target: str
+    how: Literal["replace", "add", "overwrite"]
+
+
+class AbortFill(_Action):
+    """Once this is decided, the fill has been committed or never will be."""
+
+    fill: int
 
 
 class Bury(_Action):
@@ -74,8 +89,18 @@ class Poured(_Action):
     cluster: int
 
 
-CacheAction = Create | Remove | Clear | AcceptLoss | BeginLoad | EndLoad | Publish
-Action = CacheAction | Bury | Bring | Poured
+CacheAction = Create | Remove | Clear | AcceptLoss
+FillAction = BeginFill | Seal | CommitFill | AbortFill
+Action = CacheAction | FillAction | Bury | Bring | Poured
+
+
+def staging_name(fill: int) -> str:
+    return f"{_STAGING}{fill}"
+
+
+def fill_of(cache: str) -> int:
+    """Zero unless it is a staging cache."""
+    return int(cache.removeprefix(_STAGING)) if cache.startswith(_STAGING) else 0
 
 
 def no_such_cache(name: str, caches: dict[str, CacheInfo]) -> NoSuchCacheError:
@@ -83,80 +108,122 @@ def no_such_cache(name: str, caches: dict[str, CacheInfo]) -> NoSuchCacheError:
     return NoSuchCacheError(f"there is no cache {name!r}; there are: {', '.join(names) or 'none'}")
 
 
-def check_filled(name: str, info: CacheInfo) -> None:
-    if info.loading:
-        raise CacheStateError(
-            f"the cache {name!r} is incomplete: a load into it was interrupted, or is still "
-            "running; wait for it, or load again with --replace"
-        )
+def staged_entries_lost() -> DataLostError:
+    return DataLostError("new entries died with all their owners, so the cache is left as it was")
 
 
 class Catalog:
     """The caches of a view that is being drafted."""
 
-    def __init__(self, caches: dict[str, CacheInfo], settings: Settings, view_number: int) -> None:
+    def __init__(
+        self, caches: dict[str, CacheInfo], settings: Settings, view_number: int, nonce: int
+    ) -> None:
         self.caches = dict(caches)
-        self._settings = settings
-        self._last_generation = view_number << 24
+        self.committed: list[int] = []
+        self._before, self._settings = caches, settings
+        self._view_number, self._nonce = view_number, nonce
+        self._last_serial = view_number << 24
 
-    def create(self, name: str, like: str = "", owner: int = 0) -> CacheInfo:
+    def create(self, name: str, like: str = "", owner: int = 0) -> None:
         if name not in self.caches:
             model = self.caches.get(like)
             layout = model.layout if model else self._settings.layout_of(like or name)
-            self.caches[name] = CacheInfo(self._new_generation(), layout, owner=owner)
-        return self.caches[name]
+            self.caches[name] = CacheInfo(self._serial(), layout, self._new_filling(), owner=owner)
+
+    def change(self, name: str, **fields: Any) -> None:
+        self.caches[name] = replace(self._get(name), **fields)
+
+    def unsettle(self, name: str) -> None:
+        """Its entries change in bulk, so what a reader or a sealed fill has seen is void."""
+        self.change(name, fillings=self._new_filling(), sealed_by=0)
 
     def mark_lost(self, name: str, segments: set[int] | frozenset[int]) -> None:
-        self.caches[name] = replace(self.caches[name], lost=self.caches[name].lost | segments)
+        self.change(name, lost=self.caches[name].lost | segments)
 
-    def apply(self, action: CacheAction) -> GridError | None:
+    def finish(self, members: set[int]) -> dict[str, CacheInfo]:
+        """Fills end with their owners, and seals with their fills."""
+        caches = {n: c for n, c in self.caches.items() if not c.owner or c.owner in members}
+        for name, info in caches.items():
+            if info.sealed_by and staging_name(info.sealed_by) not in caches:
+                info = replace(info, sealed_by=0)
+            if info != self._before.get(name):
+                caches[name] = replace(info, changed_in=self._view_number)
+        return caches
+
+    def apply(self, action: CacheAction | FillAction) -> GridError | None:
         try:
             self._apply(action)
         except GridError as error:
             return error
         return None
 
-    def _apply(self, action: CacheAction) -> None:
+    def _apply(self, action: CacheAction | FillAction) -> None:
         match action:
-            case Create(name, like, owner):
-                if name not in self.caches and len(self.caches) >= MAX_CACHES:
-                    raise LimitError(f"a cluster holds at most {MAX_CACHES} caches")
-                self.create(name, like, owner)
+            case Create(name, like):
+                self._check_room(name)
+                self.create(name, like)
             case Remove(name):
                 self.caches.pop(name, None)
             case Clear(name):
-                self._clear(name)
+                old = self._get(name)
+                filling = self._new_filling()
+                self.caches[name] = CacheInfo(self._serial(), old.layout, filling, owner=old.owner)
             case AcceptLoss(name):
                 for each in list(self.caches) if name is None else [name]:
-                    if not self._get(each).owner:  # a job must still notice what it has lost
-                        self.caches[each] = replace(self.caches[each], lost=frozenset())
-            case BeginLoad(name, seen, token, files, clear):
-                self._check_unchanged(name, seen)
-                info = self._clear(name) if clear else seen
-                self.caches[name] = replace(info, files=info.files + files, loading=token)
-            case EndLoad(name, token):
-                if self._get(name).loading != token:
-                    raise CacheStateError(f"the cache {name!r} was cleared while it was filled")
-                self.caches[name] = replace(self.caches[name], loading=0)
-            case Publish(staging, name):
-                if self._get(staging).lost:
-                    raise DataLostError(f"results meant for {name!r} died with their only owner")
-                self.caches[name] = replace(self.caches.pop(staging), owner=0)
+                    self._accept_loss(each)
+            case BeginFill(fill, target, owner):
+                self._check_room(staging_name(fill))
+                self.create(staging_name(fill), target, owner)
+            case Seal(fill, target):
+                if target in self.caches and not self.caches[target].sealed_by:
+                    self.change(target, sealed_by=fill)
+            case CommitFill():
+                self._commit(action)
+            case AbortFill(fill):
+                self.caches.pop(staging_name(fill), None)
 
-    def _new_generation(self) -> int:
-        self._last_generation += 1
-        return self._last_generation
+    def _accept_loss(self, name: str) -> None:
+        info = self._get(name)
+        if not info.owner and (info.lost or info.awaits):  # a fill must notice what it has lost
+            self.change(name, lost=frozenset(), awaits=frozenset())
+            self.unsettle(name)
+
+    def _commit(self, commit: CommitFill) -> None:
+        fill, name = commit.fill, commit.target
+        staged, target = self.caches.get(staging_name(fill)), self.caches.get(name)
+        if staged is None:
+            return
+        if staged.lost:
+            raise staged_entries_lost()
+        if target is None or commit.how == "replace":
+            self.caches[name] = CacheInfo(staged.generation, staged.layout, (fill,))
+        elif target.sealed_by != fill:
+            return
+        elif target.layout != staged.layout:
+            raise CacheStateError(f"the cache {name!r} was made anew while it was being filled")
+        else:
+            overwrites = commit.how == "overwrite"
+            # What is overwritten is gone, so the reads that are under way cannot go on.
+            earlier = () if overwrites else target.fillings[-APPENDS_KEPT:]
+            # The comparison under the seal has made every holder move the last append in.
+            appended = Appended(staged.generation, overwrites)
+            self.change(name, fillings=(*earlier, fill), appended=appended, sealed_by=0)
+        del self.caches[staging_name(fill)]
+        self.committed.append(fill)
+
+    def _check_room(self, name: str) -> None:
+        if name not in self.caches and len(self.caches) >= MAX_CACHES:
+            raise LimitError(f"a cluster holds at most {MAX_CACHES} caches, with fills under way")
+
+    def _serial(self) -> int:
+        self._last_serial += 1
+        return self._last_serial
+
+    def _new_filling(self) -> tuple[int]:
+        """Unlike a generation, it does not come again in a cluster that was restarted."""
+        return (xxh3_64_intdigest(self._serial().to_bytes(16), self._nonce) >> 1 | 1,)
 
     def _get(self, name: str) -> CacheInfo:
         if name not in self.caches:
             raise no_such_cache(name, self.caches)
         return self.caches[name]
-
-    def _clear(self, name: str) -> CacheInfo:
-        old = self._get(name)
-        self.caches[name] = CacheInfo(self._new_generation(), old.layout, owner=old.owner)
-        return self.caches[name]
-
-    def _check_unchanged(self, name: str, seen: CacheInfo) -> None:
-        if self._get(name) != seen:
-            raise CacheStateError(f"someone else is filling or has cleared the cache {name!r}")

@@ -31,10 +31,19 @@ def wanted_changes(state: Membership, view: View, now: float) -> Changes:
     if (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids):
         # That would end the cluster, though those who mean to stay may be well and hold its data.
         changes.excluded &= view.leaving | changes.leaving
+    if (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids):
+        # Only once all know that nobody is left to take their data, and none of them waits.
+        changes.end = not (changes.dead or changes.excluded) and all(
+            node in reports and reports[node].number >= view.topology and reports[node].gives_up
+            for node in view.ids
+        )
+        changes.leaving = set()
+        if changes.end:
+            return changes
     if changes.dead or changes.excluded:
         return changes
     changes.moved = bool(view.moving) and all(
-        node in reports and reports[node].number == view.number and reports[node].moved
+        node in reports and reports[node].number >= view.topology and reports[node].moved
         for node in view.ids
     )
     _admit(state, view, changes, now)
@@ -55,7 +64,11 @@ def _admit(state: Membership, view: View, changes: Changes, now: float) -> None:
             continue
         if differences := "; ".join(join.settings.differences(view.settings)):
             state.ports.send(node, Refuse(f"the cache settings disagree: {differences}"))
-        elif not join.number and not join.brings and (twin := _namesake(view, admitted, seeker)):
+        elif (
+            not join.number
+            and not join.brings
+            and (twin := _namesake(state, view, admitted, seeker))
+        ):
             # A restarted node may come back before its old self has been noticed to be gone.
             if _heard_since(state, view, twin, seeker.first_heard_at, now):
                 state.ports.send(node, Refuse(f"the name {twin.name!r} is taken by another node"))
@@ -75,8 +88,12 @@ def _admit(state: Membership, view: View, changes: Changes, now: float) -> None:
     changes.joiners = [seeker.join.member for seeker in admitted]
 
 
-def _namesake(view: View, admitted: list[Seeker], seeker: Seeker) -> Member | None:
-    others = [*view.members, *(other.join.member for other in admitted)]
+def _namesake(
+    state: Membership, view: View, admitted: list[Seeker], seeker: Seeker
+) -> Member | None:
+    # If nobody is staying, a node hands over to its own successor, or each would await the other.
+    members = view.members if state.staying(view) else ()
+    others = [*members, *(other.join.member for other in admitted)]
     return next((other for other in others if other.name == seeker.join.member.name), None)
 
 

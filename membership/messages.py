@@ -33,8 +33,10 @@ class Heartbeat(InView):
     serial: int
     quorate: bool = False
     leaving: bool = False
+    gives_up: bool = False  # it is leaving, and would discard its data if nobody stays
     moved: bool = False  # the targets of the segments that it leads hold everything
     full: bool = False
+    disk_full: bool = False  # it may be unable to record a vote
     brings_data: bool = False  # of a cluster that ended in order to merge
     stalled: bool = False  # it accepted a proposal that nobody has finished
     deaf_to: tuple[int, ...] = ()

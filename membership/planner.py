@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ..transport.frames import Failure
-from .catalog import Action, Bring, Bury, Catalog, Poured
+from .catalog import COMMITS_KEPT, Action, Bring, Bury, Catalog, Poured
+from .merging import CLUSTERS_KEPT, begin_merge, end_merge
 from .ownership import assign
 from .view import Member, Owners, Settings, View
-
-_REPLACED_CLUSTERS_KEPT = 64
 
 
 @dataclass
@@ -24,6 +23,7 @@ class Changes:
     stop_absorbing: bool = False
     dead_pourers: set[int] = field(default_factory=set)  # members of the absorbed cluster
     merge_away: bool = False
+    end: bool = False  # every member is leaving, and none waits for a node to hand over to
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -31,31 +31,31 @@ class Changes:
 
 def first_view(founder: Member, settings: Settings, cluster: int, absorb: View | None) -> View:
     slots = sum(layout.segments for layout in settings.first_slots)
-    catalog = Catalog({}, settings, 1)
-    for name in [*settings.layouts, *(_lasting_caches(absorb) if absorb else ())]:
+    catalog = Catalog({}, settings, 1, cluster)
+    for name in settings.layouts:
         catalog.create(name)
-    return View(
+    view = View(
         cluster=cluster,
         lineage=cluster,
         number=1,
         nonce=cluster,
         shape=1,
+        topology=1,
         settings=settings,
         members=(founder,),
         holders=((founder.id,),) * slots,
         targets=((founder.id,),) * slots,
         born=(1,) * slots,
         caches=catalog.caches,
-        absorbing=absorb,
-        replaces=(*absorb.replaces, absorb.cluster) if absorb else (),
     )
+    return begin_merge(view, absorb, catalog) if absorb else view
 
 
 def next_view(view: View, changes: Changes, nonce: int) -> View:
     draft = replace(view, number=view.number + 1, nonce=nonce, answers={})
     if changes.merge_away:
-        return replace(draft, ended="merged")
-    catalog = Catalog(view.caches, view.settings, draft.number)
+        return replace(draft, ended="merged", topology=draft.number)
+    catalog = Catalog(view.caches, view.settings, draft.number, nonce)
     dead, poured, answers = set(changes.dead), set(view.poured), {}
     absorb = changes.absorb
     for token, action in changes.commands.items():
@@ -73,21 +73,33 @@ def next_view(view: View, changes: Changes, nonce: int) -> View:
         answers[token] = Failure.of(error) if error else None
     draft = replace(draft, answers=answers, poured=frozenset(poured))
     draft = _with_members(draft, changes, dead, catalog)
-    draft = _absorbing(draft, absorb, catalog) if absorb else _with_merge(draft, changes, catalog)
-    caches = {
-        name: info
-        for name, info in catalog.caches.items()
-        if not info.owner or info.owner in draft.by_id
-    }
+    if absorb:
+        draft = begin_merge(draft, absorb, catalog)
+    elif draft.absorbing and (changes.stop_absorbing or not draft.unpoured_slots):
+        draft = end_merge(draft, changes.dead_pourers, catalog)
+    commits = (*view.commits, *((fill, draft.number) for fill in catalog.committed))
     reshaped = (draft.members, draft.holders) != (view.members, view.holders)
-    return replace(draft, caches=caches, shape=view.shape + reshaped)
+    return replace(
+        draft,
+        caches=catalog.finish(set(draft.ids)),
+        commits=commits[-COMMITS_KEPT:],
+        shape=view.shape + reshaped,
+        topology=view.topology if _topology(draft) == _topology(view) else draft.number,
+    )
+
+
+def _topology(view: View) -> tuple[object, ...]:
+    merging = view.absorbing and view.absorbing.cluster
+    return view.members, view.holders, view.targets, view.born, view.ended, merging
 
 
 def successor_view(view: View, changes: Changes, cluster: int) -> View:
     """Go on without a quorum, on the operator's word. The new id keeps each line of views whole."""
-    replaces = (*view.replaces, view.cluster)[-_REPLACED_CLUSTERS_KEPT:]
+    replaces = (*view.replaces, view.cluster)[-CLUSTERS_KEPT:]
     draft = next_view(view, changes, cluster)
-    return replace(draft, cluster=cluster, forked_at=view.number, replaces=replaces)
+    return replace(
+        draft, cluster=cluster, forked_at=view.number, replaces=replaces, topology=draft.number
+    )
 
 
 def _with_members(view: View, changes: Changes, dead: set[int], catalog: Catalog) -> View:
@@ -96,8 +108,10 @@ def _with_members(view: View, changes: Changes, dead: set[int], catalog: Catalog
     present = {member.id for member in members}
     leaving = (view.leaving | changes.leaving) & present
     staying = [member for member in members if member.id not in leaving]
-    if not staying:
+    if changes.end or not members:
         return replace(view, ended="left")
+    if not staying:  # there is nobody to hand over to, so they keep their data until there is
+        leaving, staying = frozenset[int](), members
 
     targets = list(view.targets)
     if present != set(view.ids) or leaving != view.leaving:
@@ -144,35 +158,3 @@ def _mark_lost(view: View, born: list[int], catalog: Catalog) -> None:
         if info.generation >> 24 != view.number:  # one that starts in this view has lost nothing
             slots = view.slots_of(info)
             catalog.mark_lost(name, {s - slots.start for s in slots if born[s] == view.number})
-
-
-def _lasting_caches(view: View) -> list[str]:
-    return [name for name, info in view.caches.items() if not info.owner]
-
-
-def _absorbing(view: View, other: View, catalog: Catalog) -> View:
-    for name in _lasting_caches(other):
-        catalog.create(name)
-    replaces = (*view.replaces, *other.replaces, other.cluster)[-_REPLACED_CLUSTERS_KEPT:]
-    return replace(view, absorbing=other, poured=frozenset(), replaces=replaces)
-
-
-def _with_merge(view: View, changes: Changes, catalog: Catalog) -> View:
-    other = view.absorbing
-    if other is None:
-        return view
-    missed = {slot for slot, held in enumerate(other.holders) if view.poured.isdisjoint(held)}
-    if missed and not changes.stop_absorbing:
-        return view
-    # A holder that is merely out of reach keeps its data, and brings it when it is back.
-    lost = {slot for slot in missed if changes.dead_pourers.issuperset(other.holders[slot])}
-    for name in _lasting_caches(other):
-        if name in catalog.caches:
-            theirs, slots = other.caches[name], other.slots_of(other.caches[name])
-            catalog.mark_lost(name, {s - slots.start for s in slots if s in lost} | theirs.lost)
-            ours = catalog.caches[name]
-            files = tuple(dict.fromkeys(ours.files + theirs.files))
-            loading = ours.loading or theirs.loading
-            catalog.caches[name] = replace(ours, files=files, loading=loading)
-    replaces = tuple(c for c in view.replaces if c != other.cluster or missed == lost)
-    return replace(view, absorbing=None, poured=frozenset(), replaces=replaces)

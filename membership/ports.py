@@ -32,8 +32,8 @@ class Ports(Protocol):
 
     def broadcast(self, message: Message) -> None: ...
 
-    def save(self, record: Record) -> None:
-        """Returns once the record would outlive this process."""
+    def save(self, record: Record) -> bool:
+        """True once the record would outlive this process. If False, it may yet be saved."""
         ...
 
     def wake(self) -> None:

@@ -26,7 +26,7 @@ from .messages import (
 )
 from .planner import first_view, successor_view
 from .ports import TICK_S, Ports, Timing
-from .view import Member, Settings, View, is_quorum
+from .view import Member, Settings, View, is_quorum, is_same_topology
 
 log = logging.getLogger("gridnode")
 
@@ -70,7 +70,8 @@ class Membership:
         self.quorate = False
         self.quorate_since = self.installed_at = self._ticked_at = now
         self.found_after = now + timing.discovery_s
-        self.leaving = self.moved = self.full = self.has_asked_to_join = False
+        self.leaving = self.moved = self.full = self.disk_full = self.has_asked_to_join = False
+        self.gives_up_in = 0  # the topology in which this leaving node awaits no successor
         self._history: deque[View] = deque(maxlen=_VIEWS_KEPT)
         self._serial = 0
         self._said: object = None
@@ -90,6 +91,16 @@ class Membership:
         view = self.joined
         suspect = node in self.detector.suspects or node in self.deaths
         return view is not None and node in view.by_id and not suspect
+
+    def staying(self, view: View) -> list[int]:
+        """The members that are not known to be leaving or dead."""
+        leaving = {node for node, beat in self.detector.reports.items() if beat.leaving}
+        leaving |= view.leaving | ({self.me.id} if self.leaving else set())
+        return [node for node in view.ids if node not in leaving and node not in self.deaths]
+
+    def short_of_disk(self) -> set[int]:
+        full = {node for node, beat in self.detector.reports.items() if beat.disk_full}
+        return full | {self.me.id} if self.disk_full else full
 
     # What the host tells it
 
@@ -275,6 +286,7 @@ class Membership:
 
     def _install(self, view: View) -> None:
         old, now = self.view, self.ports.now()
+        # Should this fail, the older record is still true: it shows no vote in this view.
         self.ports.save(Record(view))
         self._history.append(view)
         if old is None or old.cluster != view.cluster:
@@ -283,7 +295,8 @@ class Membership:
         else:
             self.seen_in = {n: v for n, v in self.seen_in.items() if n in old.listed}
         is_member = self.me.id in view.by_id and not view.ended
-        self.view, self.installed_at, self.commands, self.moved = view, now, {}, False
+        self.moved = self.moved and old is not None and is_same_topology(old, view)
+        self.view, self.installed_at, self.commands = view, now, {}
         self.agreement = Agreement(self, view) if is_member else None
         self.deaths.keep_only(old, view)
         self.detector.watch([n for n in view.ids if n != self.me.id and is_member], now)
@@ -366,9 +379,11 @@ class Membership:
             self._serial,
             quorate=self.quorate,
             leaving=self.leaving and self.brings is None,
+            gives_up=self.gives_up_in == view.topology,
             brings_data=self.brings is not None,
             moved=self.moved,
             full=self.full,
+            disk_full=self.disk_full,
             stalled=self.agreement is not None and self.agreement.is_stalled(self.ports.now()),
             deaf_to=tuple(sorted(self.detector.suspects)),
             greets=tuple(node for node in self.lobby.seekers if node not in view.by_id),
@@ -402,4 +417,4 @@ class Membership:
 
 def _news(beat: Heartbeat) -> tuple[object, ...]:
     flags = beat.quorate, beat.leaving, beat.moved, beat.full, beat.stalled, beat.brings_data
-    return beat.nonce, flags, beat.deaf_to, beat.greets
+    return beat.nonce, flags, beat.gives_up, beat.disk_full, beat.deaf_to, beat.greets

@@ -63,13 +63,36 @@ class Settings(Struct, frozen=True, dict=True):
                     yield f"cache {name!r}: {setting} is {ours} here but {theirs} in the cluster"
 
 
+class Unmerged(Struct, frozen=True, array_like=True):
+    """What had not arrived from another cluster when the merge with it was broken off."""
+
+    cluster: int
+    nodes: str  # the names of those who have the keys
+    slots: frozenset[int]
+
+
+class Appended(Struct, frozen=True, array_like=True):
+    """Staged entries that now belong to a cache. Each primary moves its own in."""
+
+    generation: int
+    overwrites: bool
+
+
 class CacheInfo(Struct, frozen=True, array_like=True):
     generation: int  # entries are stored under this number; clearing the cache changes it
     layout: Layout
+    fillings: tuple[int, ...]  # the states that a long read can still get, oldest first
+    changed_in: int = 0  # the view in which any of this last changed
     lost: frozenset[int] = frozenset()  # segments whose every copy is gone
-    files: tuple[str, ...] = ()  # what `load` has put here
-    loading: int = 0  # the token of a load that has begun and not ended
-    owner: int = 0  # a job's staging cache goes when this node does
+    awaits: frozenset[int] = frozenset()  # the unmerged clusters that have keys of it
+    owner: int = 0  # set for a staging cache, which goes when this node does
+    sealed_by: int = 0  # writes wait while this fill compares its keys with the cache's
+    appended: Appended | None = None
+
+    @property
+    def generations(self) -> tuple[int, ...]:
+        """All that its entries may be stored under."""
+        return (self.generation, self.appended.generation) if self.appended else (self.generation,)
 
 
 class View(Struct, frozen=True, kw_only=True, dict=True):
@@ -77,6 +100,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     number: int
     nonce: int  # tells this proposal from any other for the same number
     shape: int  # counts only the views that changed members or owners: users see this one
+    topology: int  # the latest view that changed more than the caches
     settings: Settings
     members: tuple[Member, ...]  # by seniority; the first is the coordinator
     leaving: frozenset[int] = frozenset()
@@ -85,6 +109,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     targets: tuple[Owners, ...]  # by slot: who should, once the data has moved
     born: tuple[int, ...]  # by slot: the view in which it last started empty
     caches: dict[str, CacheInfo]
+    commits: tuple[tuple[int, int], ...] = ()  # the latest fills, each with the view it took effect
     answers: dict[int, Failure | None] = {}
     ended: Literal["", "left", "merged"] = ""
     lineage: int  # the cluster in which this data began; `declare-dead` changes the id, not this
@@ -92,6 +117,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     replaces: tuple[int, ...] = ()  # earlier clusters, whose stragglers must join this one
     absorbing: "View | None" = None  # the last view of a cluster that is merging into this one
     poured: frozenset[int] = frozenset()  # its members who have brought their data over
+    unmerged: tuple[Unmerged, ...] = ()
 
     @cached_property
     def ids(self) -> tuple[int, ...]:
@@ -123,11 +149,39 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
             if primary and self.holders[slot] != self.targets[slot]
         ]
 
+    @cached_property
+    def unpoured_slots(self) -> set[int]:
+        """Those of the merging cluster that no holder has brought, now or in an earlier try."""
+        other = self.absorbing
+        if other is None:
+            return set()
+        slots = {slot for slot, held in enumerate(other.holders) if self.poured.isdisjoint(held)}
+        return slots.intersection(*(u.slots for u in self.unmerged if u.cluster == other.cluster))
+
+    def unmerged_segments(self, cache: CacheInfo) -> dict[int, str]:
+        """Each with the names of the nodes that have its missing keys."""
+        slots = self.slots_of(cache)
+        return {
+            slot - slots.start: unmerged.nodes
+            for unmerged in self.unmerged
+            if unmerged.cluster in cache.awaits
+            for slot in unmerged.slots
+            if slot in slots
+        }
+
     def slots_of(self, cache: CacheInfo) -> range:
         return self.settings.slots_of(cache.layout)
 
+    def honours(self, number: int, cache: CacheInfo) -> bool:
+        """Whether an operation that was routed in an earlier view means the same in this one."""
+        return number >= self.topology and number >= cache.changed_in
+
     def names(self, ids: Collection[int]) -> str:
         return ", ".join(sorted(self.listed[node].name for node in ids if node in self.listed))
+
+
+def is_same_topology(old: View, new: View) -> bool:
+    return (old.cluster, old.topology) == (new.cluster, new.topology)
 
 
 def is_quorum(electorate: Sequence[int], voters: Collection[int]) -> bool:

@@ -1,9 +1,11 @@
 """Start or reach a gridnode cluster, and use its caches."""
 
 from ..transport.errors import (
+    CacheChangedError,
     CacheStateError,
     ConfigError,
     DataLostError,
+    DiskFullError,
     GridError,
     InputError,
     LimitError,
@@ -22,10 +24,12 @@ from .client.manager import CacheManager
 
 __all__ = [
     "Cache",
+    "CacheChangedError",
     "CacheManager",
     "CacheStateError",
     "ConfigError",
     "DataLostError",
+    "DiskFullError",
     "GridError",
     "InputError",
     "LimitError",

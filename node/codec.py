@@ -1,5 +1,6 @@
 """Every message that the product has."""
 
+from ..mapreduce import fills
 from ..mapreduce import messages as job_messages
 from ..membership import messages as membership_messages
 from ..transport import hello
@@ -7,4 +8,4 @@ from ..transport.frames import Codec
 from . import messages as client_messages
 from .data import messages as data_messages
 
-CODEC = Codec([hello, membership_messages, data_messages, job_messages, client_messages])
+CODEC = Codec([hello, membership_messages, data_messages, job_messages, fills, client_messages])

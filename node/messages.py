@@ -15,6 +15,7 @@ class Description(Message):
     members: tuple[Member, ...]
     caches: dict[str, CacheInfo]
     default_cache: str
+    lineages: tuple[int, ...]  # that of its data, and then those that have merged into it
 
 
 class Perform(Message):

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from ..mapreduce.messages import Job
 from ..mapreduce.worker.main import NodeLink, serve
 from ..membership.catalog import no_such_cache
+from ..membership.pins import Pin
+from ..transport.errors import CacheChangedError
 from ..transport.frames import Message, expect
 from .client.reading import CacheReader
 from .codec import CODEC
@@ -11,22 +14,26 @@ from .data.messages import Operation, Request, Results
 from .messages import Describe, Description
 
 
-def _open_cache(node: NodeLink, name: str) -> CacheReader:
-    caches = expect(node.ask(Describe()), Description).caches
-    if name not in caches:
+def _open_cache(node: NodeLink, job: Job, name: str) -> CacheReader:
+    """As it was when the job began, so that all of its tasks see the same."""
+    caches, job_pin = expect(node.ask(Describe()), Description).caches, job.pin(name)
+    if name not in caches and job_pin is None:
         raise no_such_cache(name, caches)
+    if name not in caches or job_pin is None:
+        how = "made" if job_pin is None else "removed, or went with a restart,"
+        raise CacheChangedError(f"the cache {name!r} was {how} after the job began")
     segments = caches[name].layout.segments
 
-    def perform(operations: dict[int, Operation]) -> dict[int, Any]:
+    def perform(operations: dict[int, Operation], pin: Pin | None) -> dict[int, Any]:
         results: dict[int, Any] = {}
 
         def gather(message: Message) -> None:
             results.update(expect(message, Results).by_segment)
 
-        gather(node.ask(Request(0, 0, name, segments, operations), gather))
+        gather(node.ask(Request(0, 0, name, segments, operations, pin), gather))
         return results
 
-    return CacheReader(name, segments, perform)
+    return CacheReader(name, segments, perform, job_pin)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,10 @@ class MemoryFullError(GridError):
     """A node is at its memory limit and refuses to store more."""
 
 
+class DiskFullError(GridError):
+    """A node's disk has no room for what it must record. Nothing was changed."""
+
+
 class LimitError(GridError):
     """Something is larger than a stated limit."""
 
@@ -54,7 +58,11 @@ class NoSuchCacheError(GridError):
 
 
 class CacheStateError(GridError):
-    """The cache is empty, occupied, half loaded or read-only, and the request needs otherwise."""
+    """The cache is empty, occupied or read-only, and the request needs otherwise."""
+
+
+class CacheChangedError(CacheStateError):
+    """The cache was cleared, refilled or removed under a read of the whole of it."""
 
 
 class InputError(GridError):

@@ -1,8 +1,11 @@
-"""Folders that only this user may enter."""
+"""Folders and files that only this user may open."""
 
+import contextlib
 import os
 import stat
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from .errors import ConfigError
@@ -23,3 +26,22 @@ def private_folder(path: Path) -> Path:
 
 def user_scratch(parent: str | None = None) -> Path:
     return private_folder(Path(parent or tempfile.gettempdir()) / f"gridnode-{os.geteuid()}")
+
+
+@contextlib.contextmanager
+def memory_file(content: bytes) -> Iterator[tuple[int, str]]:
+    """A descriptor and a path. On Linux it takes no room on any disk, which may be full."""
+    if sys.platform == "linux":
+        with open(os.memfd_create("gridnode"), "wb") as file:
+            write_at(file.fileno(), content, 0)
+            yield file.fileno(), f"/proc/self/fd/{file.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(dir=user_scratch()) as file:
+            write_at(file.fileno(), content, 0)
+            yield file.fileno(), file.name
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)

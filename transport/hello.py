@@ -18,7 +18,7 @@ class Version(NamedTuple):
         return f"protocol {self.protocol} on Python {self.python_major}.{self.python_minor}"
 
 
-VERSION = Version(1, *sys.version_info[:2])
+VERSION = Version(2, *sys.version_info[:2])
 
 
 class Hello(Message):
@@ -33,6 +33,7 @@ class Hello(Message):
     peers: tuple[Address, ...] = ()
     failure_timeout_s: float = 0
     has_quorum: bool = False
+    lineage: int = 0  # of the node's data; zero while it is in no cluster
 
 
 def version_mismatch(theirs: Version, who: str) -> RefusedError:

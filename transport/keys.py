@@ -160,6 +160,17 @@ def _moment(tag: str, key: datetime.datetime, offset: datetime.timedelta | None)
     return _tagged(f"aware {tag}", (since_origin - offset) // _MICROSECOND)
 
 
+def _datetime(key: datetime.datetime) -> Any:
+    offset = key.utcoffset()
+    # Python takes both 02:30s of such a night as equal, and neither as equal to its time in UTC.
+    if offset is not None and offset != key.replace(fold=1 - key.fold).utcoffset():
+        raise UnsupportedKeyError(
+            f"{key.replace(tzinfo=None)} is no key in {key.tzinfo}, whose clocks repeat or skip "
+            "that time, so == does not tell it from another; use UTC: key.astimezone(datetime.UTC)"
+        )
+    return _moment("datetime", key, offset)
+
+
 def _time(key: datetime.time) -> Any:
     return _moment("time", datetime.datetime.combine(datetime.date.min, key), key.utcoffset())
 
@@ -187,7 +198,7 @@ _RULES: dict[Any, Callable[[Any, int], Any]] = {
     uuid.UUID.__eq__: lambda key, _: _tagged("uuid", key.bytes),
     pathlib.PurePath.__eq__: lambda key, _: _path(key),
     datetime.date.__eq__: lambda key, _: _tagged("date", key.toordinal()),
-    datetime.datetime.__eq__: lambda key, _: _moment("datetime", key, key.utcoffset()),
+    datetime.datetime.__eq__: lambda key, _: _datetime(key),
     datetime.time.__eq__: lambda key, _: _time(key),
     datetime.timedelta.__eq__: lambda key, _: _tagged("span", _integer(key // _MICROSECOND)),
 }

@@ -10,7 +10,7 @@ import operator
 import os
 import pickle
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from .errors import LimitError
@@ -43,23 +43,24 @@ def check_size(pickled: bytes) -> None:
         raise LimitError(f"a value of {len(pickled):,} bytes is past the limit of 64 MiB")
 
 
-def make_record(key: Any, value: Any) -> bytes:
+def make_record(key: Any, value: Any, version: int = 0) -> bytes:
+    """The records of one fill share a version. Any other gets its own."""
+    version = version or next(_versions)
     pickled = dump_value(value)
     if len(pickled) > MAX_VALUE_BYTES:
         check_size(pickled)
     if type(key) is str or is_plain(key):
-        return _HEADER.pack(next(_versions), 0) + pickled
+        return _HEADER.pack(version, 0) + pickled
     pickled_key = dump_value(key)
-    return b"".join((_HEADER.pack(next(_versions), len(pickled_key)), pickled_key, pickled))
+    return b"".join((_HEADER.pack(version, len(pickled_key)), pickled_key, pickled))
 
 
-def make_records(keys: Sequence[Any], values: Sequence[Any]) -> list[bytes]:
+def make_records(keys: Sequence[Any], values: Sequence[Any], version: int) -> list[bytes]:
     if not (set(map(type, keys)) <= {str, bytes} and ATOMS.issuperset(map(type, values))):
-        return list(map(make_record, keys, values))
+        return list(map(make_record, keys, values, itertools.repeat(version)))
     pickles = list(map(pickle.dumps, values, itertools.repeat(PROTOCOL)))
     check_size(max(pickles, key=len, default=b""))
-    headers = map(_HEADER.pack, _versions, itertools.repeat(0))
-    return list(map(operator.add, headers, pickles))
+    return list(map(_HEADER.pack(version, 0).__add__, pickles))
 
 
 def version_of(record: bytes) -> int:
@@ -70,8 +71,15 @@ def content_of(record: bytes) -> bytes:
     return record[_VERSION_BYTES:]
 
 
-def with_new_version(content: bytes) -> bytes:
-    return next(_versions).to_bytes(_VERSION_BYTES, "little") + content
+def with_version(content: bytes, version: int) -> bytes:
+    return version.to_bytes(_VERSION_BYTES, "little") + content
+
+
+def without_versions(entries: dict[bytes, bytes], hidden: Collection[int]) -> dict[bytes, bytes]:
+    if not hidden:
+        return entries
+    prefixes = {with_version(b"", version) for version in hidden}
+    return {k: record for k, record in entries.items() if record[:_VERSION_BYTES] not in prefixes}
 
 
 def without_value(record: bytes) -> bytes:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from .errors import ConfigError
-from .folders import user_scratch
+from .folders import memory_file
 
 _MIN_KEY_BYTES = 16
 
@@ -63,9 +63,8 @@ class Secret:
         context.verify_mode = ssl.CERT_REQUIRED
         context.load_verify_locations(cadata=certificate.decode())
         # The ssl module reads a private key from a file only.
-        with tempfile.NamedTemporaryFile(dir=user_scratch(), buffering=0) as file:
-            file.write(certificate + private_key)
-            context.load_cert_chain(file.name)
+        with memory_file(certificate + private_key) as (_, path):
+            context.load_cert_chain(path)
         return context
 
     @cached_property

@@ -11,13 +11,13 @@ from ..messages import Call, TaskRaised
 from .run import (
     Package,
     Run,
-    Stop,
     job_error,
     new_job,
     new_job_id,
     original_error,
     remote_traceback,
 )
+from .stop import Stop
 
 _MAX_CALLS_AT_ONCE = 256
 

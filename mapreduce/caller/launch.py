@@ -20,8 +20,9 @@ from ..shapes import JobCode
 from ..tally import Tally
 from ..worker.chunks import load_chunk
 from ..worker.feeding import sampled
-from .run import Package, Run, Stop, collector_paused, job_error, new_job, new_job_id
+from .run import Package, Run, collector_paused, job_error, new_job, new_job_id
 from .side_files import LocalFile
+from .stop import Stop
 
 _SAMPLED_PER_SEGMENT = 16
 _SAMPLED_FROM_FILES = 4096
@@ -111,6 +112,8 @@ class Launch:
         run = Run(gateway, self.package, job, self.stop, start, add)
         run.is_quiet, run.read_split = job.sample > 0, self._read_split
         parts, outcome = run()
+        # After a sample, the job proper reads the same.
+        self._options |= {"lineage": job.lineage, "fillings": job.fillings}
         if isinstance(outcome, TaskRaised):
             raise job_error(outcome)
         return parts, outcome
@@ -155,5 +158,5 @@ def _joined(parts: list[dict[Any, Any]]) -> dict[Any, Any]:
     for part in parts[1:]:
         results.update(part)
     if len(results) != expected:
-        raise JobError("the partitioner sent one key to two partitions; does it use hash()?")
+        raise JobError("equal keys were reduced apart; does a reducer change its key?")
     return results

@@ -15,29 +15,36 @@ from typing import Any, Generic, TypeVar
 
 from ...transport.blocking import BlockingLink
 from ...transport.errors import (
+    CacheChangedError,
     GridError,
     InputError,
     JobError,
     LimitError,
     LinkError,
+    NoQuorumError,
+    NoSuchCacheError,
     OutcomeUnknownError,
     UnsupportedValueError,
     printable,
 )
-from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
+from ...transport.frames import REPLY, REQUEST, Failure, Message, expect
 from ...transport.pickling import dump_code, load_value
 from ...transport.records import MAX_VALUE_BYTES
+from ..fills import Occupied, OccupiedError
 from ..grid import Gateway
 from ..messages import (
+    DEPTH_VARIABLE,
     FILE_PIECE_BYTES,
+    MAX_DEPTH,
     MODULES,
     Data,
     Discard,
     Job,
     JobDone,
+    MayStore,
+    Pinned,
     Printed,
     Progress,
-    Publishing,
     ReadFile,
     ReadSplit,
     ResultChunk,
@@ -46,8 +53,10 @@ from ..messages import (
     TaskRaised,
 )
 from ..progress import Bar
+from .commit import Commit
 from .modules import bundle_modules
 from .side_files import LocalFile
+from .stop import Stop
 
 MAX_RESTARTS = 8
 
@@ -103,7 +112,11 @@ class Package:
 def new_job(
     package: Package | None, cache: str, title: str, share: str = "", **options: Any
 ) -> Job:
+    depth = int(os.environ.get(DEPTH_VARIABLE, 0))
+    if depth > MAX_DEPTH:
+        raise LimitError(f"jobs may run within jobs at most {MAX_DEPTH} deep")
     return Job(
+        depth=depth,
         id="",
         share=share or new_job_id(),
         title=printable(title),
@@ -114,40 +127,6 @@ def new_job(
         log_level=logging.getLogger().getEffectiveLevel(),
         **options,
     )
-
-
-class Stop:
-    """Ends a run from another thread, by closing its link: the master then stops every node."""
-
-    def __init__(self) -> None:
-        self.reason: GridError | None = None
-        self._link: BlockingLink | None = None
-        self._turn = threading.Lock()
-
-    def __call__(self, reason: GridError) -> None:
-        with self._turn:
-            self.reason = self.reason or reason
-            if self._link is not None:
-                self._link.interrupt()
-
-    def check(self) -> None:
-        if self.reason is not None:
-            raise self.reason from None
-
-    @contextlib.contextmanager
-    def watching(self, link: BlockingLink) -> Iterator[None]:
-        with self._turn:
-            self.check()
-            self._link = link
-        try:
-            yield
-        except LinkError:
-            if self.reason is None:
-                raise
-        finally:
-            with self._turn:
-                self._link = None
-        self.check()
 
 
 _gc_turn = threading.Lock()
@@ -183,33 +162,58 @@ class Run(Generic[T]):
         self._gateway, self._package, self._job, self._stop = gateway, package, job, stop
         self._start, self._add = start, add
         self._parts: dict[int, T] = {}
-        self._is_publishing = False
+        self._commit = Commit(gateway, stop)
+        self._stored: JobDone | None = None
         self._bar = Bar(job.shows_progress)
 
     def __call__(self, restarts: int = MAX_RESTARTS) -> tuple[list[T], JobDone | TaskRaised]:
         while True:
-            self._job.id, self._parts = new_job_id(), {}
             try:
-                with (
-                    self._gateway.connection() as link,
-                    self._stop.watching(link),
-                    contextlib.closing(self._bar),
-                ):
-                    reply = self._converse(link)
-            except LinkError as error:
-                if self._is_publishing or (self._job.call and not restarts):
-                    lost = "the node that led the job was lost"
-                    raise OutcomeUnknownError(
-                        f"{lost}, and it may or may not have ended"
-                    ) from error
-                if not restarts:
-                    raise JobError(f"the job lost its master {MAX_RESTARTS + 1} times") from error
+                return self._attempt()
+            except GridError as error:
+                if self._commit.took_effect(error):
+                    assert self._stored is not None
+                    return [], self._stored
+                if isinstance(error, NoSuchCacheError) and self._gateway.reopen(self._job.cache):
+                    self._job.lineage, self._job.fillings = 0, None
+                    continue
+                self._check_restart(error, restarts)
                 restarts -= 1
-                continue
-            if isinstance(reply, TaskRaised):
-                return [], reply
-            done = expect(reply, JobDone)
-            return [self._parts.get(number) or self._start() for number in done.attempts], done
+
+    def _check_restart(self, error: GridError, restarts: int) -> None:
+        """Raise, unless the job should start again under another master."""
+        is_call = self._job.call is not None
+        if isinstance(error, CacheChangedError):
+            raise JobError(str(error)) from error
+        if isinstance(error, NoQuorumError) and restarts and self._gateway.turn_to_majority():
+            return
+        # A job's only unknown outcome is that of its commit, which has turned out not to be.
+        if not isinstance(error, LinkError if is_call else LinkError | OutcomeUnknownError):
+            raise error
+        if not restarts and is_call:
+            lost = "the node that led the job was lost"
+            raise OutcomeUnknownError(f"{lost}, and it may or may not have ended") from error
+        if not restarts:
+            raise JobError(f"the job lost its master {MAX_RESTARTS + 1} times") from error
+
+    def _attempt(self) -> tuple[list[T], JobDone | TaskRaised]:
+        self._job.id, self._parts = new_job_id(), {}
+        with (
+            self._gateway.connection() as link,
+            self._stop.watching(link),
+            contextlib.closing(self._bar),
+        ):
+            lineage = self._gateway.lineage
+            try:
+                reply = self._converse(link)
+            finally:  # even if the master was lost before it said what the job is pinned to
+                self._job.lineage = self._job.lineage or lineage
+        if isinstance(reply, TaskRaised):
+            return [], reply
+        if isinstance(reply, Occupied):
+            raise OccupiedError(reply)
+        done = expect(reply, JobDone)
+        return [self._parts.get(number) or self._start() for number in done.attempts], done
 
     def _converse(self, link: BlockingLink) -> Message:
         link.write(REQUEST, 1, Submit(self._job))
@@ -232,9 +236,11 @@ class Run(Generic[T]):
                     link.write(REPLY, call, self._package.read(message))
                 case ReadSplit() if self.read_split:
                     link.write(REPLY, call, self.read_split(message))
-                case Publishing():
-                    self._is_publishing = True
-                    link.write(REPLY, call, Done())
+                case Pinned(lineage, fillings):
+                    self._job.lineage, self._job.fillings = lineage, fillings
+                case MayStore(ticket, done):
+                    self._stored = done
+                    self._commit.allow(link, call, ticket)
 
 
 def original_error(raised: TaskRaised) -> BaseException | None:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import IO, Any, Self
+from typing import IO, Any, Self, get_args
 
 from ...transport.errors import JobCancelledError, JobError, LimitError
 from ...transport.folders import user_scratch
@@ -20,15 +20,17 @@ from ..api import several_keys
 from ..files.input import FileInput
 from ..files.output import OutputFolder
 from ..files.rendering import OUTPUT_FORMATS, TERMINAL
+from ..fills import FillSpec, OccupiedError, OnDuplicate
 from ..folds import BUILTIN_FOLDS, Count, Sum
 from ..grid import GridCache
 from ..messages import JobDone, Skipped
 from ..ordering import RangePartitioner
 from ..runners.base import LocalCache
 from ..shapes import JobCode, callable_of, map_function, reduce_function
+from .commit import refusal
 from .launch import Launch
-from .run import Stop
 from .side_files import LocalFile
+from .stop import Stop
 
 MAX_PARTITIONS = 10_000
 
@@ -201,33 +203,56 @@ class MapReduceTask:
         threading.Thread(target=run, name="gridnode job", daemon=True).start()
         return future
 
-    def store_in(self, cache: Any, *, replace: bool = False, append: bool = False) -> None:
-        """Leave the results in a cache, which must be empty unless told otherwise."""
+    def store_in(
+        self,
+        cache: Any,
+        *,
+        replace: bool = False,
+        append: bool = False,
+        on_duplicate: OnDuplicate = "error",
+    ) -> None:
+        """Leave all the results in a cache, or none. It must be empty unless told otherwise.
+
+        When appending a key that it has, `on_duplicate` keeps the "first" value or the "last".
+        """
         if not isinstance(cache, GridCache) or isinstance(cache, FileInput):
             raise TypeError(f"store_in takes manager.get_cache(name), not a {type(cache).__name__}")
         if replace and append:
             raise ValueError("pass replace or append, not both")
+        if on_duplicate not in get_args(OnDuplicate):
+            raise ValueError(f"on_duplicate is 'error', 'first' or 'last', not {on_duplicate!r}")
+        if on_duplicate != "error" and not append:
+            raise ValueError("on_duplicate applies only with append=True")
         ours, theirs = (each.gateway.identity for each in (self._cache, cache))
         if ours != theirs:
             raise JobError(f"the cache {cache.name!r} is of another cluster than the job's input")
-        fill = "replace" if replace else "append" if append else "new"
-        if not isinstance(cache, LocalCache):
-            self._as_dict(self._launch(store_in=cache.name, fill=fill))
-            return
-        cache.check_fill(fill)
-        results = self.execute()
-        if replace:
-            cache.clear()
-        cache.update(results)
+        mode = "replace" if replace else "append" if append else "new"
+        spec = FillSpec(cache.name, mode, on_duplicate)
+        is_local = isinstance(cache, LocalCache)
+        launch = self._launch() if is_local else self._launch(store_in=spec)
+        try:
+            with launch.stop.all_or_nothing("store_in"):
+                if is_local:
+                    cache.check_fill(spec)
+                results = self._as_dict(launch)
+                if is_local:
+                    launch.stop.hold()
+                    cache.fill(spec, results)
+        except OccupiedError as error:
+            options = "replace=True or append=True", "on_duplicate='first' or 'last'"
+            raise refusal(spec, error.occupied, *options) from None
 
     def write_to(self, folder: Source, format: str = "tsv", *, overwrite: bool = False) -> None:
         """Write a file for each partition, in key order. With no reducer, every emitted pair."""
         if format not in OUTPUT_FORMATS:
             raise ValueError(f"the format is one of {', '.join(OUTPUT_FORMATS)}, not {format!r}")
-        with OutputFolder(folder, format, overwrite) as output:
-            parts, done = self._launch(output=format, ordered=True).run(output.start, output.add)
+        output = OutputFolder(folder, format, overwrite)
+        launch = self._launch(output=format, ordered=True)
+        with launch.stop.all_or_nothing("write_to"), output:
+            parts, done = launch.run(output.start, output.add)
+            launch.stop.hold()
             output.commit(parts)
-        self._note(done)
+            self._note(done)
 
     def print_to(self, stream: IO[bytes]) -> None:
         """Write `key<TAB>value` lines. They wait on disk until the whole job has succeeded."""

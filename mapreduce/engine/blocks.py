@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from ...transport.errors import JobError
+from ...transport.folders import write_at
 from ..messages import Chunks
 
 _FETCH_BYTES = 2 << 20
@@ -97,9 +98,7 @@ class Blocks:
 
 
 def _write_at(file: IO[bytes], data: bytes, offset: int) -> None:
-    written = 0
-    while written < len(data):
-        written += os.pwrite(file.fileno(), memoryview(data)[written:], offset + written)
+    write_at(file.fileno(), data, offset)  # given the file, the thread keeps it open
 
 
 def _read_at(file: IO[bytes], offset: int, length: int) -> bytes:

@@ -21,6 +21,7 @@ class Calls:
 
     async def run(self, master: Master, call: Call) -> Message:
         job, tries = master.job, 0
+        await master.pin()
         while True:
             tries += 1
             member = self._choose(master, call, await master.grid.wait_for_view())

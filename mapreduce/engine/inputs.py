@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
 
+from ...membership.pins import hidden_versions, pinned_cache
 from ...transport.errors import LinkError
 from ...transport.frames import expect
+from ...transport.records import without_versions
 from ..grid import Grid
 from ..messages import Chunks, FetchChunks, OutputLost, Parcel, Piece, Plan, RunTask
 
@@ -21,16 +23,17 @@ def pieces_of(
     grid: Grid, plan: Plan, segments: list[int], selection: dict[int, list[bytes]] | None
 ) -> Iterator[tuple[Piece, int]]:
     """Each segment as it is when its turn comes. One that has moved away is left out."""
+    pin = plan.job.pin(plan.job.cache)
     for segment in segments:
-        view = grid.view()
-        info = view.caches.get(plan.job.cache) if view and view.lineage == plan.lineage else None
-        if view is None or info is None or info.generation != plan.generation:
+        if (view := grid.view()) is None:
             return
-        entries = grid.local_entries(view.slots_of(info)[segment], plan.generation)
+        info = pinned_cache(view, plan.job.cache, pin)
+        entries = grid.local_entries(view.slots_of(info)[segment], info.generation)
         if entries is None or segment in info.lost:
             continue
         if selection is not None:
             entries = {key: entries[key] for key in selection[segment] if key in entries}
+        entries = without_versions(entries, hidden_versions(info, pin))
         keys, records = list(entries), list(entries.values())
         if plan.job.sample:
             step = len(keys) // plan.job.sample + 1

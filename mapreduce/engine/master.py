@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ...membership.catalog import Create, check_filled, no_such_cache
+from ...membership.catalog import Create
+from ...membership.pins import check_lineage, pinned_cache
 from ...membership.view import CacheInfo, View
-from ...transport.errors import JobError, LinkError, NoQuorumError
+from ...transport.errors import LinkError, NoQuorumError
 from ...transport.frames import PARTIAL, Failure, Message
 from ...transport.keys import segment_of
 from ...transport.link import Link
@@ -24,6 +25,7 @@ from ..messages import (
     JobReport,
     JobStatus,
     OutputLost,
+    Pinned,
     Plan,
     Progress,
     Release,
@@ -38,9 +40,9 @@ from .crashes import Crashes
 from .history import Timeline, skew
 from .partitions import lay_out_partitions
 from .scheduler import Attempt, Scheduler
+from .stalls import Stalls
 
 _REPLAN_S = 0.1
-_MAX_SETBACKS = 10_000
 _SPLIT_OVERHEAD_BYTES = 10_000.0  # what fetching a split costs, however small it is
 
 Background = Callable[[Coroutine[Any, Any, Any]], None]
@@ -69,7 +71,8 @@ class Master:
         self._careful: set[Attempt] = set()
         self._reports: dict[Attempt, tuple[str, TaskDone]] = {}
         self._names: dict[int, str] = {}
-        self._setbacks = 0
+        self._stalls = Stalls(grid.patience_s)
+        self.is_committing = False
 
     def status(self) -> JobStatus:
         job, seconds = self.job, time.monotonic() - self._began
@@ -93,9 +96,20 @@ class Master:
     def tell_caller(self, message: Message) -> None:
         self.caller.write(PARTIAL, self._call, message)
 
+    async def pin(self) -> View:
+        """Fix which filling of each cache the job reads, unless an earlier master has."""
+        job, view = self.job, await self.grid.wait_for_view()
+        if job.fillings is None:
+            if job.splits is None and job.call is None:
+                check_lineage(view, job.lineage)
+            job.lineage = view.lineage
+            job.fillings = {name: c.fillings[-1] for name, c in view.caches.items() if not c.owner}
+            self.tell_caller(Pinned(job.lineage, job.fillings))
+        return view
+
     async def prepare(self) -> None:
         job, grid, plan = self.job, self.grid, self.plan
-        view = await grid.wait_for_view()
+        view = await self.pin()
         if job.temporary_cache == TEMPORARY_CACHE and TEMPORARY_CACHE not in view.caches:
             await grid.command(Create(TEMPORARY_CACHE))
         if job.splits is None:
@@ -114,26 +128,16 @@ class Master:
     async def _survey(self, view: View) -> tuple[dict[int, float], int]:
         """The weight of each segment that has entries, and the bytes in all."""
         job, plan = self.job, self.plan
-        if job.cache not in view.caches:
-            raise no_such_cache(job.cache, view.caches)
-        info = view.caches[job.cache]
-        check_filled(job.cache, info)
-        plan.lineage, plan.generation = view.lineage, info.generation
-        plan.segments = info.layout.segments
+        plan.segments = self._input(view).layout.segments
         chosen = Counter(segment_of(key, plan.segments) for key in job.keys or ())
-        counts = await self.grid.count(
-            job.cache, range(plan.segments) if job.keys is None else chosen
-        )
+        segments = range(plan.segments) if job.keys is None else chosen
+        counts = await self.grid.count(job.cache, segments, job.pin(job.cache))
         entries, size = (sum(pair[side] for pair in counts.values()) for side in (0, 1))
         # Work may go by the number of entries or by their size, so both weigh alike.
         return {s: chosen[s] or n / entries + b / size for s, (n, b) in counts.items() if n}, size
 
     def _input(self, view: View) -> CacheInfo:
-        name, plan = self.job.cache, self.plan
-        info = view.caches.get(name)
-        if info is None or (view.lineage, info.generation) != (plan.lineage, plan.generation):
-            raise JobError(f"the cache {name!r} was cleared, removed or merged while the job ran")
-        return info
+        return pinned_cache(view, self.job.cache, self.job.pin(self.job.cache))
 
     async def drive(self) -> None:
         """Until every partition has a result."""
@@ -147,6 +151,7 @@ class Master:
                 first = asyncio.FIRST_COMPLETED
                 await asyncio.wait(self._tasks.values(), timeout=_REPLAN_S, return_when=first)
             else:
+                self._stalls.note_trouble("no node can take its tasks", time.monotonic())
                 await asyncio.sleep(_REPLAN_S)
             for attempt, task in list(self._tasks.items()):
                 if task.done():
@@ -156,11 +161,11 @@ class Master:
     def _schedule(self, view: View) -> None:
         scheduler, workers = self.scheduler, {m.id: m.workers for m in view.members}
         self._names.update((member.id, member.name) for member in view.members)
-        running = len(scheduler.running) + len(scheduler.outputs) + len(scheduler.results)
+        standing = scheduler.standing
         scheduler.take_stock(workers)
-        self._retried(
-            running - len(scheduler.running) - len(scheduler.outputs) - len(scheduler.results)
-        )
+        if lost := standing - scheduler.standing:
+            self.note_setback("its work keeps being lost with the nodes that hold it", lost)
+        self._stalls.note_progress(sum(done for done, _ in scheduler.phases.values()))
         self._forget_voided()
         holders = {}
         if self.job.splits is not None:
@@ -205,9 +210,6 @@ class Master:
             raise
         return outcome
 
-    def _retried(self, count: int) -> None:
-        self.counters["gridnode.retries"] += count
-
     def _on_outcome(self, attempt: Attempt, outcome: Message | None) -> None:
         scheduler, now = self.scheduler, time.monotonic()
         if attempt not in scheduler.running:
@@ -218,27 +220,31 @@ class Master:
                 raise UserCodeError(outcome)
             # Keys are checked in bulk, so it takes a careful run to find the record and the line.
             self._crashes.careful = True
+        name = self._names[attempt.node]
         if isinstance(outcome, TaskDone):
+            if attempt.phase == "map" and not outcome.segments:
+                self._stalls.note_trouble(f"node {name} does not hold its segments", now)
             for _, data in outcome.last_chunks:
                 self.tell_caller(ResultChunk(self.job.id, attempt.number, data))
             outcome.last_chunks = []
-            self._reports[attempt] = self._names[attempt.node], outcome
+            self._reports[attempt] = name, outcome
             scheduler.finished(attempt, outcome.segments, outcome.seconds, now)
             if outcome.skipped:
                 self.summary()  # raises if there are too many
             return
         if isinstance(outcome, WorkerDied):
             self._crashes.note(attempt.phase, outcome, attempt in self._careful)
+            self.counters["gridnode.retries"] += 1  # no stall: deaths have limits of their own
         elif isinstance(outcome, OutputLost):
             scheduler.output_lost(outcome.attempt)
-        self.note_setback(self._names[attempt.node])
+            self.note_setback(f"node {name} cannot fetch the other nodes' map output")
+        else:
+            self.note_setback(f"node {name} cannot be reached from node {self.grid.me.name}")
         scheduler.failed(attempt, now)
 
-    def note_setback(self, node: str) -> None:
-        self._retried(1)
-        self._setbacks += 1
-        if self._setbacks > _MAX_SETBACKS:
-            raise JobError(f"{_MAX_SETBACKS:,} tasks came to nothing, the last on node {node}")
+    def note_setback(self, trouble: str, tasks: int = 1) -> None:
+        self.counters["gridnode.retries"] += tasks
+        self._stalls.note_trouble(trouble, time.monotonic())
 
     def _forget_voided(self) -> None:
         while self.scheduler.voided:

@@ -15,6 +15,7 @@ from .process import WorkerProcess, WorkerSetup
 log = logging.getLogger("gridnode")
 
 MAX_EXTRA_WORKERS = 32
+_EXTRA_FOR_NESTED_JOBS = 4  # at each depth
 _STARVED_S = 0.1
 _EXTRA_IDLE_S = 5.0
 _MAX_FAILED_STARTS = 3
@@ -23,6 +24,7 @@ _MAX_FAILED_STARTS = 3
 @dataclass
 class _Waiter:
     share: str
+    depth: int
     since: float
     future: asyncio.Future[WorkerProcess]
     wants: WorkerProcess | None
@@ -32,6 +34,7 @@ class Pool:
     """A free worker goes to the job that has fewest.
 
     A record may take any time, so a job that has none for a while gets an extra worker.
+    Each depth of nesting has a quota of its own, as a task may be waiting for a deeper job.
     """
 
     def __init__(self, setup: WorkerSetup) -> None:
@@ -40,6 +43,7 @@ class Pool:
         self._idle: dict[WorkerProcess, float] = {}
         self._waiters: list[_Waiter] = []
         self._in_use: Counter[str] = Counter()
+        self._at_depth: Counter[int] = Counter()
         self._failed_starts = 0
         self._last_words = ""
         self._is_closed = False
@@ -48,11 +52,13 @@ class Pool:
         if self._is_closed:
             return
         now, count = time.monotonic(), self._setup.count
-        waiting = {w.share for w in self._waiters if now - w.since > _STARVED_S and not w.wants}
+        waiting = {
+            w.share for w in self._waiters if now - w.since > _STARVED_S and self._has_room(w)
+        }
         starved = waiting - set(self._in_use)
         # One extra at a time, so that a burst of short jobs does not flood the host.
         may_grow = bool(starved) and all(worker.is_ready for worker in self.workers)
-        wanted = max(count, min(len(self.workers) + may_grow, count + MAX_EXTRA_WORKERS))
+        wanted = max(count, len(self.workers) + may_grow)
         if self._failed_starts >= _MAX_FAILED_STARTS:
             self._give_up()
         else:
@@ -111,41 +117,50 @@ class Pool:
     def _offer(self, worker: WorkerProcess) -> None:
         if not worker.link.closed:
             self._idle[worker] = time.monotonic()
-            self._hand_out()
+        self._hand_out()
 
     def _hand_out(self) -> None:
         for worker in reversed(list(self._idle)):  # the latest used probably has the job's code
             waiters = [
                 waiter
                 for waiter in self._waiters
-                if not waiter.future.done()
-                and (waiter.wants is worker if waiter.wants else self._has_room(waiter.share))
+                if not waiter.future.done() and (waiter.wants is worker or self._has_room(waiter))
             ]
             if waiters:
-                waiter = min(waiters, key=lambda w: (not w.wants, self._in_use[w.share]))
+                waiter = min(waiters, key=lambda w: (not w.wants, -w.depth, self._in_use[w.share]))
                 del self._idle[worker]
                 self._in_use[waiter.share] += 1
+                self._at_depth[waiter.depth] += 1
                 waiter.future.set_result(worker)
 
-    def _has_room(self, share: str) -> bool:
-        return self._in_use[share] < self._setup.count
+    def _has_room(self, waiter: _Waiter) -> bool:
+        """Whether it may have any worker that is free."""
+        count = self._setup.count
+        quota = count + (_EXTRA_FOR_NESTED_JOBS if waiter.depth else MAX_EXTRA_WORKERS)
+        is_within = self._in_use[waiter.share] < count and self._at_depth[waiter.depth] < quota
+        return is_within and waiter.wants is None
+
+    def _take_back(self, waiter: _Waiter, worker: WorkerProcess) -> None:
+        self._in_use -= Counter([waiter.share])
+        self._at_depth[waiter.depth] -= 1
+        self._offer(worker)
 
     @contextlib.asynccontextmanager
     async def worker(
-        self, share: str, wants: WorkerProcess | None = None
+        self, share: str, depth: int, wants: WorkerProcess | None = None
     ) -> AsyncIterator[WorkerProcess]:
         """If the block does not end normally, the worker may still be at work, and is killed."""
         if wants is not None and wants.link.closed:
             raise LinkError("the worker is gone")
-        waiter = _Waiter(share, time.monotonic(), asyncio.get_running_loop().create_future(), wants)
+        future = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(share, depth, time.monotonic(), future, wants)
         self._waiters.append(waiter)
         self._hand_out()
         try:
             worker = await waiter.future
         except asyncio.CancelledError:
             if not waiter.future.cancelled() and not waiter.future.exception():
-                self._in_use -= Counter([share])
-                self._offer(waiter.future.result())
+                self._take_back(waiter, waiter.future.result())
             raise
         finally:
             self._waiters.remove(waiter)
@@ -156,8 +171,7 @@ class Pool:
             worker.link.abort()
             raise
         finally:
-            self._in_use -= Counter([share])
-            self._offer(worker)
+            self._take_back(waiter, worker)
 
     async def close(self) -> None:
         self._is_closed = True

@@ -8,11 +8,11 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...transport.folders import memory_file
 from ...transport.frames import Codec, Message
 from ...transport.link import Handler, Link
 from ..messages import WorkerDied, WorkerReady
@@ -57,10 +57,9 @@ class WorkerProcess:
         self._partial_line = b""
         self._socket, theirs = socket.socketpair()
         alarm, self._lifeline = (open(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True))  # noqa: SIM115
-        with theirs, alarm, tempfile.TemporaryFile(dir=setup.scratch) as page:
-            page.truncate(PAGE_BYTES)
-            self._marks = Marks(page.fileno())
-            numbers = os.getpid(), theirs.fileno(), page.fileno(), setup.budget_bytes
+        with theirs, alarm, memory_file(bytes(PAGE_BYTES)) as (page, _):
+            self._marks = Marks(page)
+            numbers = os.getpid(), theirs.fileno(), page, setup.budget_bytes
             self._process = subprocess.Popen(
                 [*setup.command, *map(str, numbers), setup.node_name, str(setup.spill_folder)],
                 stdin=subprocess.DEVNULL,

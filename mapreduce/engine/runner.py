@@ -16,7 +16,6 @@ from ...transport.link import Handler, Link
 from ..grid import Entries, Grid
 from ..messages import (
     Chunks,
-    Commit,
     NextInput,
     OutputLost,
     Parcel,
@@ -28,6 +27,7 @@ from ..messages import (
     ResultChunk,
     RunTask,
     SplitData,
+    StageOutput,
     TaskDone,
     TaskRaised,
 )
@@ -40,7 +40,7 @@ from .process import WorkerProcess
 log = logging.getLogger("gridnode")
 
 MAX_PRINTED_CHARACTERS = 256 << 10
-_COMMITS_AT_ONCE = 3
+_STAGED_AT_ONCE = 3
 
 
 def by_segment(keys: list[bytes], segments: int) -> dict[int, list[bytes]]:
@@ -67,7 +67,7 @@ class Runner:
         self._job = plan.job
         self._paths: dict[str, str] = {}
         self._printed = 0
-        self._commit_turns = asyncio.Semaphore(_COMMITS_AT_ONCE)
+        self._staging_turns = asyncio.Semaphore(_STAGED_AT_ONCE)
         self._is_released = False
         self._selection = (
             None if plan.job.keys is None else by_segment(plan.job.keys, plan.segments)
@@ -148,7 +148,7 @@ class Runner:
                 self._serve_cache(link, call, request)
 
         try:
-            async with self._pool.worker(self._job.share) as worker:
+            async with self._pool.worker(self._job.share, self._job.depth) as worker:
                 worker.on_request, worker.on_line = on_request, self._print
                 outcome = await self._ask(worker, order)
         finally:
@@ -185,11 +185,11 @@ class Runner:
             log.info("job %s: %s", self._job.id, line)
         self._tell_master(Printed(self._job.id, self._grid.me.name, text))
 
-    async def commit(self, order: Commit) -> Message:
-        async with self._commit_turns:
-            return await self._commit(order)
+    async def stage(self, order: StageOutput) -> Message:
+        async with self._staging_turns:
+            return await self._stage(order)
 
-    async def _commit(self, order: Commit) -> Message:
+    async def _stage(self, order: StageOutput) -> Message:
         start, is_last = 0, False
         while not is_last:
             if order.attempt not in self.blocks:
@@ -197,7 +197,7 @@ class Runner:
             some = await self.blocks.read(order.attempt, 0, start)
             for chunk in some.chunks:
                 entries = msgspec.msgpack.decode(chunk, type=Entries)
-                await self._grid.write(order.cache, order.generation, entries)
+                await self._grid.write(order.staging, entries)
             start, is_last = start + len(some.chunks), some.is_last
         return Done()
 
@@ -223,7 +223,7 @@ class Runner:
         try:
             if not self._job.has_cleanup:
                 return await worker.link.request(Release(self._job.id))
-            async with self._pool.worker(self._job.share, worker):
+            async with self._pool.worker(self._job.share, self._job.depth, worker):
                 worker.on_line = self._print
                 outcome = await worker.link.request(Release(self._job.id))
                 worker.read_output(to_the_end=True)

@@ -61,6 +61,11 @@ class Scheduler:
         return not self.unmapped and len(self.results) == len(self._homes)
 
     @property
+    def standing(self) -> int:
+        """How many attempts are running or accepted."""
+        return len(self.running) + len(self.outputs) + len(self.results)
+
+    @property
     def phases(self) -> dict[str, tuple[int, int]]:
         mapped = len(self._weights) - len(self.unmapped)
         return {

@@ -8,18 +8,18 @@ from typing import Any
 from ...transport.errors import (
     GridError,
     JobCancelledError,
-    JobError,
     LimitError,
     LinkError,
     printable,
 )
 from ...transport.frames import Done, Message
 from ...transport.link import Handler, Link
+from ..fills import OccupiedError
 from ..grid import Grid
 from ..messages import (
     Activity,
     CancelJob,
-    Commit,
+    Cancellation,
     DropOutput,
     FetchChunks,
     Job,
@@ -33,6 +33,7 @@ from ..messages import (
     Release,
     ResultChunk,
     RunTask,
+    StageOutput,
 )
 from .blocks import BlockSpace
 from .calls import Calls
@@ -42,7 +43,7 @@ from .master import Master, UserCodeError
 from .pool import Pool
 from .process import WorkerSetup
 from .runner import Runner
-from .storing import Storing
+from .storing import store
 
 log = logging.getLogger("gridnode")
 
@@ -102,6 +103,9 @@ class Service:
         except UserCodeError as error:
             story = error_text(error.raised)
             return error.raised
+        except OccupiedError as error:
+            story = "the target cache is not empty, or has some of the keys"
+            return error.occupied
         except GridError as error:
             story = printable(str(error))
             raise
@@ -125,20 +129,10 @@ class Service:
         if job.call is not None:
             return await self._calls.run(master, job.call)
         await master.prepare()
-        if job.store_in is None:
-            await master.drive()
-            await master.finish()
-            return master.summary()
-        storing = Storing(master, job.store_in)
-        try:
-            await storing.prepare()
-            await master.drive()
-            while not await storing.stage():
-                await master.drive()
-            await master.finish()
-            await storing.publish()
-        finally:
-            self._background(storing.discard())
+        if job.store_in is not None:
+            return await store(master, job.store_in)
+        await master.drive()
+        await master.finish()
         return master.summary()
 
     def on_printed(self, printed: Printed) -> None:
@@ -163,10 +157,10 @@ class Service:
                 return await self._masters[job][0].caller.request(message)
             case ResultChunk() | ReadSplit():
                 raise LinkError("the job is over")
-            case Commit(job, attempt):
+            case StageOutput(job, attempt):
                 if job not in self._runners:
                     return OutputLost(attempt)
-                return await self._runners[job][0].commit(message)
+                return await self._runners[job][0].stage(message)
             case DropOutput(job, attempt) if job in self._runners:
                 self._runners[job][0].blocks.drop(attempt)
             case Release(job) if job in self._runners:
@@ -186,10 +180,17 @@ class Service:
                 ]
                 return JobReports([*running[:_REPORTS], *self.log.recent])
             case CancelJob(job):
-                if job not in self._masters:
-                    raise JobError(f"no job {job} is running")
-                self._masters[job][1].cancel()
+                return self._cancel(job)
         return Done()
+
+    def _cancel(self, job: str) -> Cancellation:
+        if job not in self._masters:
+            return Cancellation("not here")
+        master, work = self._masters[job]
+        if master.is_committing:
+            return Cancellation("too late")
+        work.cancel()
+        return Cancellation("cancelled")
 
     def _runner_for(self, order: RunTask, link: Link | None) -> Runner:
         self._drop_orphans()

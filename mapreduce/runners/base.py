@@ -1,14 +1,16 @@
 """What the runners share: the face of a `CacheManager`, with caches that are dicts."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from ...transport.errors import CacheStateError
-from ...transport.keys import encode_keys
+from ...transport.keys import encode_key, encode_keys
 from ...transport.pickling import snapshot
+from ...transport.records import make_record
 from ..files.input import FileInput
+from ..fills import FillSpec, Occupied, OccupiedError
 from ..messages import Job, Plan, TaskDone
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ class LocalCache(dict[Any, Any]):
     def __init__(self, gateway: "Runner", name: str) -> None:
         super().__init__()
         self.gateway, self.name = gateway, name
+        self._turn = threading.Lock()
 
     def put(self, key: Any, value: Any) -> None:
         self[key] = value
@@ -28,8 +31,13 @@ class LocalCache(dict[Any, Any]):
     def put_all(self, entries: Any) -> None:
         self.update(entries)
 
+    def pinned(self) -> dict[Any, Any]:
+        with self._turn:
+            return self.copy()
+
     def batches(self, job: Job) -> Iterator[tuple[list[Any], list[Any]]]:
-        keys = list(self)
+        entries = self.pinned()
+        keys = list(entries)
         if job.keys is not None:
             chosen = set(job.keys)
             keys = [
@@ -37,13 +45,24 @@ class LocalCache(dict[Any, Any]):
             ]
         for start in range(0, len(keys), _BATCH_ENTRIES):
             some = keys[start : start + _BATCH_ENTRIES]
-            yield some, [snapshot(self[key]) for key in some]
+            yield some, [snapshot(entries[key]) for key in some]
 
-    def check_fill(self, fill: str) -> None:
-        if self and fill == "new":
-            raise CacheStateError(
-                f"the cache {self.name!r} is not empty; pass replace=True or append=True"
-            )
+    def check_fill(self, spec: FillSpec) -> None:
+        if self and spec.mode == "new":
+            raise OccupiedError(Occupied(len(self)))
+
+    def fill(self, spec: FillSpec, entries: dict[Any, Any]) -> None:
+        with self._turn:
+            self.check_fill(spec)
+            if spec.mode == "replace":
+                self.clear()
+            duplicates = [key for key in entries if key in self]
+            if duplicates and spec.on_duplicate == "error":
+                example = encode_key(duplicates[0]), make_record(duplicates[0], None)
+                raise OccupiedError(Occupied(len(self), len(duplicates), *example))
+            for key in duplicates if spec.on_duplicate == "first" else ():
+                del entries[key]
+            self.update(entries)
 
 
 class Runner(ABC):

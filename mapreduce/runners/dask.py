@@ -33,7 +33,7 @@ _turn = threading.Lock()
 _loaded: dict[str, tuple[LoadedJob, tempfile.TemporaryDirectory[str]]] = {}
 
 
-def _no_caches(name: str) -> Any:
+def _no_caches(job: Job, name: str) -> Any:
     raise JobError("a task cannot read caches on Dask")
 
 

@@ -21,10 +21,10 @@ NODE = "local"
 class LocalRunner(Runner):
     """Your code is called as it is, not a copy of it, so `breakpoint()` and mocks work."""
 
-    def _open_cache(self, name: str) -> Mapping[Any, Any]:
+    def _open_cache(self, job: Job, name: str) -> Mapping[Any, Any]:
         if name not in self.caches:
             raise NoSuchCacheError(f"there is no cache {name!r}")
-        return types.MappingProxyType(self.caches[name])
+        return types.MappingProxyType(self.caches[name].pinned())
 
     def run(self, launch: "Launch", job: Job) -> Iterator[tuple[int | None, str, TaskDone]]:
         def batches() -> Iterator[tuple[list[Any], list[Any]]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ...transport.frames import Done, Message
-from ..messages import Chunks, PutChunks, RunTask, TaskDone, TaskRaised
+from ..messages import Chunks, Job, PutChunks, RunTask, TaskDone, TaskRaised
 from ..worker.mapping import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
@@ -21,7 +21,7 @@ class TaskError(Exception):
         self.raised = raised
 
 
-def surroundings(name: str, open_cache: Callable[[str], Mapping[Any, Any]]) -> Surroundings:
+def surroundings(name: str, open_cache: Callable[[Job, str], Mapping[Any, Any]]) -> Surroundings:
     return Surroundings(
         name, Marks(-1), NoBudget(), tempfile.gettempdir(), lambda _: Done(), open_cache
     )

@@ -1,6 +1,7 @@
 """A worker's life: take tasks from the node, one at a time, until the node is gone."""
 
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -17,7 +18,7 @@ from ...transport.errors import LinkError
 from ...transport.frames import NOTICE, REPLY, REQUEST, Codec, Done, Message
 from ...transport.pickling import dump_value
 from ...transport.records import check_size
-from ..messages import Release, RunTask, TaskDone, WorkerReady
+from ..messages import DEPTH_VARIABLE, Job, Release, RunTask, TaskDone, WorkerReady
 from .mapping import MapTask
 from .marks import Marks
 from .memory import Watchdog
@@ -67,7 +68,7 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def serve(codec: Codec, open_cache: Callable[[NodeLink, str], Mapping[Any, Any]]) -> None:
+def serve(codec: Codec, open_cache: Callable[[NodeLink, Job, str], Mapping[Any, Any]]) -> None:
     parent, link_fd, marks_fd, budget_bytes = map(int, sys.argv[1:5])
     node_name, spill_folder = sys.argv[5:7]
     del sys.argv[1:]
@@ -78,7 +79,7 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, str], Mapping[Any, Any]]
     node = NodeLink(BlockingLink(socket.socket(fileno=link_fd), codec))
     marks, watchdog = Marks(marks_fd), Watchdog(budget_bytes)
     worker = Surroundings(
-        node_name, marks, watchdog, spill_folder, node.ask, lambda name: open_cache(node, name)
+        node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
     gc.freeze()
     jobs: dict[str, LoadedJob] = {}
@@ -106,8 +107,14 @@ def _flush_output() -> None:
             stream.flush()
 
 
+def _note_depth(job: LoadedJob) -> None:
+    # In the environment, so that it reaches a job that a subprocess starts as well.
+    os.environ[DEPTH_VARIABLE] = str(job.plan.job.depth + 1)
+
+
 def _run(task: Task, leftovers: list[object]) -> Message:
     job, segments, pid = task.job, [], os.getpid()
+    _note_depth(job)
     with job.entered():
         try:
             job.prepare(task)
@@ -135,6 +142,7 @@ def _run(task: Task, leftovers: list[object]) -> Message:
 def _release(job: LoadedJob | None) -> Message:
     if job is None:
         return Done()
+    _note_depth(job)
     with job.entered():
         try:
             job.clean_up()

@@ -14,12 +14,13 @@ from ...transport.keys import check_keys, encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
 from ...transport.records import keys_of, value_of, values_of
 from ..files.records import Batch
-from ..folds import BUILTIN_FOLDS
+from ..folds import BUILTIN_FOLDS, Sum, partial_sums
 from ..messages import SLICE_S
 from ..ordering import RangePartitioner, sole_natural_type
 from ..shapes import JobCode, check_map_result, map_function, maps_batches, reduce_function
 from .buffer import Buffer, Groups, RecordBuffer
 from .chunks import Chunker
+from .claims import send_claims
 from .feeding import pieces, split_batches
 from .session import NO_KEY, Task
 
@@ -63,7 +64,7 @@ class MapTask:
             keys = keys_of(piece.keys, piece.records)
             task.count("map_input_bytes", sum(map(len, piece.records)))
             if task.is_guarded:
-                self._map_guarded(keys, piece.records, value_of)
+                self._map_guarded(keys, piece.keys, piece.records, value_of)
             else:
                 self._map_all(keys, self._values(keys, piece.records))
             if piece.ends_segment:
@@ -88,7 +89,7 @@ class MapTask:
         for keys, values in batches:
             task.stage = "mapper"
             if task.is_guarded:
-                self._map_guarded(keys, values, lambda value: value)
+                self._map_guarded(keys, encode_keys(keys), values, lambda value: value)
             else:
                 self._map_all(keys, values)
             task.stage = "reader"
@@ -120,7 +121,9 @@ class MapTask:
         if self._code.combiner is None:
             self._buffer.adapt()
 
-    def _map_guarded(self, keys: list[Any], items: list[Any], load: Callable[[Any], Any]) -> None:
+    def _map_guarded(
+        self, keys: list[Any], encoded: list[bytes], items: list[Any], load: Callable[[Any], Any]
+    ) -> None:
         task, can_skip = self._task, self._plan.job.skip_limit > 0
         task.count("map_input_records", len(keys))
 
@@ -128,9 +131,9 @@ class MapTask:
             arguments = ([key], [load(item)]) if self._in_batches else (key, load(item))
             check_map_result(self._map(*arguments, held))
 
-        for key, item in zip(keys, items, strict=True):
+        for key, encoded_key, item in zip(keys, encoded, items, strict=True):
             task.key, held = key, RecordBuffer(None if can_skip else self._buffer)
-            if task.guard(key, functools.partial(work, key, item, held)):
+            if task.guard(key, encoded_key, functools.partial(work, key, item, held)):
                 for pair in held.close():
                     self._buffer.emit(*pair)
         self._between_batches()
@@ -149,13 +152,15 @@ class MapTask:
             self._send(list(groups), list(groups.values()), "lists")
         else:
             self._send(list(ones), self._combine_ones(ones), "values")
-            self._send(list(groups), self._combine(groups), "values")
+            if type(combiner) is Sum is type(self._code.reducer):
+                self._send_sums(groups)
+            else:
+                self._send(list(groups), self._combine(groups), "values")
         task.stage, task.key = interrupted
 
     def _combine_ones(self, ones: Counter[Any]) -> list[Any]:
-        fold = BUILTIN_FOLDS.get(type(self._code.combiner))
-        if fold is not None:
-            return list(ones.values()) if fold is sum else [1] * len(ones)
+        if (fold := type(self._code.combiner)) in BUILTIN_FOLDS:
+            return list(ones.values()) if fold is Sum else [1] * len(ones)
         task, combine = self._task, reduce_function(self._code.combiner, "combiner")
         task.stage, repeat, combined = "combiner", itertools.repeat, []
         for task.key, count in ones.items():
@@ -171,6 +176,20 @@ class MapTask:
                 values[0] if len(values) == 1 else snapshot(combine(task.key, iter(values)))
             )
         return combined
+
+    def _send_sums(self, groups: Groups) -> None:
+        """A sum of floats travels as several, so that nothing is rounded before the end."""
+        task, totals, terms = self._task, {}, {}
+        task.stage = "combiner"
+        for task.key, values in groups.items():
+            if len(values) == 1:
+                totals[task.key] = values[0]
+            elif type(total := sum(values)) is float:
+                terms[task.key] = partial_sums(values)
+            else:
+                totals[task.key] = snapshot(total)
+        self._send(list(totals), list(totals.values()), "values")
+        self._send(list(terms), list(terms.values()), "lists")
 
     def _send(self, keys: list[Any], items: list[Any], form: str) -> None:
         """Each key's item is its count of ones, its list of values, or its one value."""
@@ -220,4 +239,11 @@ class MapTask:
                 raise JobError(f"it gave partition {partition}, but they run from 0 to {count - 1}")
             partitions.append(partition)
         task.stage, task.key = "mapper", NO_KEY
+        # With no reducer, every pair is written wherever it goes.
+        if (
+            count > 1
+            and self._code.reducer is not None
+            and type(partitioner) is not RangePartitioner
+        ):
+            send_claims(task, keys, partitions)
         return partitions

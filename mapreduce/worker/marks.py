@@ -7,7 +7,6 @@ from typing import Any
 from xxhash import xxh3_128_digest
 
 from ...transport.errors import printable
-from ...transport.keys import encode_key
 
 PAGE_BYTES = 4096
 _MARK = struct.Struct("16s255p")
@@ -25,8 +24,8 @@ class Marks:
     def __init__(self, descriptor: int) -> None:
         self._page = mmap.mmap(descriptor, PAGE_BYTES)
 
-    def set(self, key: Any) -> bytes:
-        mark = xxh3_128_digest(encode_key(key))
+    def set(self, key: Any, encoded_key: bytes) -> bytes:
+        mark = xxh3_128_digest(encoded_key)
         _MARK.pack_into(self._page, 0, mark, show_key(key).encode())
         return mark
 

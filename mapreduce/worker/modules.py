@@ -27,12 +27,14 @@ class JobModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._set_aside: dict[str, ModuleType] = {}
 
     def enter(self) -> None:
-        self._swap()
-        sys.meta_path.insert(0, self)
+        if self._bundle:
+            self._swap()
+            sys.meta_path.insert(0, self)
 
     def leave(self) -> None:
-        sys.meta_path.remove(self)
-        self._swap()
+        if self._bundle:
+            sys.meta_path.remove(self)
+            self._swap()
 
     def _swap(self) -> None:
         current = {name: sys.modules.pop(name) for name in self._bundle if name in sys.modules}

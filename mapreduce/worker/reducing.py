@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...transport.frames import encode, expect
-from ...transport.keys import encode_keys, segments_of
+from ...transport.keys import encode_key, encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
 from ...transport.records import make_records
 from ..files.rendering import render
@@ -17,6 +17,7 @@ from ..messages import Chunks, NextInput
 from ..ordering import sorted_keys
 from ..shapes import JobCode, reduce_function
 from .chunks import Chunker, load_chunk
+from .claims import without_claims
 from .grouping import Grouping
 from .session import NO_KEY, Task
 
@@ -45,7 +46,7 @@ class ReduceTask:
         task, grouping = self._task, self._grouping
         task.stage = "shuffle"
         task.watch_memory(grouping.mark_full)
-        chunks = self._chunks()
+        chunks = without_claims(task, self._chunks())
         if self._can_add_up() and self._add_up(chunks):
             return
         for chunk in chunks:
@@ -66,13 +67,13 @@ class ReduceTask:
         return is_plain and type(code.reducer) is Sum and code.combiner is not None
 
     def _add_up(self, chunks: Iterator[bytes]) -> bool:
-        """`Sum` at C speed. If the values or their size do not allow it, grouping takes over."""
+        """`Sum` of ints at C speed. For other values, or too many, grouping takes over."""
         totals, count, size = self._totals, 0, 0
         for chunk in chunks:
-            columns = keys, _, values = load_chunk(chunk)  # combined, so no key is there twice
+            columns = keys, counts, values = load_chunk(chunk)  # combined, so no key is there twice
             size += len(chunk)
-            is_numbers = set(map(type, values)) <= {int, float}
-            if not is_numbers or not self._grouping.would_hold(size, len(totals) + len(keys)):
+            is_whole = counts is None and set(map(type, values)) <= {int}
+            if not is_whole or not self._grouping.would_hold(size, len(totals) + len(keys)):
                 self._grouping.add((list(totals), None, list(totals.values())), size)
                 self._grouping.values = count
                 totals.clear()
@@ -120,7 +121,9 @@ class ReduceTask:
                 keys.append(key)
 
             for task.key, values in groups:
-                task.guard(task.key, functools.partial(work, task.key, values))
+                task.guard(
+                    task.key, encode_key(task.key), functools.partial(work, task.key, values)
+                )
         else:
             for key, values in groups:
                 task.key = key
@@ -166,7 +169,7 @@ class ReduceTask:
             )
 
     def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
-        encoded, records = encode_keys(keys), make_records(keys, values)
+        encoded, records = encode_keys(keys), make_records(keys, values, self._plan.store_version)
         segments = segments_of(encoded, self._plan.store_segments)
         entries: Entries = {}
         size = 0

@@ -1,23 +1,35 @@
 """A job as one worker holds it, and one task of it."""
 
 import contextlib
+import functools
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...transport.errors import JobError, UnsupportedValueError, printable
+from ...transport.errors import (
+    CacheChangedError,
+    DataLostError,
+    JobError,
+    NoClusterError,
+    NoQuorumError,
+    UnavailableError,
+    UnsupportedValueError,
+    printable,
+)
 from ...transport.frames import Done, Message, expect
 from ...transport.pickling import ClassScope, dump_value, enter_scope, load_code
-from ..context import Params, TaskContext, set_current_task
-from ..messages import MODULES, Plan, PutChunks, RunTask, Skipped, TaskDone, TaskRaised
+from ..context import Params, TaskContext, running
+from ..messages import MODULES, Job, Plan, PutChunks, RunTask, Skipped, TaskDone, TaskRaised
 from .marks import Marks, show_key
 from .memory import NoBudget, Watchdog
 from .modules import JobModules
 
 NO_KEY: Any = object()
 _SEND_BYTES = 1 << 20
+# A record whose lookup meets one of these is not bad, and skipping it would shrink the answer.
+_OUTAGES = CacheChangedError, DataLostError, NoClusterError, NoQuorumError, UnavailableError
 _OWN_CODE = str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "transport")
 
 
@@ -31,7 +43,7 @@ class Surroundings:
         watchdog: Watchdog | NoBudget,
         spill_folder: str,
         ask_node: Callable[[Message], Message],
-        open_cache: Callable[[str], Mapping[Any, Any]],
+        open_cache: Callable[[Job, str], Mapping[Any, Any]],
     ) -> None:
         self.node_name, self.marks, self.watchdog = node_name, marks, watchdog
         self.spill_folder, self.ask_node, self.open_cache = spill_folder, ask_node, open_cache
@@ -42,7 +54,8 @@ class LoadedJob:
     def __init__(self, plan: Plan, paths: dict[str, str], worker: Surroundings) -> None:
         self.plan, self.worker = plan, worker
         files = {name: Path(path) for name, path in paths.items() if name != MODULES}
-        self.context = TaskContext(worker.node_name, files, plan.job.cache, worker.open_cache)
+        open_cache = functools.partial(worker.open_cache, plan.job)
+        self.context = TaskContext(worker.node_name, files, plan.job.cache, open_cache)
         self.code: Any = None
         self.own_bytes = 0  # what its code and setup hold, which is no part of the budget
         self._phases: list[str] = []
@@ -51,16 +64,15 @@ class LoadedJob:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        outer_scope = enter_scope(self.scope)
-        set_current_task(self.context)
+        outer_scope = self.scope and enter_scope(self.scope)
         logging.getLogger().setLevel(self.plan.job.log_level)
         self.context.counts.clear()
         self._modules.enter()
         try:
-            yield
+            with running(self.context):
+                yield
         finally:
             self._modules.leave()
-            set_current_task(None)
             enter_scope(outer_scope)
 
     def prepare(self, task: "Task") -> None:
@@ -110,15 +122,17 @@ class Task:
         chunks, self._unsent, self._unsent_bytes = self._unsent, [], 0
         expect(self.worker.ask_node(PutChunks(chunks)), Done)
 
-    def guard(self, key: Any, work: Callable[[], None]) -> bool:
+    def guard(self, key: Any, encoded_key: bytes, work: Callable[[], None]) -> bool:
         """Run one record so that it can be blamed, or skipped. False if it was skipped."""
         limit, counts = self.job.plan.job.skip_limit, self.job.context.counts
         before = counts.copy()
-        reason = self.order.skip.get(self.worker.marks.set(key))
+        reason = self.order.skip.get(self.worker.marks.set(key, encoded_key))
         try:
             if reason is None:
                 work()
                 return True
+        except _OUTAGES:
+            raise
         except (Exception, SystemExit) as error:
             if len(self._skipped) >= limit:
                 if limit:

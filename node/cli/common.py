@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from ...membership.catalog import check_filled, no_such_cache
+from ...membership.catalog import no_such_cache
 from ...transport.errors import CacheStateError, ConfigError
 from ..client.cache import Cache
 from ..client.manager import CacheManager
@@ -32,12 +32,6 @@ def existing_cache(manager: CacheManager, name: str | None) -> Cache:
         raise no_such_cache(name, description.caches)
     if not isinstance(cache := manager.get_cache(name), Cache):
         raise CacheStateError(f"the cache {name!r} only shows the blocks of running jobs")
-    return cache
-
-
-def whole_cache(manager: CacheManager, name: str | None) -> Cache:
-    cache = existing_cache(manager, name)
-    check_filled(cache.name, manager.gateway.describe().caches[cache.name])
     return cache
 
 

@@ -5,6 +5,7 @@ import logging
 import time
 from argparse import Namespace
 
+from ...mapreduce.caller.stop import Stop
 from ...mapreduce.files.input import FileInput
 from ...transport.errors import InputError, printable
 from ...transport.hello import show_address
@@ -22,8 +23,9 @@ _TOP_WORDS = 10
 
 def _load(manager: CacheManager, files: FileInput | None) -> int:
     if files is not None:
-        loading = Loading(files)
-        loading.fill(manager, None, "new")
+        loading, stop = Loading(files), Stop()
+        with stop.all_or_nothing("the load"):
+            loading.fill(manager, None, "new", stop)
         return loading.count
     from pydoc_data.topics import topics
 

@@ -14,10 +14,19 @@ from typing import Any
 from ...mapreduce.files.rendering import jsonable
 from ...mapreduce.files.streams import compression_of
 from ...mapreduce.progress import Bar
-from ...transport.errors import CacheStateError, ConfigError, InputError
+from ...transport.errors import (
+    CacheStateError,
+    ConfigError,
+    DataLostError,
+    InputError,
+    NoSuchCacheError,
+    UnavailableError,
+)
 from ..client.cache import Cache
 from ..client.dumps import write_dump
-from .common import connect, existing_cache, say, whole_cache
+from ..client.manager import CacheManager
+from ..client.reading import CacheReader
+from .common import connect, existing_cache, say
 
 _ABSENT = object()
 
@@ -63,7 +72,7 @@ def put(options: Namespace) -> None:
         cache.put(key, value, options.lifespan)
 
 
-def _save(cache: Cache, path: Path, on_progress: Callable[[int], None]) -> int:
+def _save(cache: CacheReader, path: Path, on_progress: Callable[[int], None]) -> int:
     compression, _ = compression_of(path.name.lower(), b"")
     opener = importlib.import_module(compression).open if compression else open
     try:
@@ -80,6 +89,19 @@ def _save(cache: Cache, path: Path, on_progress: Callable[[int], None]) -> int:
     return count
 
 
+def _caches_with_entries(manager: CacheManager) -> list[str]:
+    names = []
+    for name, info in sorted(manager.gateway.describe().caches.items()):
+        try:
+            if not info.owner and len(Cache(manager.gateway, name, info.layout.segments)):
+                names.append(name)
+        except (DataLostError, UnavailableError):  # which is not to be empty
+            names.append(name)
+        except NoSuchCacheError:
+            continue
+    return names
+
+
 def dump(options: Namespace) -> None:
     path = Path(options.file)
     if options.file == "-" and sys.stdout.isatty():
@@ -87,8 +109,14 @@ def dump(options: Namespace) -> None:
     if options.file != "-" and path.exists() and not (options.overwrite and path.is_file()):
         raise InputError(f"{path} exists already; name another file, or pass --overwrite")
     with connect(options) as manager, contextlib.closing(Bar(sys.stderr.isatty())) as bar:
-        cache = whole_cache(manager, options.cache)
+        manager.gateway.refuse_restarts()
+        cache = existing_cache(manager, options.cache).pinned()
         total = len(cache)
+        if not total and options.cache is None and (others := _caches_with_entries(manager)):
+            raise CacheStateError(
+                f"the default cache {cache.name!r} is empty, and a dump holds one cache; "
+                f"pass --cache with one of: {', '.join(others)}"
+            )
 
         def on_progress(done: int) -> None:
             bar.show("dump", done, total)

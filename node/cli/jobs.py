@@ -18,7 +18,7 @@ from ...transport.frames import Done, expect
 from ..client.cache import Cache
 from ..client.manager import CacheManager
 from ..config.model import usable_cores
-from .common import connect, input_options, print_table, say, whole_cache
+from .common import connect, existing_cache, input_options, print_table, say
 from .job_file import JobFile
 from .output import print_result
 
@@ -30,7 +30,7 @@ _NEEDS |= dict.fromkeys(["output_format", "overwrite"], "output")
 
 
 def _input_cache(manager: CacheManager, name: str | None) -> Cache:
-    cache = whole_cache(manager, name)
+    cache = existing_cache(manager, name)
     if not len(cache):
         raise CacheStateError(f"the cache {cache.name!r} is empty; fill it with `gridnode load`")
     return cache
@@ -59,7 +59,9 @@ def _runner(options: Namespace) -> Any:
         options.config or options.node or options.properties or os.environ.get("GRIDNODE_CONFIG")
     )
     if named or not options.input:
-        return connect(options)
+        manager = connect(options)
+        manager.gateway.refuse_restarts()
+        return manager
     say(f"no cluster is named, so using a private, temporary one of {usable_cores()} workers")
     return CacheManager()
 

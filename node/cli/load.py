@@ -1,8 +1,9 @@
 """`gridnode load`: files, or a dump, into a cache."""
 
 import contextlib
+import functools
 import itertools
-import secrets
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -10,35 +11,49 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
+from ...mapreduce.caller.commit import refusal
+from ...mapreduce.caller.stop import Stop
 from ...mapreduce.files.input import FileInput
+from ...mapreduce.fills import FillSpec, Mode, Occupied, OccupiedError, OnDuplicate
+from ...mapreduce.messages import TEMPORARY_CACHE
 from ...mapreduce.progress import Bar
-from ...membership.catalog import BeginLoad, EndLoad, check_filled
-from ...transport.errors import CacheStateError, ConfigError, InputError, printable
+from ...transport.errors import (
+    CacheStateError,
+    ConfigError,
+    InputError,
+    LimitError,
+    UnsupportedKeyError,
+    UnsupportedValueError,
+    printable,
+)
 from ...transport.keys import encode_key
 from ..client import dumps
-from ..client.cache import Cache
-from ..client.manager import CacheManager
-from .common import connect, input_options, say
+from ..client.filling import fill_cache
+from ..client.manager import CacheManager, check_cache_name
+from ..client.writing import BulkWriter
+from .common import connect, existing_cache, input_options, say
 
-_AGAIN = "comes again; pass --on-duplicate first or last"
+_TO_CHOOSE = "--on-duplicate first or last"
 
 
 class Loading:
-    """Everything is read twice: first without the cache, so that a bad file changes nothing."""
-
-    def __init__(self, files: FileInput, column: str | None = None, winner: str = "error") -> None:
-        self._files, self._column, self._winner = files, column, winner
+    def __init__(
+        self, files: FileInput, column: str | None = None, winner: OnDuplicate = "error"
+    ) -> None:
+        self.count = 0
+        self._files, self._column = files, column
         self._is_dump = files.all_begin_with(dumps.MAGIC)
         if self._is_dump and column is not None:
             raise ConfigError("a dump has its keys already, so --key does not apply")
         for source in () if self._is_dump else files.sources:
             if source.label.endswith(".dump") and dumps.MAGIC.startswith(source.read(0, 16)):
                 raise InputError(f"{source.label} is a dump that is cut short")
+        self._is_keyed_by_place = column is None and not self._is_dump
+        self._winner: OnDuplicate = "error" if self._is_keyed_by_place else winner
         self._plan = [] if self._is_dump else files.plan()
-        self._taken: set[bytes] = set()  # digests of the keys that the cache has already
-        self._seen: set[bytes] = set()
+        self._seen: set[bytes] = set()  # digests of the keys so far
+        self._place: Any = None
         self._bar = Bar(sys.stderr.isatty())
-        self.count = 0
 
     def _is_wanted(self, encoded_key: bytes) -> bool | None:
         """None for a repeated key, if the user has not said which wins."""
@@ -48,96 +63,74 @@ class Loading:
         self._seen.add(digest)
         return True
 
-    def _entries(self, phase: str) -> Iterator[tuple[Any, Any]]:
-        self._seen, self.count = set(self._taken), 0
+    def _entries(self) -> Iterator[tuple[Any, Any]]:
         for done, split in enumerate(self._plan):
-            self._bar.show(phase, done, len(self._plan))
+            self._bar.show("load", done, len(self._plan))
             for place, value in self._files.records([split]):
+                self._place = place
                 key = place if self._column is None else _key_of(self._column, place, value)
                 is_wanted = self._column is None or self._is_wanted(encode_key(key))
                 if is_wanted is None:
-                    raise _error(place, f"the key {key!r:.80} {_AGAIN}")
+                    raise _error(place, f"the key {key!r:.80} comes again; pass {_TO_CHOOSE}")
                 if is_wanted:
                     self.count += 1
                     yield key, value
 
-    def _batches(self, phase: str, total: int) -> Iterator[dumps.Batch]:
-        self._seen, done = set(self._taken), 0
-        may_repeat = self._taken or len(self._files.sources) > 1
-        for source, stream in self._files.streams():
+    def _batches(self) -> Iterator[dumps.Batch]:
+        sources = self._files.sources
+        for done, (source, stream) in enumerate(self._files.streams()):
+            self._bar.show("load", done, len(sources))
             for keys, contents, expiries in dumps.read_dump(stream, source.label):
-                done += len(keys)
-                self._bar.show(phase, done, total or done + 1)
-                wanted = [not may_repeat or self._is_wanted(key) for key in keys]
+                wanted = [len(sources) == 1 or self._is_wanted(key) for key in keys]
                 if None in wanted:
-                    raise InputError(f"{source.label}: a key {_AGAIN}")
+                    raise InputError(f"{source.label}: a key comes again; pass {_TO_CHOOSE}")
                 kept: Any = [
                     list(itertools.compress(c, wanted)) for c in (keys, contents, expiries)
                 ]
                 yield kept
 
-    def _check(self) -> None:
+    def _stage(self, spec: FillSpec, writer: BulkWriter) -> None:
+        self._seen, self.count = set(), 0
         if self._is_dump:
-            self.count = sum(len(batch[0]) for batch in self._batches("check", 0))
-        for _ in () if self._is_dump else self._entries("check"):
-            pass
+            self.count = sum(dumps.restore(writer, batch) for batch in self._batches())
+            return
+        try:
+            writer.put_all(self._entries(), None)
+        except (LimitError, UnsupportedKeyError, UnsupportedValueError) as error:
+            raise _error(self._place, str(error)) from None
+        if spec.mode == "replace" and not self.count:
+            raise InputError(f"the input holds no records, so the cache {spec.target!r} is kept")
+        writer.note_files([printable(source.identity).encode() for source in self._files.sources])
 
-    def _store(self, cache: Cache) -> None:
-        if self._is_dump:
-            self.count = sum(dumps.restore(cache, b) for b in self._batches("load", self.count))
-        else:
-            cache.put_all(self._entries("load"))
-
-    def fill(self, manager: CacheManager, name: str | None, mode: str) -> str:
-        """Until it ends, which may be never, the cache is marked so that jobs refuse it."""
-        gateway, description = manager.gateway, manager.gateway.describe()
-        name = description.default_cache if name is None else name
-        paths = tuple(printable(source.identity) for source in self._files.sources)
-        seen = description.caches.get(name)
-        if seen is not None and mode != "replace":
-            check_filled(name, seen)
-            self._check_room(manager.get_cache(name), set(paths) & set(seen.files), mode)
-        with contextlib.closing(self._bar):
-            self._check()
-            if mode == "replace" and not (self.count or self._is_dump):
-                raise InputError(f"the input holds no records, so the cache {name!r} is kept")
-            if not isinstance(manager.get_cache(name), Cache):
-                raise CacheStateError(f"the cache {name!r} is read-only")
-            busy = CacheStateError(f"someone else is filling or has cleared the cache {name!r}")
-            if seen is None and ((seen := gateway.describe().caches[name]).files or seen.loading):
-                raise busy
-            token = secrets.randbits(62) + 1
-            gateway.command(BeginLoad(name, seen, token, paths, clear=mode == "replace"))
-            info = gateway.describe().caches.get(name)
-            if info is None or info.loading != token:
-                raise busy
-            try:
-                self._store(Cache(gateway, name, info.layout.segments, info.generation))
-            except BaseException:
-                self._bar.write(f"the cache {name!r} is left incomplete; load it with --replace\n")
-                raise
-        gateway.command(EndLoad(name, token))
+    def fill(self, manager: CacheManager, name: str | None, mode: Mode, stop: Stop) -> str:
+        """Returns the cache's name."""
+        description = manager.gateway.describe()
+        name = description.default_cache if name is None else check_cache_name(name)
+        if name.startswith(TEMPORARY_CACHE):
+            raise CacheStateError(f"the cache {name!r} is read-only")
+        spec = FillSpec(name, mode, self._winner, self._is_keyed_by_place)
+        try:
+            if mode == "append" and self._is_keyed_by_place and name in description.caches:
+                self._check_new(manager, name)
+            with contextlib.closing(self._bar):
+                stage = functools.partial(self._stage, spec)
+                duplicates = fill_cache(manager.gateway, spec, stage, stop)
+        except OccupiedError as error:
+            to_choose = "--replace" if self._is_keyed_by_place else _TO_CHOOSE
+            raise refusal(spec, error.occupied, "--replace or --append", to_choose) from None
+        if self._winner == "first":
+            self.count -= duplicates
         return name
 
-    def _check_room(self, cache: Cache, again: set[str], mode: str) -> None:
-        if not (size := len(cache)):
-            return
-        if mode != "append":
-            problem = f"the cache {cache.name!r} is not empty ({size:,} entries)"
-            raise CacheStateError(f"{problem}; pass --replace or --append")
-        if self._column is not None or self._is_dump:
-            self._taken = set(map(xxh3_128_digest, cache.raw_keys()))
-        elif again := again or self._already_in(cache):
-            problem = f"{min(again)} is in the cache {cache.name!r} already"
-            raise CacheStateError(f"{problem}; load it under another name, or --replace all")
-
-    def _already_in(self, cache: Cache) -> set[str]:
-        """A cache that came from a dump or a job has no list of its files, but has their keys."""
+    def _check_new(self, manager: CacheManager, name: str) -> None:
+        """By each file's first key: before the work, and also in a cache that came from a dump."""
         firsts = {source.label: (split, source) for split, source in reversed(self._plan)}
         keys = [
             k for p in firsts.values() for k, _ in itertools.islice(self._files.records([p]), 1)
         ]
-        return {key[0] if isinstance(key, tuple) else key for key in cache.get_all(keys)}
+        if found := existing_cache(manager, name).get_all(keys):
+            path = min(key[0] if isinstance(key, tuple) else key for key in found)
+            raise OccupiedError(Occupied(len(found), file=printable(path).encode()))
 
 
 def _key_of(column: str, place: Any, record: Any) -> Any:
@@ -160,6 +153,9 @@ def load(options: Namespace) -> None:
     files = FileInput(None, options.files, **input_options(options))
     loading = Loading(files, options.key, options.on_duplicate)
     mode = "replace" if options.replace else "append" if options.append else "new"
-    with connect(options) as manager:
-        name = loading.fill(manager, options.cache, mode)
+    stop = Stop()
+    with connect(options) as manager, stop.all_or_nothing("the load"):
+        manager.gateway.refuse_restarts()
+        name = loading.fill(manager, options.cache, mode, stop)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the exit status must say that it is done
     say(f"loaded {loading.count:,} records into the cache {name!r}")

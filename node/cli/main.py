@@ -151,7 +151,9 @@ def _add_data_commands(command: Any) -> None:
     add("--key", metavar="COLUMN", help="key the entries by this column or JSON field")
     add("--on-duplicate", choices=["error", "first", "last"], default="error", help="which wins")
     fill = load.add_mutually_exclusive_group()
-    fill.add_argument("--replace", action="store_true", help="empty the cache first")
+    fill.add_argument(
+        "--replace", action="store_true", help="take the place of what the cache holds"
+    )
     fill.add_argument("--append", action="store_true", help="add to what the cache holds")
     for name, summary in (("get", "print one entry's value"), ("put", "store one entry")):
         add = command(name, "entries", summary).add_argument

@@ -97,12 +97,13 @@ def cluster(options: Namespace) -> int:
     config = override(config_of(options), options.name, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    processes = []
     with (
         contextlib.suppress(KeyboardInterrupt),
         local_nodes(config, options.nodes, options.workers, logging.INFO) as children,
     ):
+        processes = [child.process for child in children]
         say(f"{options.nodes} nodes are running; Ctrl-C stops them all")
-        while any(child.process.poll() is None for child in children):
+        while any(process.poll() is None for process in processes):
             time.sleep(0.5)
-        return max(abs(child.wait()) for child in children) and 1
-    return 0
+    return int(any(process.returncode for process in processes))

@@ -68,7 +68,7 @@ def status(options: Namespace) -> None:
 def _remarks(cache: dict[str, Any]) -> str:
     remarks = {
         f"{len(cache['lost_segments'])} segments lost": cache["lost_segments"],
-        "a load is running or was interrupted": cache["incomplete"],
+        f"{len(cache['unmerged_segments'])} segments await a merge": cache["unmerged_segments"],
         "values that lost in a merge": cache["merge_conflicts"],
     }
     return "; ".join(text for text, holds in remarks.items() if holds)
@@ -86,10 +86,15 @@ def declare_dead(options: Namespace) -> None:
 def accept_loss(options: Namespace) -> None:
     name = None if options.cache is None else check_cache_name(options.cache)
     with connect(options) as manager:
-        caches = manager.gateway.describe().caches
+        caches = status_of(manager)["caches"]
         manager.gateway.command(AcceptLoss(name))
-    lost = {each: info.lost for each, info in caches.items() if info.lost and name in (None, each)}
+    lost = {
+        each: segments
+        for each, cache in caches.items()
+        if name in (None, each)
+        and (segments := {*cache["lost_segments"], *cache["unmerged_segments"]})
+    }
     for each, segments in lost.items():
-        say(f"cache {each!r}: {len(segments)} lost segments now count as empty")
+        say(f"cache {each!r}: what {len(segments)} segments have lost now counts as absent")
     if not lost:
         say("nothing is lost; for segments that are unavailable, see `gridnode declare-dead`")

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
-import itertools
-from collections.abc import MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from ...membership.catalog import Clear
-from ...transport.keys import encode_key, encode_keys, segments_of
-from ...transport.records import make_record, value_of, version_of
+from ...membership.pins import Pin
+from ...transport.errors import UnsupportedValueError
+from ...transport.keys import encode_key
+from ...transport.pickling import dump_value, snapshot
+from ...transport.records import make_record, pickled_value, value_of, version_of
 from ..data.messages import Put, Swap
 from .reading import CacheReader
+from .writing import BulkWriter
 
 if TYPE_CHECKING:
     from .awaitable import AsyncCache
     from .connections import Connections
 
-_BATCH_ENTRIES = 16_384
-_BATCH_BYTES = 4 << 20
 _ABSENT: Any = object()
 
 Lifespan = float | datetime.timedelta | None
@@ -34,13 +36,32 @@ def _seconds(lifespan: Lifespan) -> float | None:
     return float(seconds)
 
 
+def _pairs(entries: Any) -> Iterable[tuple[Any, Any]]:
+    """What a dict would take from them."""
+    if hasattr(entries, "keys") and not isinstance(entries, Mapping):
+        return ((key, entries[key]) for key in entries.keys())  # noqa: SIM118 (it may have no more)
+    return entries.items() if hasattr(entries, "items") else entries
+
+
+def _holds(record: bytes, expected: Any) -> bool:
+    """`==` alone would never match NaN, an array, or an object that has no `__eq__`."""
+    stored = value_of(record)
+    with contextlib.suppress(Exception):  # arrays and tables each refuse in their own way
+        if stored == expected:
+            return True
+    try:
+        # A copy may pickle differently from its original, but not from another copy.
+        is_same = dump_value(expected) == pickled_value(record)
+        return is_same or dump_value(stored) in map(dump_value, (expected, snapshot(expected)))
+    except UnsupportedValueError:
+        return False
+
+
 class Cache(CacheReader, MutableMapping[Any, Any]):
     """Safe to share among threads. Each operation on one key is atomic."""
 
-    def __init__(self, gateway: Connections, name: str, segments: int, generation: int = 0) -> None:
-        super().__init__(
-            name, segments, functools.partial(gateway.perform, name, segments, generation)
-        )
+    def __init__(self, gateway: Connections, name: str, segments: int) -> None:
+        super().__init__(name, segments, functools.partial(gateway.perform, name, segments))
         self.gateway = gateway
 
     @functools.cached_property
@@ -60,38 +81,9 @@ class Cache(CacheReader, MutableMapping[Any, Any]):
 
     def put_all(self, entries: Any, lifespan: Lifespan = None) -> None:
         """From a mapping or from pairs, in batches. An error leaves the earlier entries stored."""
-        lifespan_s = _seconds(lifespan)
-        pairs = iter(entries.items() if hasattr(entries, "items") else entries)
-        while True:
-            keys, records, size = [], [], 0
-            for key, value in itertools.islice(pairs, _BATCH_ENTRIES):
-                record = make_record(key, value)
-                keys.append(key)
-                records.append(record)
-                size += len(record)
-                if size > _BATCH_BYTES:
-                    break
-            if not keys:
-                return
-            self.put_records(encode_keys(keys), records, lifespan_s)
-
-    def put_records(
-        self, keys: list[bytes], records: list[bytes], lifespan_s: float | None
-    ) -> None:
-        """Entries that are encoded already."""
-        if sum(map(len, keys)) > _BATCH_BYTES:
-            half = len(keys) // 2
-            self.put_records(keys[:half], records[:half], lifespan_s)
-            self.put_records(keys[half:], records[half:], lifespan_s)
-            return
-        puts: dict[int, Any] = {}
-        for segment, key, record in zip(
-            segments_of(keys, self._segments), keys, records, strict=True
-        ):
-            put = puts.get(segment) or puts.setdefault(segment, Put([], [], lifespan_s))
-            put.keys.append(key)
-            put.records.append(record)
-        self._perform(puts)
+        BulkWriter(self._perform, self._segments, Pin()).put_all(
+            _pairs(entries), _seconds(lifespan)
+        )
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         self.put_all(other)
@@ -106,7 +98,7 @@ class Cache(CacheReader, MutableMapping[Any, Any]):
         return self._swap(encode_key(key), 0, make_record(key, value), lifespan)
 
     def replace(self, key: Any, old: Any, new: Any, lifespan: Lifespan = None) -> bool:
-        """Store `new` if the entry's value is `== old`."""
+        """Store `new` if the entry's value is `== old`, or pickles as it does."""
         return self._swap_if_equal(encode_key(key), old, make_record(key, new), lifespan)
 
     def remove(self, key: Any, value: Any = _ABSENT) -> bool:
@@ -119,7 +111,7 @@ class Cache(CacheReader, MutableMapping[Any, Any]):
         self, key: bytes, old: Any, record: bytes | None, lifespan: Lifespan
     ) -> bool:
         # Each further round means that another caller's write succeeded.
-        while (current := self._record(key)) is not None and value_of(current) == old:
+        while (current := self._record(key)) is not None and _holds(current, old):
             if self._swap(key, version_of(current), record, lifespan):
                 return True
         return False

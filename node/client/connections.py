@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ...membership.catalog import CacheAction, Create
+from ...membership.catalog import CacheAction, Clear, Create, fill_of
+from ...membership.pins import Pin, restarted
 from ...transport.blocking import BlockingLink, dial
 from ...transport.datagram import Role
 from ...transport.errors import (
@@ -15,6 +16,7 @@ from ...transport.errors import (
     LinkError,
     NoClusterError,
     NoQuorumError,
+    NoSuchCacheError,
     OutcomeUnknownError,
     RefusedError,
 )
@@ -23,7 +25,7 @@ from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
 from ...transport.hello import VERSION, Address, Hello, show_address, version_mismatch
 from ..codec import CODEC
 from ..config.model import Config
-from ..data.messages import READS, Operation, Request, Results
+from ..data.messages import Operation, Request, Results
 from ..messages import Describe, Description, Perform
 
 SEARCH_S = 2.0
@@ -51,6 +53,9 @@ class _Session:
 class Connections:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.lineage = 0
+        self.opened: dict[str, int] = {}  # the lineage in which each cache in use was last seen
+        self._only_lineage = 0
         self._tls = config.secret().client_tls
         self._idle: list[_Session] = []
         self._pid = os.getpid()
@@ -91,7 +96,18 @@ class Connections:
     def _link(self, session: _Session) -> BlockingLink:
         if session.link is not None and session.address != self._known[0]:
             session.hang_up()  # another thread has found that node gone
-        return session.link or self._connect(session, None, SEARCH_S)
+        if session.link is not None:
+            return session.link
+        link = self._connect(session, None, SEARCH_S)
+        if self._only_lineage not in (0, self.lineage):
+            description = expect(link.request(Describe()), Description)
+            if self._only_lineage not in description.lineages:
+                raise restarted()
+        return link
+
+    def _drop_if_ended(self, session: _Session) -> None:
+        if session.link is not None and session.link.has_ended():
+            self._lost(session)
 
     def _lost(self, session: _Session) -> None:
         session.hang_up()
@@ -101,8 +117,7 @@ class Connections:
     @contextlib.contextmanager
     def connection(self) -> Iterator[BlockingLink]:
         session = self._take()
-        if session.link is not None and session.link.has_ended():
-            self._lost(session)
+        self._drop_if_ended(session)
         try:
             yield self._link(session)
         except LinkError:
@@ -121,7 +136,20 @@ class Connections:
         raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
 
     def describe(self) -> Description:
-        return expect(self.ask(Describe()), Description)
+        description = expect(self.ask(Describe()), Description)
+        self.lineage = description.lineages[0]
+        return description
+
+    def refuse_restarts(self) -> None:
+        """For work of several steps, which must not go on in a cluster that has lost the first."""
+        self._only_lineage = self.lineage or self.describe().lineages[0]
+
+    def reopen(self, cache: str) -> bool:
+        if cache not in self.opened or self.opened[cache] in self.describe().lineages:
+            return False
+        self.command(Create(cache))
+        self.opened[cache] = self.lineage
+        return True
 
     def member_workers(self) -> dict[str, int]:
         return {member.name: member.workers for member in self.describe().members}
@@ -137,57 +165,95 @@ class Connections:
                 raise OutcomeUnknownError(
                     f"the change may or may not have been made: {error}"
                 ) from None
-        expect(reply, Done)
+        try:
+            expect(reply, Done)
+        except NoSuchCacheError:
+            if not (isinstance(action, Clear) and self.reopen(action.name)):
+                raise
 
     def perform(
-        self, cache: str, segments: int, generation: int, operations: dict[int, Operation]
+        self, cache: str, segments: int, operations: dict[int, Operation], pin: Pin | None
     ) -> dict[int, Any]:
-        session = self._take()
+        """Fills in what the pin leaves blank."""
+        lineage = self.opened.get(cache)
+        try:
+            results = self._perform(Request(0, 0, cache, segments, operations, pin))
+        except NoSuchCacheError:
+            # Another thread may have reopened it since.
+            if not self.reopen(cache) and self.opened.get(cache) == lineage:
+                raise
+            results = self._perform(Request(0, 0, cache, segments, operations, pin))
+        if lineage not in (None, self.lineage) and self.lineage:
+            self.opened[cache] = self.lineage
+        return results
+
+    def _perform(self, request: Request) -> dict[int, Any]:
+        session, pin = self._take(), request.pin
         session.serial += 1
-        request = Request(session.id, session.serial, cache, segments, operations, generation)
+        request.session, request.serial = session.id, session.serial
+        if pin is not None and not pin.lineage:
+            self._drop_if_ended(session)  # a restart from before it began is none of its concern
         results: dict[int, Any] = {}
         try:
             last = self._exchange(session, request, results)
         except BaseException as error:
             session.hang_up()
-            is_write = not all(isinstance(op, READS) for op in operations.values())
-            if request.resent and is_write and isinstance(error, GridError):
+            may_show = request.resent and not request.is_read and not fill_of(request.cache)
+            if may_show and isinstance(error, GridError):
                 raise OutcomeUnknownError(
                     f"the write may or may not have been applied: {error}"
                 ) from None
             raise
         self._give_back(session)
-        results.update(expect(last, Results).by_segment)
+        final = expect(last, Results)
+        if pin is not None and final.pin is not None:
+            pin.lineage, pin.filling = final.pin.lineage, final.pin.filling
+        results.update(final.by_segment)
         return results
 
     def _exchange(self, session: _Session, request: Request, results: dict[int, Any]) -> Message:
+        """Each try asks for all segments, so its results take the place of any earlier ones."""
         for _ in range(_MAX_FAILOVERS):
-            link = self._link(session)
+            lineage = 0
             try:
+                link, lineage = self._link(session), self.lineage
                 link.write(REQUEST, 1, request)
                 while True:
                     kind, _, message = link.read()
                     if kind == REPLY:
                         break
                     results.update(expect(message, Results).by_segment)
-                if type(message) is not Failure or not self._turn_to_majority(session, message):
+                if type(message) is not Failure or not self._leaves_minority(session, message):
                     return message
                 request.resent |= message.kind == OutcomeUnknownError.__name__
             except LinkError:
                 request.resent = True
                 self._lost(session)
+            if request.pin is not None:
+                request.pin.lineage = request.pin.lineage or lineage
         raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
 
-    def _turn_to_majority(self, session: _Session, failure: Failure) -> bool:
-        """A caller that asked for no node in particular leaves one that is cut off, if it can."""
+    def _leaves_minority(self, session: _Session, failure: Failure) -> bool:
         is_cut_off = failure.kind in (NoQuorumError.__name__, OutcomeUnknownError.__name__)
-        if not is_cut_off or not self._takes_any_node:
+        return is_cut_off and self._turn_to_majority(session)
+
+    def turn_to_majority(self) -> bool:
+        session = self._take()
+        session.hang_up()
+        session.address = self._known[0]
+        has_turned = self._turn_to_majority(session)
+        self._give_back(session)
+        return has_turned
+
+    def _turn_to_majority(self, session: _Session) -> bool:
+        """A caller that asked for no node in particular leaves one that is cut off, if it can."""
+        if not self._takes_any_node:
             return False
         others = [address for address in self._known if address != session.address]
         for address in random.sample(others, min(len(others), _GLANCES)):
             with contextlib.suppress(LinkError, RefusedError):
                 link, hello = dial(address, self.config.cluster, self._tls, CODEC, _GLANCE_S)
-                if hello.has_quorum:
+                if hello.has_quorum and self._only_lineage in (0, hello.lineage):
                     session.hang_up()
                     self._adopt(session, address, link, hello)
                     return True
@@ -228,6 +294,7 @@ class Connections:
     ) -> BlockingLink:
         # A node that is at work keeps saying so: silence means that it is frozen or cut off.
         link.socket.settimeout(hello.failure_timeout_s + 1)
+        self.lineage = hello.lineage
         self._known = [address, *(peer for peer in hello.peers if peer != address)]
         session.link, session.address = link, address
         return link

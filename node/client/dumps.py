@@ -17,8 +17,9 @@ import xxhash
 from ...transport.errors import InputError
 from ...transport.frames import MAX_FRAME_BYTES
 from ...transport.hello import VERSION
-from ...transport.records import content_of, with_new_version
-from .cache import Cache
+from ...transport.records import content_of, with_version
+from .reading import CacheReader
+from .writing import BulkWriter
 
 MAGIC = b"gridnode dump "
 _FORMAT = b"1"
@@ -28,7 +29,7 @@ _PYTHON = f"{VERSION.python_major}.{VERSION.python_minor}"
 Batch = tuple[list[bytes], list[bytes], list[float | None]]
 
 
-def _batches(cache: Cache) -> Iterator[Batch]:
+def _batches(cache: CacheReader) -> Iterator[Batch]:
     batch: Batch = [], [], []
     size = 0
     for entry in cache.raw_entries():
@@ -41,7 +42,7 @@ def _batches(cache: Cache) -> Iterator[Batch]:
     yield batch
 
 
-def write_dump(cache: Cache, file: IO[bytes], on_progress: Callable[[int], None]) -> int:
+def write_dump(cache: CacheReader, file: IO[bytes], on_progress: Callable[[int], None]) -> int:
     digest, count, has_code = xxhash.xxh3_128(), 0, False
     file.write(MAGIC + _FORMAT + b"\n")
     for batch in _batches(cache):
@@ -57,7 +58,7 @@ def write_dump(cache: Cache, file: IO[bytes], on_progress: Callable[[int], None]
 
 
 def read_dump(file: IO[bytes], label: str) -> Iterator[Batch]:
-    """Only the end shows whether the file is whole, so read it through before using any of it."""
+    """Only the end shows whether the file is whole, so let none of it show before then."""
     if (version := file.readline(64).removeprefix(MAGIC).strip()) != _FORMAT:
         raise InputError(f"{label} is a dump of format {version.decode('latin-1')}; this reads 1")
     digest, count = xxhash.xxh3_128(), 0
@@ -82,17 +83,17 @@ def read_dump(file: IO[bytes], label: str) -> Iterator[Batch]:
     raise InputError(f"{label} is damaged or cut short, after {count:,} entries")
 
 
-def restore(cache: Cache, batch: Batch) -> int:
+def restore(writer: BulkWriter, batch: Batch) -> int:
     """Entries whose time has passed are left out."""
     by_expiry: dict[float | None, tuple[list[bytes], list[bytes]]] = {}
     for key, content, expiry in zip(*batch, strict=True):
         keys, records = by_expiry.setdefault(expiry, ([], []))
         keys.append(key)
-        records.append(with_new_version(content))
+        records.append(with_version(content, writer.version))
     count = 0
     for expiry, (keys, records) in by_expiry.items():
         lifespan_s = None if expiry is None else expiry - time.time()
         if lifespan_s is None or lifespan_s > 0:
-            cache.put_records(keys, records, lifespan_s)
+            writer.put_records(keys, records, lifespan_s)
             count += len(keys)
     return count

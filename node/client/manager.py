@@ -126,6 +126,7 @@ class CacheManager:
             description = self.gateway.describe()
         if name not in description.caches:
             raise no_such_cache(name, description.caches)
+        self.gateway.opened[name] = description.lineages[0]
         return Cache(self.gateway, name, description.caches[name].layout.segments)
 
     def read(self, *paths: str | os.PathLike[str], **options: Any) -> FileInput:
@@ -138,6 +139,7 @@ class CacheManager:
 
     def remove_cache(self, name: str) -> None:
         self.gateway.command(Remove(check_cache_name(name)))
+        self.gateway.opened.pop(name, None)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the node ends or `stop()` is called. False if the timeout came first."""

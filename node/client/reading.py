@@ -1,10 +1,12 @@
 """The read-only half of a cache, which is all that tasks get."""
 
+import time
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
-from typing import Any
+from typing import Any, TypeVar
 
 from ...mapreduce.api import several_keys
-from ...transport.errors import GridError
+from ...membership.pins import Pin
+from ...transport.errors import CacheChangedError, GridError
 from ...transport.keys import encode_key, encode_keys, segment_of, segments_of
 from ...transport.records import keys_of, value_of
 from ..data.messages import Count, Get, Operation, Scan
@@ -12,15 +14,34 @@ from ..data.messages import Count, Get, Operation, Scan
 _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20
 _SEGMENTS_PER_SCAN = 32
+_TRIES = 4
 
-_Page = tuple[list[bytes], list[bytes], dict[bytes, float]]
-Perform = Callable[[dict[int, Operation]], dict[int, Any]]
+T = TypeVar("T")
+
+_Page = tuple[list[bytes], list[bytes], dict[bytes, float]]  # keys, records, expiries
+Perform = Callable[[dict[int, Operation], Pin | None], dict[int, Any]]  # fills in a blank pin
 
 
 class CacheReader(Mapping[Any, Any]):
-    def __init__(self, name: str, segments: int, perform: Perform) -> None:
+    """Each read of many entries stays with one filling. With a `pin`, all its reads do."""
+
+    def __init__(self, name: str, segments: int, perform: Perform, pin: Pin | None = None) -> None:
         self.name = name
-        self._segments, self._perform = segments, perform
+        self._segments, self._perform, self._pin = segments, perform, pin
+
+    def pinned(self) -> "CacheReader":
+        """A reader that stays with the filling that its first read finds."""
+        return CacheReader(self.name, self._segments, self._perform, self._pin or Pin())
+
+    def _in_one_filling(self, read: Callable[[Pin], T]) -> T:
+        """For a read that has shown nothing before it ends, and so may begin again."""
+        pin = self._pin or Pin()
+        for _ in range(0 if self._pin else _TRIES - 1):
+            try:
+                return read(pin)
+            except CacheChangedError:
+                pin = Pin(pin.lineage)
+        return read(pin)
 
     def __repr__(self) -> str:
         try:
@@ -34,7 +55,7 @@ class CacheReader(Mapping[Any, Any]):
 
     def _do(self, encoded_key: bytes, operation: Operation) -> Any:
         segment = segment_of(encoded_key, self._segments)
-        return self._perform({segment: operation})[segment]
+        return self._perform({segment: operation}, self._pin)[segment]
 
     def _record(self, encoded_key: bytes) -> bytes | None:
         return self._do(encoded_key, Get([encoded_key]))[0]
@@ -53,17 +74,19 @@ class CacheReader(Mapping[Any, Any]):
         return self._record(encode_key(key)) is not None
 
     def __len__(self) -> int:
-        counts = self._perform(dict.fromkeys(range(self._segments), Count()))
+        operations: dict[int, Operation] = dict.fromkeys(range(self._segments), Count())
+        counts = self._in_one_filling(lambda pin: self._perform(operations, pin))
         return sum(entries for entries, _ in counts.values())
 
     def get_all(self, keys: Iterable[Any]) -> dict[Any, Any]:
         """The entries of those keys that are present."""
         keys = list(several_keys(keys, "get_all"))
         encoded = encode_keys(keys)
-        records = dict(self._records(list(dict.fromkeys(encoded))))
+        distinct = list(dict.fromkeys(encoded))
+        records = self._in_one_filling(lambda pin: dict(self._records(distinct, pin)))
         return {k: value_of(records[e]) for k, e in zip(keys, encoded, strict=True) if e in records}
 
-    def _records(self, encoded: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    def _records(self, encoded: list[bytes], pin: Pin) -> Iterator[tuple[bytes, bytes]]:
         step = min(_KEYS_PER_REQUEST, _KEY_BYTES_PER_REQUEST // max(map(len, encoded), default=1))
         for start in range(0, len(encoded), step):
             some = encoded[start : start + step]
@@ -71,26 +94,31 @@ class CacheReader(Mapping[Any, Any]):
             for segment, key in zip(segments_of(some, self._segments), some, strict=True):
                 wanted.setdefault(segment, []).append(key)
             while wanted:
-                results = self._perform({segment: Get(keys) for segment, keys in wanted.items()})
+                results = self._perform(
+                    {segment: Get(keys) for segment, keys in wanted.items()}, pin
+                )
                 for segment, records in results.items():
                     keys = wanted.pop(segment)
                     yield from (pair for pair in zip(keys, records, strict=False) if pair[1])
                     if len(records) < len(keys):
                         wanted[segment] = keys[len(records) :]
 
-    def _pages(self) -> Iterator[_Page]:
+    def _pages(self, with_values: bool) -> Iterator[_Page]:
         """Keys go by in byte order, so a scan holds no state on a node and survives a failover."""
+        pin = self._pin or Pin()
         for first in range(0, self._segments, _SEGMENTS_PER_SCAN):
             after = dict.fromkeys(
                 range(first, min(first + _SEGMENTS_PER_SCAN, self._segments)), b""
             )
             while after:
-                results = self._perform({segment: Scan(key) for segment, key in after.items()})
+                results = self._perform(
+                    {s: Scan(key, with_values) for s, key in after.items()}, pin
+                )
                 page: _Page = [], [], {}
-                for segment, (keys, stubs, expiries, has_more) in results.items():
+                for segment, (keys, records, lifespans_s, has_more) in results.items():
                     page[0].extend(keys)
-                    page[1].extend(stubs)
-                    page[2].update(expiries)
+                    page[1].extend(records)
+                    page[2].update((key, time.time() + s) for key, s in lifespans_s.items())
                     if not has_more:
                         del after[segment]
                     elif keys:
@@ -98,23 +126,17 @@ class CacheReader(Mapping[Any, Any]):
                 yield page
 
     def __iter__(self) -> Iterator[Any]:
-        for keys, stubs, _ in self._pages():
+        for keys, stubs, _ in self._pages(with_values=False):
             yield from keys_of(keys, stubs)
 
     def _entries(self) -> Iterator[tuple[Any, Any]]:
-        for keys, stubs, _ in self._pages():
-            originals = dict(zip(keys, keys_of(keys, stubs), strict=True))
-            for key, record in self._records(keys):
-                yield originals[key], value_of(record)
-
-    def raw_keys(self) -> Iterator[bytes]:
-        return (key for keys, _, _ in self._pages() for key in keys)
+        for keys, records, _ in self._pages(with_values=True):
+            yield from zip(keys_of(keys, records), map(value_of, records), strict=True)
 
     def raw_entries(self) -> Iterator[tuple[bytes, bytes, float | None]]:
-        """Keys, records and expiries as the nodes hold them. Nothing is unpickled."""
-        for keys, _, expiries in self._pages():
-            for key, record in self._records(keys):
-                yield key, record, expiries.get(key)
+        """Keys, records, and expiries in Unix time. Nothing is unpickled."""
+        for keys, records, expiries in self._pages(with_values=True):
+            yield from zip(keys, records, map(expiries.get, keys), strict=True)
 
     def items(self) -> ItemsView[Any, Any]:
         return _Items(self)
@@ -135,3 +157,6 @@ class _Values(ValuesView[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return (value for _, value in self._mapping._entries())
+
+    def __contains__(self, value: object) -> bool:
+        return any(each == value for each in self)

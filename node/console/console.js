@@ -61,7 +61,7 @@ function drawCaches(caches) {
   return table(["cache", "entries by node", "owners", "entries", "memory"], 2, Object.entries(caches).map(([name, c]) => [
     el("span", {}, name, el("span", { className: "bad" },
       c.lost_segments.length ? ` ${c.lost_segments.length} segments lost` : "",
-      c.incomplete ? " incomplete" : "")),
+      c.unmerged_segments.length ? ` ${c.unmerged_segments.length} segments await a merge` : "")),
     el("span", { title: Object.entries(c.nodes).map(([node, n]) => `${node}: ${bytes(n.stored_bytes)}`).join("\n") },
       Object.entries(c.nodes).filter(([, n]) => n.entries).map(([node, n]) => `${node} ${count(n.entries)}`).join(" · ")),
     count(c.owners), count(c.entries), bytes(c.stored_bytes),

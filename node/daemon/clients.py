@@ -7,13 +7,22 @@ import functools
 import time
 from typing import TYPE_CHECKING, Any
 
-from ...mapreduce.messages import Activity, CancelJob, ListActivity, Submit
+from ...mapreduce.fills import (
+    Filled,
+    FillSpec,
+    MayCommit,
+    OccupiedError,
+    Settled,
+    SettleFill,
+    StartFill,
+)
+from ...mapreduce.messages import Activity, CancelJob, Cancellation, ListActivity, Submit
 from ...membership.catalog import Bury
 from ...membership.founding import awaited_peers, nodes_named
 from ...transport.errors import GridError, JobError, LinkError, NoQuorumError
-from ...transport.frames import KEEPALIVE, PARTIAL, REPLY, Done, Failure, Message
+from ...transport.frames import KEEPALIVE, PARTIAL, REPLY, Done, Failure, Message, expect
 from ...transport.link import Link
-from ..data.messages import READS, Request, Results
+from ..data.messages import Request, Results
 from ..messages import AskStatus, DeclareDead, Describe, Description, Notice, Perform
 from .status import ask_members, status
 
@@ -66,16 +75,18 @@ class Clients:
 
     def _on_message(self, link: Link, call: int, message: Message) -> None:
         if type(message) is Request:
-            is_read = type(next(iter(message.operations.values()), None)) in READS
-            latency = self.latencies["read" if is_read else "write"]
-            on_results = functools.partial(_pass_on, link, call, latency, time.perf_counter())
+            latency, began = (
+                self.latencies["read" if message.is_read else "write"],
+                time.perf_counter(),
+            )
+            on_results = functools.partial(_pass_on, link, call, message, latency, began)
             self._tickets[link] = self._core.submit(message, on_results)
         else:
             link.serve(call, self._answer(link, call, message))
 
     def on_worker_message(self, link: Link, call: int, message: Message) -> None:
         if isinstance(message, Request):
-            self._core.submit(message, functools.partial(_pass_on, link, call, None, 0))
+            self._core.submit(message, functools.partial(_pass_on, link, call, message, None, 0))
         else:
             link.serve(call, self._describe())
 
@@ -89,6 +100,10 @@ class Clients:
             case Perform(action):
                 await node.grid.command(action)
                 return Done()
+            case StartFill(spec):
+                return await self._load(spec, link)
+            case SettleFill(ticket):
+                return Settled(await node.grid.fills.settle(ticket))
             case AskStatus():
                 return await status(node)
             case DeclareDead(names):
@@ -103,10 +118,23 @@ class Clients:
                     [j for a in parts for j in a.jobs], [b for a in parts for b in a.blocks]
                 )
             case CancelJob(job):
-                if Done() in (await ask_members(node, message)).values():
-                    return Done()
+                for answer in (await ask_members(node, message)).values():
+                    if answer == Cancellation("cancelled"):
+                        return Done()
+                    if answer == Cancellation("too late"):
+                        raise JobError(f"it is too late: the job {job} is storing its results")
                 raise JobError(f"no job {job} is running")
         raise LinkError(f"a client may not send {type(message).__name__}")
+
+    async def _load(self, spec: FillSpec, caller: Link) -> Message:
+        """The caller stages the entries itself. The fill lives as long as this call."""
+        try:
+            async with self._node.grid.fill(spec) as fill:
+                expect(await caller.request(fill.staging), Done)
+                expect(await caller.request(MayCommit(fill.ticket())), Done)
+                return Filled(await fill.commit())
+        except OccupiedError as error:
+            return error.occupied
 
     async def _describe(self) -> Description:
         try:
@@ -116,7 +144,8 @@ class Clients:
             view = self._node.membership.view
             if view is None:
                 raise
-        return Description(view.members, view.caches, view.settings.default_cache)
+        lineages = view.lineage, *view.replaces
+        return Description(view.members, view.caches, view.settings.default_cache, lineages)
 
     async def _declare_dead(self, names: list[str]) -> Notice:
         membership = self._node.membership
@@ -133,13 +162,14 @@ class Clients:
 def _pass_on(
     link: Link,
     call: int,
+    request: Request,
     latency: Latency | None,
     began: float,
     results: dict[int, Any] | GridError,
     is_last: bool,
 ) -> None:
     if type(results) is dict:
-        link.write(REPLY if is_last else PARTIAL, call, Results(results))
+        link.write(REPLY if is_last else PARTIAL, call, Results(results, request.pin))
     elif isinstance(results, GridError):
         link.reply(call, Failure.of(results))
     if is_last and latency is not None:

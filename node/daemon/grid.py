@@ -3,29 +3,47 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
+from ...mapreduce.fills import FillSpec, Staging
 from ...mapreduce.grid import Entries
-from ...membership.catalog import Action, no_such_cache
-from ...membership.view import CacheInfo, View
-from ...transport.errors import GridError
+from ...membership.catalog import Action
+from ...membership.pins import Pin, pinned_cache
+from ...membership.view import View
+from ...transport.errors import GridError, LinkError
 from ...transport.frames import Message
 from ..data.availability import no_quorum_error, segment_error
-from ..data.messages import Absorb, Count, Operation, Put, Request
+from ..data.commands import OnDone
+from ..data.messages import Count, Operation, Put, Request
+from .fills import Fills, NodeFill
 
 if TYPE_CHECKING:
     from .node import Node
-
-_SEGMENTS_PER_ABSORB = 16  # few enough that no node's loop stalls
 
 
 class NodeGrid:
     def __init__(self, node: Node) -> None:
         self.me = node.me
+        self.patience_s = node.membership.timing.operation_timeout_s
+        self.fills = Fills(self)
         self._node, self._core, self._membership = node, node.core, node.membership
         self._idle_sessions: list[tuple[int, int]] = []
+        self._asked: dict[asyncio.Timeout, int] = {}  # the node that each request awaits
+
+    def tick(self) -> None:
+        self.fills.tick()
+        # The link to a frozen node never closes by itself.
+        for limit, node in list(self._asked.items()):
+            if not self._membership.can_hear(node):
+                del self._asked[limit]
+                limit.reschedule(0)
+
+    def latest_view(self) -> View | None:
+        return self._membership.view
 
     def _is_cut_off(self) -> bool:
         return self._core.is_cut_off(self._node.now())
@@ -46,13 +64,19 @@ class NodeGrid:
 
         while not is_current():
             try:
-                async with asyncio.timeout(self._membership.timing.operation_timeout_s):
+                async with asyncio.timeout(self.patience_s):
                     await self._node.until(lambda: is_current() or self._is_cut_off())
             except TimeoutError:
                 raise no_quorum_error(self._membership, self._node.now()) from None
             self.view()
         assert self._membership.joined is not None
         return self._membership.joined
+
+    async def wait_for_change(self, view: View) -> None:
+        """Or for a second, so that the caller can look at its clock."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._node.until(lambda: self._membership.view is not view)
 
     def check_segments(self, view: View, cache: str, segments: Collection[int]) -> None:
         if error := segment_error(view, cache, segments):
@@ -65,16 +89,10 @@ class NodeGrid:
         bucket = self._core.store.replicas[slot].buckets.get(generation)
         return bucket.entries if bucket else {}
 
-    async def _info(self, cache: str) -> CacheInfo:
-        caches = (await self.wait_for_view()).caches
-        if cache not in caches:
-            raise no_such_cache(cache, caches)
-        return caches[cache]
-
-    async def _perform(
-        self, cache: str, generation: int, operations: dict[int, Operation]
+    async def perform(
+        self, cache: str, pin: Pin | None, operations: dict[int, Operation]
     ) -> dict[int, Any]:
-        segments = (await self._info(cache)).layout.segments
+        segments = pinned_cache(await self.wait_for_view(), cache, pin).layout.segments
         session, serial = (
             self._idle_sessions.pop() if self._idle_sessions else (secrets.randbits(63) | 1, 1)
         )
@@ -92,7 +110,7 @@ class NodeGrid:
                 done.set_result(None)
 
         ticket = self._core.submit(
-            Request(session, serial, cache, segments, operations, generation), on_results
+            Request(session, serial, cache, segments, operations, pin), on_results
         )
         try:
             await done
@@ -101,27 +119,36 @@ class NodeGrid:
         self._idle_sessions.append((session, serial + 1))
         return gathered
 
-    async def count(self, cache: str, segments: Collection[int]) -> dict[int, tuple[int, int]]:
-        return await self._perform(cache, 0, dict.fromkeys(segments, Count()))
+    async def count(
+        self, cache: str, segments: Collection[int], pin: Pin | None
+    ) -> dict[int, tuple[int, int]]:
+        return await self.perform(cache, pin, dict.fromkeys(segments, Count()))
 
-    async def write(self, cache: str, generation: int, entries: Entries) -> None:
-        await self._perform(cache, generation, {s: Put(*columns) for s, columns in entries.items()})
+    async def write(self, staging: Staging, entries: Entries) -> None:
+        puts = {segment: Put(*columns) for segment, columns in entries.items()}
+        await self.perform(staging.cache, staging.pin, {**puts})
 
-    async def absorb(self, staging: str, cache: str) -> None:
-        source, target = await self._info(staging), await self._info(cache)
-        segments = range(source.layout.segments)
-        for start in segments[::_SEGMENTS_PER_ABSORB]:
-            some = segments[start : start + _SEGMENTS_PER_ABSORB]
-            await self._perform(
-                cache, target.generation, dict.fromkeys(some, Absorb(source.generation))
-            )
-        await self._info(staging)  # had it gone meanwhile, the segments would have moved nothing
+    def fill(self, spec: FillSpec) -> AbstractAsyncContextManager[NodeFill]:
+        return self.fills.open(spec)
+
+    def submit(self, action: Action, on_done: OnDone) -> None:
+        self._core.command(action, on_done)
 
     async def command(self, action: Action) -> None:
         done: asyncio.Future[GridError | None] = asyncio.get_running_loop().create_future()
-        self._core.command(action, lambda error: None if done.done() else done.set_result(error))
+        self.submit(action, lambda error: None if done.done() else done.set_result(error))
         if error := await done:
             raise error
 
     async def request(self, node: int, message: Message) -> Message:
-        return await self._node.request(node, message)
+        limit = asyncio.timeout(None)
+        try:
+            async with limit:
+                self._asked[limit] = node
+                return await self._node.request(node, message)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise LinkError("that node has gone silent") from None
+        finally:
+            self._asked.pop(limit, None)

@@ -1,5 +1,6 @@
 """What a node keeps on its host, and the tidying of what dead nodes left there."""
 
+import logging
 import shutil
 import socket
 from pathlib import Path
@@ -11,9 +12,14 @@ from ...membership.messages import Record
 from ...membership.protocol import Membership
 from ...membership.records import HostRecords
 from ...membership.view import View
+from ...transport.errors import DiskFullError
 from ...transport.folders import private_folder, user_scratch
 from ...transport.locks import hold_for_life, is_released
 from ..config.model import Config
+
+log = logging.getLogger("gridnode")
+
+_RETRY_S = 0.5
 
 
 class Home:
@@ -28,12 +34,30 @@ class Home:
         self.spill_folder = user_scratch(config.spill_folder)
         is_private = config.private_key is not None
         folder = self.scratch / "records" if is_private else _records_folder(config)
-        self._records = HostRecords(folder, node, host)
+        try:
+            self._records = HostRecords(folder, node, host)
+        except OSError as error:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            raise DiskFullError(f"cannot write to {folder}: {error.strerror}") from None
+        self._folder, self._retry_at = folder, 0.0
         self.dead_at_start = self._records.all_dead()
         self._to_erase = dict(self.dead_at_start)
 
-    def save(self, record: Record) -> None:
-        self._records.save(record)
+    def save(self, record: Record) -> bool:
+        return self._records.save(record)
+
+    def has_room(self, now: float) -> bool:
+        records = self._records
+        if records.trouble is not None and now >= self._retry_at:
+            if not self._retry_at:
+                problem = f"cannot write to {self._folder}: {records.trouble.strerror}"
+                log.error("%s; this node serves on, but may be unable to vote", problem)
+            self._retry_at = now + _RETRY_S
+            records.save_again()
+        if records.trouble is None and self._retry_at:
+            log.warning("there is room in %s again", self._folder)
+            self._retry_at = 0.0
+        return records.trouble is None
 
     def look_for_deaths(self, membership: Membership, nodes: list[int]) -> None:
         for node in nodes:
@@ -57,6 +81,9 @@ class Home:
 
     def has_neighbours(self) -> bool:
         return any(map(self._is_other, self._records.all_nodes()))
+
+    def starting_neighbours(self) -> set[int]:
+        return set(filter(self._records.is_starting, self._records.all_nodes())) - {self._node}
 
     def _is_other(self, node: int) -> bool:
         return node != self._node and self._records.is_alive(node)

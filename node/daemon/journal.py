@@ -34,14 +34,14 @@ def log_view(node: Node, old: View | None, new: View) -> None:
             "segments are unavailable until %s returns", new.names([m.id for m in new.absent])
         )
     for name, info in new.caches.items():
-        if name in old.caches and len(info.lost) > len(old.caches[name].lost):
+        if name in old.caches and not info.owner and len(info.lost) > len(old.caches[name].lost):
             log.error("cache %r: every copy of %d segments is lost", name, len(info.lost))
     if old.absorbing and not new.absorbing:
         if old.absorbing.cluster in new.replaces:
             log.warning("the merge with another cluster of the same name is complete")
         else:
             missing = old.absorbing.names(set(old.absorbing.ids) - set(new.ids))
-            log.warning("a merge is broken off; the keys of %s come when they are back", missing)
+            log.warning("a merge is broken off; segments are unavailable until %s returns", missing)
 
 
 def view_change(old: View | None, new: View) -> dict[str, Any]:
@@ -69,11 +69,12 @@ def caches_here(node: Node, view: View) -> dict[str, tuple[int, int]]:
     replicas, usage = node.core.store.replicas, {}
     for name, info in view.caches.items():
         held = [
-            (s, replicas[s].buckets.get(info.generation))
-            for s in view.slots_of(info)
-            if s in replicas
+            (slot, bucket)
+            for slot in (() if info.owner else view.slots_of(info))
+            for generation in (info.generations if slot in replicas else ())
+            if (bucket := replicas[slot].buckets.get(generation))
         ]
-        entries = sum(len(b.entries) for s, b in held if b and view.primaries[s] == node.me.id)
+        entries = sum(len(b.entries) for slot, b in held if view.primaries[slot] == node.me.id)
         if not info.owner:
-            usage[name] = entries, sum(bucket.size for _, bucket in held if bucket)
+            usage[name] = entries, sum(bucket.size for _, bucket in held)
     return usage

@@ -25,6 +25,7 @@ from .node import Node
 log = logging.getLogger("gridnode")
 
 _EXPLAIN_WAIT_S = 3.0
+_LINGER_S = 2.0
 _OPEN_FILES = 16384
 
 Report = Callable[[Message], None]
@@ -75,7 +76,7 @@ class _Life:
                 has_left = node.membership.view is None
                 raise node.fault.result()
             handed_over = next(task for task in tasks if task.done()).result()
-            has_left = bool(handed_over) and node.core.is_view_known()
+            has_left = node.core.has_left(node.now()) and node.core.is_view_known()
             return 0 if handed_over else 1
         finally:
             node.clients.turn_away()
@@ -127,31 +128,38 @@ class _Life:
             self.report = None
 
     async def _leave(self) -> bool:
-        node, membership = self._node, self._node.membership
+        node, handover = self._node, self._node.core.handover
         log.info("leaving: handing data over first (a second signal stops at once)")
-        membership.leave()
-        began = node.now()
+        if not self._parent:  # whoever stops a daemon may just have launched the next
+            handover.linger_s = _LINGER_S
+        handover.starting = node.home.starting_neighbours()
+        node.membership.leave()
+        began, timeout_s, explained = node.now(), node.config.handover_timeout_s, set[str]()
 
-        def obstacle() -> str | None:
-            view, now = membership.view, node.now()
+        def reason_to_give_up() -> str | None:
+            now = node.now()
             if self._stop_requests > 1:
                 return "a second signal came"
-            if now - began > node.config.handover_timeout_s:
-                return f"it took more than {node.config.handover_timeout_s:g} s (handoverTimeout)"
-            if view is None or view.ended or node.me.id not in view.listed:
-                return None
-            if node.core.is_cut_off(now):
-                return "this node cannot reach a majority"
-            staying = [n for n in view.ids if n not in view.leaving and n not in membership.deaths]
-            if membership.joined and staying and not any(map(membership.can_hear, staying)):
-                return "no node that is staying can be reached"
+            if now - began > timeout_s:
+                return f"it took more than {timeout_s:g} s (handoverTimeout)"
+            obstacle = handover.obstacle(node.core.is_cut_off(now), now)
+            if handover.is_hopeless(now):
+                return obstacle
+            delay = "no node is staying yet" if handover.is_waiting else obstacle
+            if delay and delay not in explained and now - began > _EXPLAIN_WAIT_S:
+                explained.add(delay)
+                log.warning("waiting to hand over, as %s; a second signal stops at once", delay)
             return None
 
-        await node.until(lambda: node.core.has_left(node.now()) or obstacle())
-        if node.core.has_left(node.now()):
+        await node.until(lambda: node.core.has_left(node.now()) or reason_to_give_up())
+        if not node.core.has_left(node.now()):
+            reason = reason_to_give_up()
+        elif handover.was_let_down:
+            reason = "the node that was to take the data has gone"
+        else:
             log.info("left the cluster")
             return True
-        log.warning("stopping without a handover, as %s; this node's copies are lost", obstacle())
+        log.warning("stopping without a handover, as %s; this node's copies are lost", reason)
         return False
 
 

@@ -94,6 +94,7 @@ class Node:
     async def keep_time(self) -> None:
         while True:
             self._tick()
+            self.grid.tick()
             self.jobs.tick()
             self.clients.tick()
             await asyncio.sleep(TICK_S)
@@ -103,6 +104,9 @@ class Node:
         if view := self.membership.view:
             unlinked = [n for n in view.awaited if n not in self.mesh.links and n != self.me.id]
             self.home.look_for_deaths(self.membership, unlinked)
+        self.membership.disk_full = not self.home.has_room(self.now())
+        if self.membership.leaving:
+            self.core.handover.starting = self.home.starting_neighbours()
         self.core.tick()
         self._check_waiting()
 
@@ -136,22 +140,14 @@ class Node:
     def now(self) -> float:
         return time.clock_gettime(_CLOCK)
 
-    def wall_time(self) -> float:
-        return time.time()
-
     def send(self, node: int, message: Message) -> None:
         self.mesh.send(node, message)
 
     def broadcast(self, message: Message) -> None:
         self.mesh.broadcast(message)
 
-    def save(self, record: Record) -> None:
-        try:
-            self.home.save(record)
-        except OSError as error:
-            # A vote that is not on record could be cast twice, so this node must not go on.
-            log.critical("cannot save this node's record: %s", error)
-            os._exit(1)
+    def save(self, record: Record) -> bool:
+        return self.home.save(record)
 
     def wake(self) -> None:
         if not self._wake_due:
@@ -189,6 +185,9 @@ class Node:
 
     def has_quorum(self) -> bool:
         return self.membership.quorate
+
+    def lineage(self) -> int:
+        return self.membership.view.lineage if self.membership.view else 0
 
     def known_addresses(self) -> Iterable[Address]:
         view = self.membership.view

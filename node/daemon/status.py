@@ -53,6 +53,8 @@ async def status(node: Node) -> Status:
         report |= {"view_id": 0, "coordinator": None, "members": [], "caches": {}}
     else:
         problems += _problems(view, usages)
+        if full := membership.short_of_disk():
+            problems.append(f"no room in the state folder of: {view.names(full)}")
         report |= {
             "view_id": view.shape,
             "coordinator": view.members[0].name,
@@ -65,12 +67,14 @@ async def status(node: Node) -> Status:
 def _problems(view: View, usages: dict[int, Usage]) -> list[str]:
     silent = [node for node in view.ids if node not in usages or usages[node].view != view.number]
     absent = view.names([member.id for member in view.absent])
+    unmerged = sorted({n for c in view.caches.values() for n in view.unmerged_segments(c).values()})
     findings = {
         f"no answer in this view from: {view.names(silent)}": silent,
         f"{len(view.moving)} segments are moving": view.moving,
         f"{view.primaries.count(0)} segments are unavailable without: {absent}": view.absent,
         f"leaving: {view.names(view.leaving)}": view.leaving,
         "another cluster is merging into this one": view.absorbing,
+        f"a merge was broken off, and awaits the keys of: {', '.join(unmerged)}": unmerged,
     }
     return [text for text, holds in findings.items() if holds]
 
@@ -110,7 +114,7 @@ def _caches(view: View, usages: dict[int, Usage]) -> dict[str, dict[str, Any]]:
             },
             "owners": info.layout.owners or len(view.members),
             "lost_segments": sorted(info.lost),
-            "incomplete": bool(info.loading),
+            "unmerged_segments": sorted(view.unmerged_segments(info)),
             "merge_conflicts": CONFLICTS in name,
         }
         for name, info in sorted(view.caches.items())

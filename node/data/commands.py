@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...membership.catalog import Action, Bring, Bury, Create, Poured
+from ...membership.catalog import AbortFill, Action, BeginFill, Bring, Bury, Create, Poured, Seal
 from ...membership.lease import LEASE_WAIT_S
 from ...membership.messages import Command
 from ...membership.ports import TICK_S
 from ...membership.protocol import Membership
 from ...membership.view import View
 from ...transport.errors import GridError, OutcomeUnknownError, UnavailableError
-from .availability import no_quorum_error
+from .availability import disk_full_error, no_quorum_error
 from .fence import Wait
 
-_REPEATABLE = Create, Bury, Bring, Poured
+_REPEATABLE = Create, BeginFill, Seal, AbortFill, Bury, Bring, Poured
+_GROWING = Create, BeginFill
 
 OnDone = Callable[[GridError | None], None]
 
@@ -74,7 +75,11 @@ class Commands:
         view = membership.joined
         if view is None or not self._pending or not membership.has_lease(now):
             return
-        for token, pending in self._pending.items():
+        disk_full = disk_full_error(membership)
+        for token, pending in list(self._pending.items()):
+            if disk_full and isinstance(pending.action, _GROWING):
+                self._fail(token, disk_full)  # the room that is left is kept for failovers
+                continue
             if view.absorbing and not isinstance(pending.action, _REPEATABLE):
                 continue
             if pending.sent_at is None or now - pending.sent_at >= TICK_S:
@@ -84,7 +89,8 @@ class Commands:
     def tick(self, now: float, is_cut_off: bool) -> None:
         for token, pending in list(self._pending.items()):
             if is_cut_off or now >= pending.deadline:
-                self._fail(token, no_quorum_error(self._membership, now))
+                membership = self._membership
+                self._fail(token, disk_full_error(membership) or no_quorum_error(membership, now))
         self.resume(now)
 
     def _fail(self, token: int, error: GridError) -> None:

@@ -6,12 +6,13 @@ from typing import Protocol
 from ...membership.catalog import Action
 from ...membership.ports import Ports, Timing
 from ...membership.protocol import Membership
-from ...membership.view import Member, Settings, View
+from ...membership.view import Member, Settings, View, is_same_topology
 from ...transport.errors import GridError
 from ...transport.frames import Message
 from .availability import is_rejoining
 from .commands import Commands, OnDone
 from .fence import Fence
+from .handover import Handover
 from .merge import Pouring
 from .messages import Fenced, Forward, Outcome, Part, PartsHeld, Positions, Replicate, Request
 from .primary import Primary
@@ -25,7 +26,6 @@ _SESSION_MEMORY_S = 600.0
 
 
 class Host(Ports, Protocol):
-    def wall_time(self) -> float: ...
     def view_changed(self, old: View | None, new: View | None) -> None: ...
     def halt(self, error: GridError) -> None: ...
 
@@ -45,13 +45,14 @@ class Core:
         self.store = Store(me.id, memory_limit_bytes)
         self.router = Router(self.membership, self._send)
         self.commands = Commands(self.membership)
+        self.handover = Handover(self.membership, self.store)
         self.primary: Primary | None = None
         self._fence = Fence(self.membership)
         self._pouring: Pouring | None = None
         self._to_self: deque[Message] = deque()
         self._early: deque[tuple[int, Fenced]] = deque(maxlen=_MAX_EARLY_MESSAGES)
         self._may_proceed = self._settling = False
-        self._in_touch_at = self._ticked_at = self._swept_at = host.now()
+        self._in_touch_at = self._outside_at = self._ticked_at = self._swept_at = host.now()
         self._patience_s = _QUORUM_GRACE_S + 2 * timing.discovery_s + 2 * timing.heartbeat_s
 
     # Each way in ends with `_settle`.
@@ -83,10 +84,10 @@ class Core:
             if not membership.moved and membership.view and membership.view.moving:
                 membership.moved = self.primary.has_moved(now)
         membership.full = self.store.size >= self.store.limit_bytes
+        if membership.leaving and membership.joined:
+            self.handover.tick(membership.joined, now)
         membership.tick()
-        was_paused, self._ticked_at = now - self._ticked_at > _QUORUM_GRACE_S, now
-        if membership.quorate or is_rejoining(membership) or was_paused:
-            self._in_touch_at = now
+        self._note_touch(now)
         self.router.tick(now, self.is_cut_off(now))
         self.commands.tick(now, self.is_cut_off(now))
         if now - self._swept_at >= _SWEEP_INTERVAL_S:
@@ -94,6 +95,19 @@ class Core:
         if (view := membership.joined) and (self._pouring or view.absorbing):
             self._pour(view, now)
         self._settle()
+
+    def _note_touch(self, now: float) -> None:
+        membership, timing = self.membership, self.membership.timing
+        was_paused, self._ticked_at = now - self._ticked_at > _QUORUM_GRACE_S, now
+        may_rejoin = is_rejoining(membership)
+        if was_paused or not may_rejoin:
+            self._outside_at = now
+        # A node that some member cannot reach hears its cluster, and yet is never let back in.
+        limit_s = timing.operation_timeout_s
+        if membership.view is not None:
+            limit_s = min(timing.failure_timeout_s, limit_s / 4)
+        if membership.quorate or was_paused or (may_rejoin and now - self._outside_at < limit_s):
+            self._in_touch_at = now
 
     def is_cut_off(self, now: float) -> bool:
         if self.membership.quorate:
@@ -134,7 +148,7 @@ class Core:
         view, primary, now = self.membership.view, self.primary, self._host.now()
         if view is None or (message.cluster == view.cluster and message.number > view.number):
             self._early.append((sender, message))
-        elif primary is None or message.number != view.number or message.cluster != view.cluster:
+        elif primary is None or message.number < view.topology or message.cluster != view.cluster:
             return  # from a node that may have been replaced
         elif type(message) is Forward:
             primary.execute(sender, message, now)
@@ -197,7 +211,7 @@ class Core:
     def _pour(self, view: View, now: float) -> None:
         other, pouring = view.absorbing, self._pouring
         if pouring is not None and (other is None or other.cluster != pouring.ended.cluster):
-            if pouring.is_done or pouring.ended.cluster in view.replaces:
+            if pouring.has_arrived(view):
                 self._pouring = self.membership.brings = None
             elif other is None and not view.absent:
                 pouring.ask_for_merge(now)
@@ -222,15 +236,18 @@ class Core:
             replicas = self.store.take_all()
             if old is not None and old is membership.brings:
                 self._pouring = Pouring(self._me, old, replicas, self.router, self.commands)
+        elif former and old and is_same_topology(old, new):
+            self.primary = former
         else:
             self._fence.on_view(old, new, now)
             if membership.joined:
                 self.store.adopt(new)
-                wall_time = self._host.wall_time
-                self.primary = Primary(
-                    new, membership, self.store, self._fence, wall_time, self._send, former
-                )
-        self._in_touch_at, self._may_proceed = now, True
+                self.primary = Primary(new, membership, self.store, self._fence, self._send, former)
+        if new and self.primary:
+            self.primary.enter(new, now)
+        self._may_proceed = True
+        if membership.joined or not (old and new and self._me not in old.by_id):
+            self._in_touch_at = now  # but not for each view that goes by without it
         self.router.on_view(old, new)
         self.commands.on_view(old, new, now)
         self._host.view_changed(old, new)

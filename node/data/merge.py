@@ -12,8 +12,8 @@ from ...membership.catalog import Bring, Create, Poured
 from ...membership.view import View
 from ...transport.errors import GridError
 from .commands import Commands
-from .messages import Merge, Request
-from .replica import Replica
+from .messages import Merge, Request, Run
+from .replica import Replica, shifted
 from .router import Router
 
 log = logging.getLogger("gridnode")
@@ -21,7 +21,7 @@ log = logging.getLogger("gridnode")
 CONFLICTS = ".conflicts-"
 _WINDOW = 16
 
-_Batch = tuple[str, int, Merge]  # a cache, a segment, and entries
+_Batch = tuple[str, int, Run]  # a cache, a segment, and entries
 
 
 class Pouring:
@@ -37,6 +37,10 @@ class Pouring:
             for slot, replica in replicas.items()
             if me in ended.holders[slot] and replica.born == ended.born[slot]
         }
+        for info in ended.caches.values():
+            for replica in self._replicas.values():
+                if info.appended and info.appended.generation in replica.buckets:
+                    replica.move_in(info.generation, info.appended)
         self._into = 0
         self._start_over()
 
@@ -45,7 +49,6 @@ class Pouring:
         self._again: deque[_Batch] = deque()
         self._origins: dict[str, str] = {}  # for each cache of conflicts, the cache it is beside
         self._open = 0
-        self.is_done = False
 
     def _all_batches(self) -> Iterator[_Batch]:
         for name, info in self.ended.caches.items():
@@ -53,14 +56,14 @@ class Pouring:
                 replica = self._replicas.get(slot)
                 bucket = replica.buckets.get(info.generation) if replica else None
                 for run in bucket.runs(info.generation) if bucket else ():
-                    yield name, segment, Merge(run.keys, run.records, run.expiries or [])
+                    yield name, segment, run
 
     def advance(self, view: View, now: float) -> None:
         if self._into != view.lineage:
             self._into = view.lineage
             self._start_over()
         for _ in range(_WINDOW - self._open):
-            batch = self._again.popleft() if self._again else next(self._batches, None)
+            batch = self._again.popleft() if self._again else self._next_wanted(view)
             if batch is None:
                 break
             name = batch[0]
@@ -73,8 +76,23 @@ class Pouring:
         else:
             return
         if not self._open and not self._again:
-            self.is_done = True
             self._command(Poured(self._me, self.ended.cluster), now)
+
+    def _next_wanted(self, view: View) -> _Batch | None:
+        """To pour a segment that has arrived could bring back a key that was removed since."""
+        for batch in self._batches:
+            name, segment, _ = batch
+            if self.ended.slots_of(self.ended.caches[name])[segment] in view.unpoured_slots:
+                return batch
+        return None
+
+    def has_arrived(self, view: View) -> bool:
+        """Whether the cluster knows that it has all of this node's part."""
+        cluster = self.ended.cluster
+        return cluster in view.replaces or any(
+            unmerged.cluster == cluster and unmerged.slots.isdisjoint(self._replicas)
+            for unmerged in view.unmerged
+        )
 
     def ask_for_merge(self, now: float) -> None:
         if not self._open:
@@ -90,7 +108,8 @@ class Pouring:
         self._commands.submit(action, on_done, now)
 
     def _send(self, batch: _Batch, view: View, now: float) -> None:
-        name, segment, merge = batch
+        name, segment, run = batch
+        merge = Merge(run.keys, run.records, shifted(run.expiries, -now) or [], run.files)
 
         def on_results(results: dict[int, Any] | GridError, _: bool) -> None:
             if view.lineage != self._into:
@@ -106,7 +125,7 @@ class Pouring:
         self._router.submit(request, on_results, now)
 
     def _keep_conflicts(self, batch: _Batch, indexes: list[int]) -> None:
-        name, segment, merge = batch
+        name, segment, run = batch
         beside = f"{name}{CONFLICTS}{self.ended.cluster % 16**6:06x}"
         if beside not in self._origins:
             self._origins[beside] = name
@@ -116,5 +135,5 @@ class Pouring:
                 name,
                 beside,
             )
-        keys, records = ([column[i] for i in indexes] for column in (merge.keys, merge.records))
-        self._again.append((beside, segment, Merge(keys, records, [])))
+        keys, records = ([column[i] for i in indexes] for column in (run.keys, run.records))
+        self._again.append((beside, segment, Run(0, keys, records, None)))

@@ -1,9 +1,11 @@
 """Operations on one segment, and what nodes say to each other about data."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from ...membership.pins import Pin
+from ...membership.view import Appended
 from ...transport.frames import Failure, Message
 
 
@@ -18,9 +20,10 @@ class Get(_Operation):
 
 
 class Scan(_Operation):
-    """Gives the next keys in byte order, valueless records, expiries, and whether more follow."""
+    """Gives the next keys in byte order, their records, lifespans left, and whether more follow."""
 
     after: bytes
+    with_values: bool = False
 
 
 class Count(_Operation):
@@ -42,10 +45,24 @@ class Swap(_Operation):
     lifespan_s: float | None = None
 
 
-class Absorb(_Operation):
-    """Move every entry of another generation, a job's staging cache, into this one."""
+class NoteFiles(_Operation):
+    """Remember that these files were loaded, so that none is appended twice."""
 
-    source: int
+    files: list[bytes]
+
+
+class Compare(_Operation):
+    """Gives the `Overlap` with a staging cache, as a list."""
+
+    staged: int  # its generation
+
+
+class Overlap(NamedTuple):
+    entries: int  # in the target
+    duplicates: int
+    key: bytes | None  # one of them, and its record without the value
+    stub: bytes | None
+    file: bytes | None  # one that both were loaded from
 
 
 class Merge(_Operation):
@@ -53,11 +70,12 @@ class Merge(_Operation):
 
     keys: list[bytes]
     records: list[bytes]
-    expiries: list[float | None]
+    lifespans_s: list[float | None]
+    files: list[bytes] = []
 
 
-Operation = Get | Scan | Count | Put | Swap | Absorb | Merge
-READS = (Get, Scan, Count)
+Operation = Get | Scan | Count | Compare | Put | Swap | NoteFiles | Merge
+READS = (Get, Scan, Count, Compare)
 
 
 class Request(Message):
@@ -68,16 +86,21 @@ class Request(Message):
     cache: str
     segments: int
     operations: dict[int, Operation]  # by segment
-    generation: int = 0  # if set, fail once the cache has been cleared
+    pin: Pin | None = None  # the router fills in what is blank; for a write, only the lineage
     resent: bool = False  # it may have reached a primary through another node
+
+    @property
+    def is_read(self) -> bool:
+        return type(next(iter(self.operations.values()), None)) in READS
 
 
 class Results(Message):
     by_segment: dict[int, Any]
+    pin: Pin | None = None
 
 
 class Fenced(Message):
-    """Acted on only in exactly this view."""
+    """Acted on only by a node that has this view, or a later one with the same topology."""
 
     cluster: int
     number: int
@@ -89,6 +112,7 @@ class Forward(Fenced):
     serial: int
     generation: int
     operations: dict[int, Operation]  # by slot
+    hidden: tuple[int, ...] = ()  # a read passes over the records of these versions
 
 
 class Outcome(Message):
@@ -98,7 +122,7 @@ class Outcome(Message):
 
 
 class Change(Struct, array_like=True):
-    """One step of a slot's history. A stamp is a view's number and a count within that view."""
+    """One step of a slot's history. A stamp is a topology's number and a count within it."""
 
     slot: int
     after: int
@@ -107,7 +131,9 @@ class Change(Struct, array_like=True):
     keys: list[bytes] = []
     records: list[bytes] | None = None  # None: remove the keys
     expiries: list[float | None] | None = None
-    source: int = 0
+    files: list[bytes] = []
+    appended: Appended | None = None  # move these entries in
+    dropped: list[int] = []  # generations that no cache has any more
     session: int = 0
     serial: int = 0
     result: bool | None = None
@@ -115,6 +141,7 @@ class Change(Struct, array_like=True):
 
 class Replicate(Fenced):
     changes: list[Change]
+    sent_at: float  # on the clock that the expiries go by, which is the sender's own
 
 
 class Positions(Fenced):
@@ -127,6 +154,7 @@ class Run(Struct, array_like=True):
     keys: list[bytes]
     records: list[bytes]
     expiries: list[float | None] | None
+    files: list[bytes] = []
 
 
 class Part(Fenced):
@@ -137,6 +165,7 @@ class Part(Fenced):
     index: int
     run: Run | None
     sessions: dict[int, tuple[int, bool | None]] | None
+    sent_at: float = 0
 
 
 class PartsHeld(Fenced):

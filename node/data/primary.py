@@ -4,30 +4,47 @@ Each takes effect here at once. Its result, a read's too, is given out only when
 the state that it saw, so no answer can be undone by a failover.
 """
 
-import heapq
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from ...membership.protocol import Membership
-from ...membership.view import View
+from ...membership.view import CacheInfo, View
 from ...transport.errors import MemoryFullError
 from ...transport.frames import Failure
-from ...transport.records import pickled_value, version_of, without_value
+from ...transport.records import pickled_value, version_of
 from .fence import Fence
-from .messages import Absorb, Change, Count, Forward, Get, Merge, Outcome, Put, Scan, Swap
-from .replica import Bucket
+from .messages import (
+    Change,
+    Compare,
+    Count,
+    Forward,
+    Get,
+    Merge,
+    NoteFiles,
+    Outcome,
+    Put,
+    Scan,
+    Swap,
+)
+from .reads import Reading
+from .replica import Bucket, shifted
 from .replication import Lead, Replicator
 from .store import Store
 
-_REPLY_BYTES = 8 << 20
-_SCAN_KEYS = 50_000
+_EXPIRED_KEYS_PER_CHANGE = 50_000
+_BULK_ENTRIES_PER_TURN = 100_000  # moved in or compared, before the loop gets a turn
 _NOTHING = Bucket()
 
 Ticket = tuple[int, int]  # the node that forwarded a request, and its number there
 
 
+class _NotYetError(Exception):
+    """The operation has changed nothing, and is tried again at the next tick."""
+
+
 class Primary:
-    """Lives for one view. What it has not answered by the end, routers send again."""
+    """Lives for one topology. What it has not answered by the end, routers send again."""
 
     def __init__(
         self,
@@ -35,16 +52,18 @@ class Primary:
         membership: Membership,
         store: Store,
         fence: Fence,
-        wall_time: Callable[[], float],
         answer: Callable[[int, Outcome], None],
         former: "Primary | None",
     ) -> None:
         self._view, self._membership, self._store, self._fence = view, membership, store, fence
-        self._wall_time, self._answer = wall_time, answer
+        self._answer = answer
         self._held: dict[Ticket, Forward] = {}
         self._results: dict[Ticket, dict[int, Any]] = {}
-        self._reply_bytes = 0
-        self._usage = {info.generation: store.usage[name] for name, info in view.caches.items()}
+        self._caches: dict[int, tuple[CacheInfo, Counter[str]]] = {}  # by generation
+        self._live: set[int] = set()
+        self._to_move_in: list[tuple[Lead, CacheInfo]] = []
+        self._allowance = _BULK_ENTRIES_PER_TURN
+        self._freed_at = float("-inf")
         self.replicator: Replicator = Replicator(
             membership.me.id,
             view,
@@ -54,22 +73,46 @@ class Primary:
             former.replicator if former else None,
         )
 
+    def enter(self, view: View, now: float) -> None:
+        """For each view of its topology: bring the slots in line with the caches."""
+        self._view = self.replicator.view = view
+        store, leads = self._store, self.replicator.leads.values()
+        store.usage = {name: store.usage.get(name) or Counter() for name in view.caches}
+        self._caches = {c.generation: (c, store.usage[name]) for name, c in view.caches.items()}
+        live = {generation for info in view.caches.values() for generation in info.generations}
+        if not live.issuperset(self._live) or not self._live:
+            for lead in leads:
+                if dropped := sorted(lead.replica.buckets.keys() - live):
+                    self._log(lead, now, dropped=dropped)
+                    self._freed_at = now
+        self._live = live
+        appends = {c.appended.generation: c for c in view.caches.values() if c.appended}
+        self._to_move_in = [
+            (lead, appends[generation])
+            for lead in (leads if appends else ())
+            for generation in lead.replica.buckets.keys() & appends.keys()
+        ]
+
+    def _log(self, lead: Lead, now: float, **fields: Any) -> None:
+        stamp = lead.replica.stamp
+        self.replicator.log(lead, Change(lead.slot, stamp, stamp + 1, **fields), now)
+
     def execute(self, origin: int, forward: Forward, now: float) -> None:
-        ticket = origin, forward.ticket
+        ticket, cache = (origin, forward.ticket), self._caches.get(forward.generation)
+        if cache is None or not self._view.honours(forward.number, cache[0]):
+            return  # its router sends it anew when it sees what has changed
         if not self._membership.has_lease(now):
             self._held[ticket] = forward
             return
-        self._reply_bytes, fenced = 0, {}
+        reading, later = Reading(forward.hidden), {}
         for slot, operation in forward.operations.items():
-            if self._fence.blocks(slot, now):
-                fenced[slot] = operation
-                continue
             lead = self.replicator.leads[slot]
-            bucket = lead.replica.buckets.get(forward.generation, _NOTHING)
-            if bucket.expiries:
-                self._expire(lead, forward.generation, bucket, now)
             try:
-                result = self._perform(lead, bucket, forward, operation, now)
+                bucket = self._bucket(lead, cache[0], now)
+                result = self._perform(lead, bucket, forward, operation, reading, now)
+            except _NotYetError:
+                later[slot] = operation
+                continue
             except MemoryFullError as error:
                 self._answer(origin, Outcome(forward.ticket, {}, Failure.of(error)))
                 return
@@ -77,111 +120,120 @@ class Primary:
                 self._results.setdefault(ticket, {})[slot] = result
             else:
                 lead.waiting.append((lead.replica.stamp, ticket, result))
-        if fenced:
-            forward.operations = fenced
+        if later:
+            forward.operations = later
             self._held[ticket] = forward
 
     def resume(self, now: float) -> None:
+        self._allowance = _BULK_ENTRIES_PER_TURN
         held, self._held = self._held, {}
         for (origin, _), forward in held.items():
             self.execute(origin, forward, now)
+        while self._to_move_in and self._allowance > 0:
+            self._move_in(*self._to_move_in.pop(), now)
+
+    def _spend(self, entries: int) -> None:
+        if self._allowance <= 0:
+            raise _NotYetError
+        self._allowance -= entries
+        if self._allowance <= 0:
+            self._membership.ports.wake()
+
+    def _bucket(self, lead: Lead, info: CacheInfo, now: float) -> Bucket:
+        """The cache's entries in this slot, as every operation must find them."""
+        if self._fence.blocks(lead.slot, now):
+            raise _NotYetError
+        if info.appended:
+            self._move_in(lead, info, now)
+        bucket = lead.replica.buckets.get(info.generation, _NOTHING)
+        if bucket.expiries:
+            self._expire(lead, info.generation, bucket, now)
+        return bucket
+
+    def _move_in(self, lead: Lead, info: CacheInfo, now: float) -> None:
+        buckets = lead.replica.buckets
+        if info.appended is None or info.appended.generation not in buckets:
+            return
+        is_empty = not buckets.get(info.generation, _NOTHING).entries
+        self._spend(0 if is_empty else len(buckets[info.appended.generation].entries))
+        self._log(lead, now, generation=info.generation, appended=info.appended)
 
     def _perform(
-        self, lead: Lead, bucket: Bucket, forward: Forward, operation: Any, now: float
+        self,
+        lead: Lead,
+        bucket: Bucket,
+        forward: Forward,
+        operation: Any,
+        reading: Reading,
+        now: float,
     ) -> Any:
         kind = type(operation)
         if kind is Get:
-            records = self._get(bucket, operation)
-            usage, misses = self._usage[forward.generation], records.count(None)
+            records = reading.get(bucket, operation)
+            usage, misses = self._caches[forward.generation][1], records.count(None)
             usage["hits"] += len(records) - misses
             usage["misses"] += misses
             return records
         if kind is Count:
-            return len(bucket.entries), bucket.size
+            self._spend(len(bucket.entries) if forward.hidden else 0)
+            return reading.count(bucket)
         if kind is Scan:
-            return self._scan(bucket, operation)
-        stamp = lead.replica.stamp
+            return reading.scan(bucket, operation, now)
+        if kind is Compare:
+            staged = lead.replica.buckets.get(operation.staged, _NOTHING)
+            self._spend(min(len(bucket.entries), len(staged.entries)))
+            return reading.compare(bucket, staged)
+        return self._write(lead, bucket, forward, operation, now)
+
+    def _write(
+        self, lead: Lead, bucket: Bucket, forward: Forward, operation: Any, now: float
+    ) -> Any:
+        kind, stamp = type(operation), lead.replica.stamp
         change = Change(lead.slot, stamp, stamp + 1, forward.generation)
         if kind is Merge:
-            conflicts = _plan_merge(bucket, operation, change)
+            conflicts = _plan_merge(bucket, operation, change, now)
             self.replicator.log(lead, change, now)
             return conflicts
         last = lead.replica.sessions.get(forward.session)
         if last is not None and last[0] >= forward.serial:
             return last[1]  # a retry
         change.session, change.serial = forward.session, forward.serial
-        if kind is Absorb:
-            change.source = operation.source
+        if kind is NoteFiles:
+            change.files = operation.files
         elif kind is Put:
-            self._plan_put(lead, change, operation.keys, operation.records, operation.lifespan_s)
+            change.keys, change.records = operation.keys, operation.records
         else:
-            self._plan_swap(lead, bucket, operation, change)
-        self._usage[forward.generation]["stores" if change.records else "removes"] += len(
-            change.keys
-        )
+            _plan_swap(bucket, operation, change)
+        if change.records:
+            self._check_room(lead, change.records, now)
+            if operation.lifespan_s is not None:
+                change.expiries = [now + operation.lifespan_s for _ in change.keys]
+        usage = self._caches[forward.generation][1]
+        usage["stores" if change.records else "removes"] += len(change.keys)
         # A swap that failed is logged as well, or a late duplicate of it might succeed.
         self.replicator.log(lead, change, now)
         return change.result
 
-    def _get(self, bucket: Bucket, get: Get) -> list[bytes | None]:
-        records = []
-        for key in get.keys:
-            if self._reply_bytes > _REPLY_BYTES:
-                break
-            record = bucket.entries.get(key)
-            records.append(record)
-            if record is not None:
-                self._reply_bytes += len(record)
-        return records
-
-    def _scan(self, bucket: Bucket, scan: Scan) -> tuple[Any, ...]:
-        if self._reply_bytes > _REPLY_BYTES:
-            return [], [], {}, bool(bucket.entries)
-        later = [key for key in bucket.entries if key > scan.after]
-        keys, stubs = [], []
-        for key in heapq.nsmallest(_SCAN_KEYS, later):
-            keys.append(key)
-            stubs.append(without_value(bucket.entries[key]))
-            self._reply_bytes += len(key) + len(stubs[-1])
-            if self._reply_bytes > _REPLY_BYTES:
-                break
-        expiries = {key: bucket.expiries[key] for key in keys if key in bucket.expiries}
-        return keys, stubs, expiries, len(keys) < len(later)
-
-    def _plan_swap(self, lead: Lead, bucket: Bucket, swap: Swap, change: Change) -> None:
-        current = bucket.entries.get(swap.key)
-        version = 0 if current is None else version_of(current)
-        change.result = version != 0 if swap.version is None else version == swap.version
-        if change.result and swap.record is None:
-            change.keys = [swap.key]
-        elif change.result and swap.record is not None:
-            self._plan_put(lead, change, [swap.key], [swap.record], swap.lifespan_s)
-
-    def _plan_put(
-        self,
-        lead: Lead,
-        change: Change,
-        keys: list[bytes],
-        records: list[bytes],
-        lifespan_s: float | None,
-    ) -> None:
-        store, reports = self._store, self._membership.detector.reports
+    def _check_room(self, lead: Lead, records: list[bytes], now: float) -> None:
+        store, membership = self._store, self._membership
+        reports = membership.detector.reports
+        full = [node for node in lead.backups if node in reports and reports[node].full]
         if store.size + sum(map(len, records)) > store.limit_bytes:
-            raise _full(self._membership.me.name)
-        for node in lead.backups:
-            if node in reports and reports[node].full:
-                raise _full(self._view.by_id[node].name)
-        change.keys, change.records = keys, records
-        if lifespan_s is not None:
-            expiry = self._wall_time() + lifespan_s
-            change.expiries = [expiry for _ in keys]
+            full = [membership.me.id]
+        if full and now - self._freed_at < membership.timing.heartbeat_s:
+            raise _NotYetError  # a cache has just gone, and each primary frees its own part of it
+        if full:
+            raise MemoryFullError(
+                f"node {self._view.by_id[full[0]].name} is at its memory limit; "
+                "remove entries, add a node, or raise memory.maxSize"
+            )
 
     def _expire(self, lead: Lead, generation: int, bucket: Bucket, now: float) -> None:
         # Logged like any removal, so that a backup with a slower clock cannot bring an entry back.
-        expired = bucket.take_expired(self._wall_time())
-        for start in range(0, len(expired), _SCAN_KEYS):
-            stamp, keys = lead.replica.stamp, expired[start : start + _SCAN_KEYS]
-            self.replicator.log(lead, Change(lead.slot, stamp, stamp + 1, generation, keys), now)
+        expired = bucket.take_expired(now)
+        for start in range(0, len(expired), _EXPIRED_KEYS_PER_CHANGE):
+            keys = expired[start : start + _EXPIRED_KEYS_PER_CHANGE]
+            self._log(lead, now, generation=generation, keys=keys)
 
     def sweep(self, now: float) -> None:
         for lead in self.replicator.leads.values():
@@ -209,7 +261,16 @@ class Primary:
             self._answer(origin, Outcome(number, results))
 
 
-def _plan_merge(bucket: Bucket, merge: Merge, change: Change) -> list[int]:
+def _plan_swap(bucket: Bucket, swap: Swap, change: Change) -> None:
+    current = bucket.entries.get(swap.key)
+    version = 0 if current is None else version_of(current)
+    change.result = version != 0 if swap.version is None else version == swap.version
+    if change.result:
+        change.keys = [swap.key]
+        change.records = None if swap.record is None else [swap.record]
+
+
+def _plan_merge(bucket: Bucket, merge: Merge, change: Change, now: float) -> list[int]:
     absent, conflicts = [], []
     for index, key in enumerate(merge.keys):
         current = bucket.entries.get(key)
@@ -219,11 +280,7 @@ def _plan_merge(bucket: Bucket, merge: Merge, change: Change) -> list[int]:
             conflicts.append(index)
     change.keys = [merge.keys[index] for index in absent]
     change.records = [merge.records[index] for index in absent]
-    change.expiries = [merge.expiries[index] for index in absent] if merge.expiries else None
+    if merge.lifespans_s:
+        change.expiries = shifted([merge.lifespans_s[index] for index in absent], now)
+    change.files = merge.files
     return conflicts
-
-
-def _full(node: str) -> MemoryFullError:
-    return MemoryFullError(
-        f"node {node} is at its memory limit; remove entries, add a node, or raise memory.maxSize"
-    )

@@ -1,8 +1,10 @@
 """One node's copy of one slot."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 
+from ...membership.view import Appended
 from .messages import Change, Run
 
 # What Python spends on an entry beyond its bytes: two objects and a place in a dict.
@@ -11,18 +13,23 @@ _RUN_BYTES = 1 << 20
 _STAMP_BITS = 32
 
 
-def first_stamp(view_number: int) -> int:
-    return view_number << _STAMP_BITS
+def first_stamp(topology: int) -> int:
+    return topology << _STAMP_BITS
+
+
+def shifted(times: list[float | None] | None, seconds: float) -> list[float | None] | None:
+    return times and [None if time is None else time + seconds for time in times]
 
 
 class Bucket:
     """The entries of one cache."""
 
-    __slots__ = ("_due", "entries", "expiries", "size")
+    __slots__ = ("_due", "entries", "expiries", "files", "size")
 
     def __init__(self) -> None:
         self.entries: dict[bytes, bytes] = {}
         self.expiries: dict[bytes, float] = {}
+        self.files: set[bytes] = set()  # of those that were loaded, the ones that hash to here
         self.size = 0
         self._due: list[tuple[float, bytes]] = []
 
@@ -58,19 +65,30 @@ class Bucket:
                 self.size -= len(key) + len(record) + ENTRY_OVERHEAD_BYTES
                 self.expiries.pop(key, None)
 
-    def take_expired(self, wall_time: float) -> list[bytes]:
+    def take_expired(self, now: float) -> list[bytes]:
         expired = []
-        while self._due and self._due[0][0] <= wall_time:
+        while self._due and self._due[0][0] <= now:
             expiry, key = heapq.heappop(self._due)
             if self.expiries.get(key) == expiry:
                 expired.append(key)
         return expired
 
+    def note_files(self, files: Collection[bytes]) -> None:
+        new = set(files) - self.files
+        self.files |= new
+        self.size += sum(map(len, new)) + len(new) * ENTRY_OVERHEAD_BYTES
+
+    def take_in(self, other: "Bucket", overwrites: bool) -> None:
+        keys = [key for key in other.entries if overwrites or key not in self.entries]
+        expiries = list(map(other.expiries.get, keys)) if other.expiries else None
+        self.put(keys, list(map(other.entries.__getitem__, keys)), expiries)
+        self.note_files(other.files)
+
     def runs(self, generation: int) -> Iterator[Run]:
         """The entries as they are now, in pieces of about a megabyte."""
-        return _cut(
-            generation, list(self.entries), list(self.entries.values()), self.expiries.copy()
-        )
+        files = [Run(generation, [], [], None, sorted(self.files))] if self.files else []
+        columns = list(self.entries), list(self.entries.values()), self.expiries.copy()
+        return itertools.chain(files, _cut(generation, *columns))
 
 
 def _cut(
@@ -86,6 +104,8 @@ def _cut(
 
 
 class Replica:
+    """Nothing but its log changes it, so all owners that are at one stamp hold the same."""
+
     __slots__ = ("born", "buckets", "sessions", "stamp")
 
     def __init__(self, born: int) -> None:
@@ -105,28 +125,37 @@ class Replica:
             bucket = self.buckets[generation] = Bucket()
         return bucket
 
-    def apply(self, change: Change, generations: set[int], now: float) -> int:
-        """Returns the growth in bytes. Changes to caches that have gone only count as steps."""
+    def apply(self, change: Change, now: float) -> int:
+        """Returns the growth in bytes."""
         self.stamp = change.stamp
         if change.session:
             self.sessions.pop(change.session, None)
             self.sessions[change.session] = change.serial, change.result, now
-        if change.generation not in generations:
-            return 0
+        if not change.generation:
+            # A snapshot leaves out empty buckets, so one that the log names may be missing.
+            return -sum(self.buckets.pop(each, Bucket()).size for each in change.dropped)
+        if change.appended:
+            return self.move_in(change.generation, change.appended)
         bucket = self.bucket(change.generation)
         before = bucket.size
-        if change.source in self.buckets:
-            source = self.buckets.pop(change.source)
-            before += source.size
-            if bucket.entries:
-                bucket.put(list(source.entries), list(source.entries.values()), None)
-            else:
-                bucket = self.buckets[change.generation] = source
-        elif change.records is None:
+        if change.records is None:
             bucket.remove(change.keys)
         else:
             bucket.put(change.keys, change.records, change.expiries)
+        if change.files:
+            bucket.note_files(change.files)
         return bucket.size - before
+
+    def move_in(self, generation: int, appended: Appended) -> int:
+        """Returns the growth in bytes."""
+        staged, bucket = self.buckets.pop(appended.generation, Bucket()), self.bucket(generation)
+        before = bucket.size + staged.size
+        if bucket.entries:
+            bucket.take_in(staged, appended.overwrites)
+        else:
+            staged.note_files(bucket.files)
+            self.buckets[generation] = staged
+        return self.buckets[generation].size - before
 
     def forget_sessions(self, before: float) -> None:
         if self.sessions and next(iter(self.sessions.values()))[2] < before:

@@ -1,6 +1,6 @@
 """How a primary gets its changes to the other owners, and learns that they hold them.
 
-In each view a primary first logs an empty change. A backup that can apply it has the primary's
+In each topology a primary first logs an empty change. A backup that can apply it has the primary's
 history; one that cannot gets the changes that it missed, or a snapshot.
 """
 
@@ -25,7 +25,7 @@ class Backup:
     __slots__ = ("counts", "needs_snapshot", "quiet_since", "repaired_at", "stamp")
 
     def __init__(self, is_holder: bool, now: float) -> None:
-        self.stamp = _UNKNOWN  # how far it is known to have this view's history
+        self.stamp = _UNKNOWN  # how far it is known to have this topology's history
         self.counts = is_holder  # whether acknowledgements wait for it
         self.needs_snapshot = False
         self.quiet_since = now
@@ -54,7 +54,7 @@ class Transfer:
         self._runs = itertools.chain(*[b.runs(gen) for gen, b in replica.buckets.items()])
         self._upcoming = next(self._runs, None)
         self.part = self._make(0)
-        self.sent_at, self.patience_s = 0.0, _RETRY_S
+        self.patience_s = _RETRY_S
 
     def advance(self) -> None:
         self.part, self.patience_s = self._make(self.part.index + 1), _RETRY_S
@@ -65,7 +65,7 @@ class Transfer:
 
 
 class Replicator:
-    """Lives for one view."""
+    """Lives for one topology, so that a change to the caches alone interrupts no transfer."""
 
     def __init__(
         self,
@@ -76,8 +76,8 @@ class Replicator:
         on_commit: Callable[[Lead], None],
         former: "Replicator | None",
     ) -> None:
-        self._view, self._store, self._ports, self._on_commit = view, store, ports, on_commit
-        self._first_stamp = first_stamp(view.number)
+        self.view, self._store, self._ports, self._on_commit = view, store, ports, on_commit
+        self._first_stamp = first_stamp(view.topology)
         self._outbox: defaultdict[int, list[Change]] = defaultdict(list)
         self._unsettled: dict[int, Lead] = {}
         self._transfers: dict[tuple[int, int], Transfer] = {}
@@ -132,7 +132,7 @@ class Replicator:
         for slot, stamp in message.stamps.items():
             lead = self.leads[slot]
             backup = lead.backups[node]
-            # Only this primary issues stamps of this view, so such a stamp is of its history.
+            # Only this primary issues stamps of this topology, so such a stamp is of its history.
             if stamp > self._first_stamp and stamp > backup.stamp:
                 backup.stamp, backup.counts, backup.quiet_since = stamp, True, now
                 if backup.needs_snapshot:
@@ -160,11 +160,11 @@ class Replicator:
         while self._queued_transfers and len(self._transfers) < _MAX_TRANSFERS:
             slot, node = key = self._queued_transfers.popleft()
             if self.leads[slot].backups[node].needs_snapshot:
-                self._transfers[key] = Transfer(self._view, self.leads[slot])
+                self._transfers[key] = Transfer(self.view, self.leads[slot])
                 self._send_part(node, self._transfers[key], now)
 
     def _send_part(self, node: int, transfer: Transfer, now: float) -> None:
-        transfer.sent_at = now
+        transfer.part.sent_at = now
         self._ports.send(node, transfer.part)
 
     def on_parts_held(self, node: int, message: PartsHeld, now: float) -> None:
@@ -185,7 +185,7 @@ class Replicator:
                     backup.quiet_since = now
                     self._outbox[node].append(Change(lead.slot, _UNKNOWN, lead.replica.stamp))
         for (_, node), transfer in self._transfers.items():
-            if now - transfer.sent_at >= transfer.patience_s:
+            if now - transfer.part.sent_at >= transfer.patience_s:
                 transfer.patience_s = min(2 * transfer.patience_s, 10 * _RETRY_S)
                 self._send_part(node, transfer, now)
 
@@ -193,12 +193,13 @@ class Replicator:
         if not self._outbox:
             return
         outbox, self._outbox = self._outbox, defaultdict(list)
-        view = self._view
+        view = self.view
         for node, changes in outbox.items():
             start = size = 0
             for end, change in enumerate(changes, 1):
                 if end < len(changes):
                     size += sum(map(len, change.records or ())) + sum(map(len, change.keys))
                 if size >= _MESSAGE_BYTES or end == len(changes):
-                    self._ports.send(node, Replicate(view.cluster, view.number, changes[start:end]))
+                    some, now = changes[start:end], self._ports.now()
+                    self._ports.send(node, Replicate(view.cluster, view.number, some, now))
                     start, size = end, 0

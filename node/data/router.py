@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from ...membership.catalog import no_such_cache
+from ...membership.catalog import fill_of
+from ...membership.pins import hidden_versions, pinned_cache
 from ...membership.protocol import Membership
-from ...membership.view import View
+from ...membership.view import CacheInfo, View
 from ...transport.errors import CacheStateError, GridError, OutcomeUnknownError, UnavailableError
 from .availability import no_quorum_error, segment_error
-from .messages import READS, Forward, Merge, Operation, Outcome, Request
+from .messages import Forward, Merge, Operation, Outcome, Request
 
 _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 4.0
@@ -19,14 +20,18 @@ OnResults = Callable[[dict[int, Any] | GridError, bool], None]
 
 
 class _Pending:
-    __slots__ = ("deadline", "first_slot", "on_results", "open", "request", "retry_at", "sends")
+    __slots__ = (
+        *("deadline", "first_slot", "is_read", "on_results", "open", "request"),
+        *("retry_at", "sends", "sent_in"),
+    )
 
     def __init__(self, request: Request, on_results: OnResults, deadline: float) -> None:
         self.request, self.on_results, self.deadline = request, on_results, deadline
         self.open: dict[int, Operation] = request.operations
         self.sends = int(request.resent)
-        self.first_slot = 0
-        self.retry_at = 0.0  # zero while it waits here, unsent in this view
+        self.is_read = request.is_read
+        self.first_slot = self.sent_in = 0
+        self.retry_at = 0.0  # zero while it waits here, and no primary would honour what was sent
 
 
 class Router:
@@ -71,7 +76,9 @@ class Router:
     def on_view(self, old: View | None, new: View | None) -> None:
         same_data = old is not None and new is not None and old.lineage == new.lineage
         for ticket, pending in list(self._pending.items()):
-            pending.retry_at = 0.0
+            info = new and new.caches.get(pending.request.cache)
+            if not (same_data and new and info and new.honours(pending.sent_in, info)):
+                pending.retry_at = 0.0
             # What keeps a retry from applying twice does not carry over to another cluster.
             if old is not None and not same_data and _may_have_applied(pending):
                 self._fail(ticket, UnavailableError("this node moved to another cluster"))
@@ -94,6 +101,8 @@ class Router:
         view, limit = self._membership.view, f"{self._membership.timing.operation_timeout_s:g} s"
         if view is None or view.absorbing:
             return f"two clusters are merging, and that has taken more than {limit}"
+        if (info := view.caches.get(pending.request.cache)) and info.sealed_by:
+            return f"a load or store_in held up the writes to this cache for more than {limit}"
         owners = {
             node for segment in pending.open for node in view.holders[pending.first_slot + segment]
         }
@@ -107,18 +116,17 @@ class Router:
         is_merge = type(next(iter(pending.open.values()))) is Merge
         if view.absorbing is not None and not is_merge:
             return  # a key of the other cluster would look absent
-        if view.absorbing is None and is_merge:  # it could bring back a key that was removed since
-            return self._fail(ticket, CacheStateError("the merge is over"))
-        info = view.caches.get(request.cache)
-        if info is None:
-            return self._fail(ticket, no_such_cache(request.cache, view.caches))
-        if info.layout.segments != request.segments or request.generation not in (
-            0,
-            info.generation,
-        ):
-            return self._fail(ticket, CacheStateError(f"the cache {request.cache!r} was replaced"))
-        if error := segment_error(view, request.cache, pending.open, lost_too=not is_merge):
+        try:
+            info = _cache_for(view, pending, is_merge)
+        except GridError as error:
             return self._fail(ticket, error)
+        if info.sealed_by and not pending.is_read and not is_merge:
+            return  # it would come between a fill's comparison and its commit
+        if (pin := request.pin) is not None:
+            pin.lineage = pin.lineage or view.lineage
+            if pending.is_read:
+                pin.filling = pin.filling or info.fillings[-1]
+        hidden, pending.sent_in = hidden_versions(info, pin), view.number
         first = pending.first_slot = view.settings.first_slots[info.layout]
         by_primary: dict[int, dict[int, Operation]] = {}
         for segment, operation in pending.open.items():
@@ -127,7 +135,7 @@ class Router:
         pending.sends += 1
         for node, operations in by_primary.items():
             header = view.cluster, view.number, ticket, request.session, request.serial
-            self._forward(node, Forward(*header, info.generation, operations))
+            self._forward(node, Forward(*header, info.generation, operations, hidden))
 
     def _fail(self, ticket: int, error: GridError) -> None:
         pending = self._pending.pop(ticket, None)
@@ -138,5 +146,20 @@ class Router:
         pending.on_results(error, True)
 
 
+def _cache_for(view: View, pending: _Pending, is_merge: bool) -> CacheInfo:
+    request = pending.request
+    if is_merge and view.absorbing is None:  # it could bring back a key that was removed since
+        raise CacheStateError("the merge is over")
+    info = pinned_cache(view, request.cache, request.pin)
+    if info.layout.segments != request.segments:
+        raise CacheStateError(
+            f"the cache {request.cache!r} now has other segments; call get_cache again"
+        )
+    if error := segment_error(view, request.cache, pending.open, lost_too=not is_merge):
+        raise error
+    return info
+
+
 def _may_have_applied(pending: _Pending) -> bool:
-    return pending.sends > 0 and not all(isinstance(op, READS) for op in pending.open.values())
+    # What is staged shows nowhere, so it does not matter whether it was written.
+    return pending.sends > 0 and not pending.is_read and not fill_of(pending.request.cache)

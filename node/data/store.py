@@ -4,7 +4,7 @@ from collections import Counter
 
 from ...membership.view import View
 from .messages import Change, Part, PartsHeld, Positions, Replicate
-from .replica import Replica, first_stamp
+from .replica import Replica, first_stamp, shifted
 
 
 class Store:
@@ -15,7 +15,7 @@ class Store:
         self.usage: dict[str, Counter[str]] = {}  # by cache: hits, misses, stores and removes
         self.segments_received = self.bytes_received = 0
         self._me = me
-        self._generations: set[int] = set()
+        self._topology = 0
         self._arriving: dict[int, tuple[Replica, int]] = {}  # a snapshot, and its parts so far
 
     def take_all(self) -> dict[int, Replica]:
@@ -24,31 +24,30 @@ class Store:
 
     def adopt(self, view: View) -> None:
         """Keep what this node owns or is to own in a view that includes it. The rest is stale."""
-        self._generations = {info.generation for info in view.caches.values()}
+        self._topology = view.topology
         self._arriving.clear()
-        self.usage = {name: self.usage.get(name) or Counter() for name in view.caches}
         kept = {}
         for slot, born in enumerate(view.born):
             if self._me in view.holders[slot] or self._me in view.targets[slot]:
                 replica = self.replicas.get(slot)
                 if replica is None or replica.born != born:
                     replica = Replica(born)
-                for generation in replica.buckets.keys() - self._generations:
-                    del replica.buckets[generation]
                 kept[slot] = replica
         self.replicas = kept
         self.size = sum(replica.size for replica in kept.values())
 
     def apply(self, replica: Replica, change: Change, now: float) -> None:
-        self.size += replica.apply(change, self._generations, now)
+        self.size += replica.apply(change, now)
 
     def on_replicate(self, message: Replicate, now: float) -> Positions:
-        stamps, gaps, this_view = {}, set(), first_stamp(message.number)
+        stamps, gaps, this_topology = {}, set(), first_stamp(self._topology)
         for change in message.changes:
             replica = self.replicas[change.slot]
             if change.after == replica.stamp:
+                # Hosts' clocks differ, so only the time that is left carries over.
+                change.expiries = shifted(change.expiries, now - message.sent_at)
                 self.apply(replica, change, now)
-            elif replica.stamp < this_view or replica.stamp < change.stamp:
+            elif replica.stamp < this_topology or replica.stamp < change.stamp:
                 gaps.add(change.slot)
             stamps[change.slot] = replica.stamp
         return Positions(message.cluster, message.number, stamps, sorted(gaps))
@@ -63,7 +62,9 @@ class Store:
                 draft.stamp = part.stamp
             is_next = draft.stamp == part.stamp and part.index == held
             if is_next and (run := part.run):
-                draft.bucket(run.generation).put(run.keys, run.records, run.expiries)
+                bucket = draft.bucket(run.generation)
+                bucket.put(run.keys, run.records, shifted(run.expiries, now - part.sent_at))
+                bucket.note_files(run.files)
             if not is_next or part.sessions is None:
                 self._arriving[slot] = draft, held + is_next
                 return PartsHeld(part.cluster, part.number, slot, draft.stamp, held + is_next)

@@ -145,7 +145,7 @@ def test_store_in_feeds_the_next_job(new_cache):
     target.put_all({"extra": 1, 0: "stale"})
     with pytest.raises(CacheStateError, match="not empty"):
         task.store_in(target)
-    task.store_in(target, append=True)
+    task.store_in(target, append=True, on_duplicate="last")
     assert target == sums | {"extra": 1}
     task.store_in(target, replace=True)
     assert target == sums

@@ -1,13 +1,11 @@
 import json
 import os
-import signal
 import subprocess
 from collections import Counter
 
 import pytest
 
 from harness.cluster import GRIDNODE
-from harness.waiting import wait_until
 
 
 @pytest.fixture
@@ -77,14 +75,8 @@ def test_a_second_load_is_refused_unless_told_what_to_do(trio, name):
 def test_submit_says_why_there_is_nothing(trio, manager, name):
     assert f"no cache '{name}'" in trio.fails("submit", "wordcount", "--cache", name)
     assert name not in manager.cache_names
-    cache = manager.get_cache(name)
+    manager.get_cache(name)
     assert "is empty" in trio.fails("submit", "wordcount", "--cache", name)
-    trio.write("long.txt", "word\n" * 500_000)
-    loading = trio.spawn([*GRIDNODE, "load", "long.txt", "--cache", name])
-    wait_until(lambda: len(cache))
-    loading.send_signal(signal.SIGKILL)
-    assert "interrupted" in trio.fails("submit", "wordcount", "--cache", name)
-    assert "interrupted" in trio.fails("load", "long.txt", "--cache", name, "--append")
 
 
 def test_a_job_file_with_every_part(trio, new_cache):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 from gridnode.mapreduce.engine.inputs import pieces_of
 from gridnode.mapreduce.engine.scheduler import Scheduler
+from gridnode.membership.pins import Pin
 from gridnode.node.daemon.grid import NodeGrid
 from gridnode.node.data.availability import segment_error
 from gridnode.node.data.messages import Count, Request
@@ -36,7 +37,8 @@ class Job:
         self._partitions = self.random.randint(1, 5)
         self._counts = {}
         operations = dict.fromkeys(range(self._segments), Count())
-        request = Request(0, 0, INPUT, self._segments, operations)
+        self._pin = Pin()
+        request = Request(0, 0, INPUT, self._segments, operations, self._pin)
         world.after(0, self.master, self.master.core.submit, request, self._on_counts)
         self._watch()
 
@@ -58,12 +60,8 @@ class Job:
         self._counts.update(results)
         if is_last:
             view = self.master.membership.view
-            self._plan = SimpleNamespace(
-                job=SimpleNamespace(cache=INPUT, sample=0),
-                lineage=view.lineage,
-                view=view.number,
-                generation=view.caches[INPUT].generation,
-            )
+            job = SimpleNamespace(cache=INPUT, sample=0, pin=lambda cache: self._pin)
+            self._plan = SimpleNamespace(job=job, view=view.number)
             homes = [self.random.choice([0, *view.ids]) for _ in range(self._partitions)]
             self._scheduler = Scheduler({s: n for s, (n, _) in self._counts.items() if n}, homes)
             self.world.after(0, self.master, self._tick)

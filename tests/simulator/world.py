@@ -33,6 +33,7 @@ class Node:
         self.state = "running"  # or crashed, left, halted
         self.paused_until = 0.0
         self.record = encode(Record())
+        self.is_disk_full = False
         self.views = []
         self.bytes_sent = self.messages_sent = 0
         self._rate = 1 + self.random.uniform(-world.drift, world.drift)
@@ -47,9 +48,6 @@ class Node:
 
     def now(self):
         return self._offset + self.world.time * self._rate
-
-    def wall_time(self):
-        return self.world.time
 
     def send(self, node, message):
         body = encode(message)
@@ -68,7 +66,9 @@ class Node:
                 self.world.transmit(self, other, decoded, message)
 
     def save(self, record):
-        self.record = encode(record)
+        if not self.is_disk_full:
+            self.record = encode(record)
+        return not self.is_disk_full
 
     def last_word(self):
         return msgspec.msgpack.decode(self.record, type=Record)

@@ -1,0 +1,50 @@
+"""Finds a user's partitioner that sends one key to two partitions, as with `hash()`.
+
+Each mapper tells where it sent each key, to a reducer that the key alone decides.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...transport.errors import JobError
+from ...transport.keys import encode_keys, segments_of
+from .chunks import Chunker, load_chunk
+from .grouping import Grouping
+from .session import Task
+
+_MARK = b"C"  # no pickle begins so
+_CHUNK_BYTES = 256 << 10
+
+
+def send_claims(task: Task, keys: Sequence[Any], partitions: Sequence[int]) -> None:
+    judges = segments_of(encode_keys(keys), task.job.plan.partitions)
+    claims: dict[int, tuple[list[Any], list[int]]] = {}
+    for judge, key, partition in zip(judges, keys, partitions, strict=True):
+        some_keys, some_partitions = claims.setdefault(judge, ([], []))
+        some_keys.append(key)
+        some_partitions.append(partition)
+    chunker = Chunker(_CHUNK_BYTES)
+    for judge, (some_keys, some_partitions) in claims.items():
+        for chunk in chunker.cut(some_keys, None, some_partitions):
+            task.count("shuffle_bytes", len(chunk))
+            task.send(judge, _MARK + chunk)
+
+
+def without_claims(task: Task, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Raises at the end if the claims disagree."""
+    claims = Grouping(task)
+    try:
+        for chunk in chunks:
+            if chunk.startswith(_MARK):
+                claims.add(load_chunk(chunk[len(_MARK) :]), len(chunk))
+            else:
+                yield chunk
+        for key, partitions in claims.streamed() if claims.has_spilled else claims.groups.items():
+            if len(distinct := sorted(set(partitions))) > 1:
+                task.stage, task.key = "partitioner", key
+                raise JobError(
+                    f"it sent one key to two partitions, {distinct[0]} and {distinct[1]}; "
+                    "does it use hash(), which differs between processes?"
+                )
+    finally:
+        claims.close_runs()

@@ -1,0 +1,80 @@
+"""A fill whose entries the caller stages itself."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+from ...mapreduce.caller.commit import Commit
+from ...mapreduce.caller.run import MAX_RESTARTS
+from ...mapreduce.caller.stop import Stop
+from ...mapreduce.fills import (
+    Filled,
+    FillSpec,
+    MayCommit,
+    Occupied,
+    OccupiedError,
+    Staging,
+    StartFill,
+)
+from ...transport.blocking import BlockingLink
+from ...transport.errors import (
+    CacheChangedError,
+    GridError,
+    LinkError,
+    MemoryFullError,
+    NoClusterError,
+    NoQuorumError,
+    OutcomeUnknownError,
+)
+from ...transport.frames import REPLY, REQUEST, Done, Failure, expect
+from .connections import Connections
+from .writing import BulkWriter
+
+Stage = Callable[[BulkWriter], None]
+
+
+def fill_cache(gateway: Connections, spec: FillSpec, stage: Stage, stop: Stop) -> int:
+    """Returns how many of the keys the target had; zero too if the fill's owner never told.
+
+    If the owner is lost before the commit, `stage` is called again from the start.
+    """
+    commit = Commit(gateway, stop)
+    for _ in range(MAX_RESTARTS + 1):
+        try:
+            with gateway.connection() as link:
+                return _converse(gateway, link, spec, stage, commit)
+        except GridError as error:
+            if commit.took_effect(error):
+                return 0
+            is_lost = isinstance(error, LinkError | OutcomeUnknownError | CacheChangedError)
+            if not is_lost and not (
+                isinstance(error, NoQuorumError) and gateway.turn_to_majority()
+            ):
+                raise
+    raise NoClusterError(f"the node in use was lost {MAX_RESTARTS + 1} times")
+
+
+def _converse(
+    gateway: Connections, link: BlockingLink, spec: FillSpec, stage: Stage, commit: Commit
+) -> int:
+    link.write(REQUEST, 1, StartFill(spec))
+    while True:
+        _, call, message = link.read()
+        match message:
+            case Staging(cache, segments, pin, version):
+                perform = functools.partial(gateway.perform, cache, segments)
+                try:
+                    stage(BulkWriter(perform, segments, pin, version))
+                except MemoryFullError as error:
+                    # Wait for the abort, so that the nodes have room again when this fails.
+                    with contextlib.suppress(LinkError):
+                        link.write(REPLY, call, Failure.of(error))
+                        link.read()
+                    raise
+                link.write(REPLY, call, Done())
+            case MayCommit(ticket):
+                commit.allow(link, call, ticket)
+            case Occupied():
+                raise OccupiedError(message)
+            case _:
+                return expect(message, Filled).duplicates
