@@ -23,7 +23,7 @@ class NodeProcess:
         self.name, self.host = name, host
         self._log = cluster.folder / f"{name}-{os.urandom(3).hex()}.log"
         with self._log.open("w") as log:
-            command = [*GRIDNODE, "--name", name, *arguments]
+            command = [*cluster.node_command, "--name", name, *arguments]
             self.process = cluster.spawn(command, host, env=env, stdout=log, stderr=log)
         self.pid = self.process.pid
 
@@ -58,6 +58,7 @@ class Cluster:
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
         self.nodes = {}
+        self.node_command = GRIDNODE
         self._processes, self._all_nodes, self._managers = [], [], []
         identity = {"cluster": f"test-{os.urandom(4).hex()}", "keyFile": "cluster.key"}
         self.settings = {
