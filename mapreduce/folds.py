@@ -85,24 +85,26 @@ class Max(Reducer):
 def _extreme(values: Iterable[Any], beats: Order) -> Any:
     values = iter(values)
     best = next(values)
+    if isinstance(best, set | frozenset):
+        raise TypeError("sets have no order, so there is no least or greatest; use sorted tuples")
     for value in values:
-        kind = type(value)
-        if kind is type(best) and kind in (int, str, float) and (value < best or value > best):
-            is_better = beats(value, best)
-        elif kind is type(best) and kind in (int, str):
-            is_better = False
-        else:
+        try:
+            if beats(best, value):
+                continue
+            if beats(value, best):
+                best = value
+                continue
+        except ArithmeticError:  # a Decimal NaN refuses to be compared
+            pass
+        if type(value) is not type(best) or type(value) not in (int, str):
             verdict = _compare(value, best, beats)
-            is_better = verdict > 0 if verdict else _spelling(value) > _spelling(best)
-        if is_better:
-            best = value
+            if verdict > 0 or (not verdict and _spelling(value) > _spelling(best)):
+                best = value
     return best
 
 
 def _compare(a: Any, b: Any, beats: Order) -> int:
     """Positive if `a` wins, negative if `b` does. NaN beats all else, within a tuple too."""
-    if isinstance(a, set | frozenset):
-        raise TypeError("sets have no order, so there is no least or greatest; use sorted tuples")
     if type(a).__lt__ is type(b).__lt__ and type(a).__lt__ in (tuple.__lt__, list.__lt__):
         for x, y in zip(a, b, strict=False):
             if x is not y and x != y and (verdict := _compare(x, y, beats)):

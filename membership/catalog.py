@@ -160,7 +160,8 @@ class Catalog:
     def _apply(self, action: CacheAction | FillAction) -> None:
         match action:
             case Create(name, like):
-                self._check_room(name)
+                if not like:  # a merge could never end without its cache of conflicts
+                    self._check_room(name)
                 self.create(name, like)
             case Remove(name):
                 self.caches.pop(name, None)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from harness.cluster import Cluster
+from harness.gate import Gate
 from harness.hosts import Lan, missing_requirement
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -73,6 +74,11 @@ def new_cache(manager):
 @pytest.fixture
 def cache(new_cache):
     return new_cache()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path / "gate")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import ssl
 from collections import deque
 
 from .errors import LinkError, RefusedError
-from .frames import KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
+from .frames import CANCEL, KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
 from .hello import VERSION, Address, Hello, check_hello, show_address
 
 _READ_BYTES = 1 << 16
@@ -41,7 +41,7 @@ class BlockingLink:
                     raise LinkError("the connection closed")
                 self._frames.extend(self._reader.feed(data))
             kind, call, body = self._frames.popleft()
-            if kind != KEEPALIVE:
+            if kind not in (KEEPALIVE, CANCEL):  # a reply that nobody awaits does no harm
                 return kind, call, self._codec.decode(body)
 
     def request(self, message: Message) -> Message:

@@ -99,9 +99,9 @@ class Master:
     async def pin(self) -> View:
         """Fix which filling of each cache the job reads, unless an earlier master has."""
         job, view = self.job, await self.grid.wait_for_view()
+        if job.store_in is not None or (job.splits is None and job.call is None):
+            check_lineage(view, job.lineage)
         if job.fillings is None:
-            if job.splits is None and job.call is None:
-                check_lineage(view, job.lineage)
             job.lineage = view.lineage
             job.fillings = {name: c.fillings[-1] for name, c in view.caches.items() if not c.owner}
             self.tell_caller(Pinned(job.lineage, job.fillings))

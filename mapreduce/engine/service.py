@@ -189,8 +189,7 @@ class Service:
         master, work = self._masters[job]
         if master.is_committing:
             return Cancellation("too late")
-        work.cancel()
-        return Cancellation("cancelled")
+        return Cancellation("cancelled" if work.cancel() else "not here")
 
     def _runner_for(self, order: RunTask, link: Link | None) -> Runner:
         self._drop_orphans()

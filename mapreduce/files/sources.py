@@ -23,6 +23,7 @@ class Source:
         self._spool = spool  # nameless, so it goes with this object or this process
         self.path = label if spool is None else ""
         self.identity = os.path.realpath(label) if spool is None else label
+        self.reached = 0  # the offset of the latest read, for a progress bar
         self._seen = self._status()
 
     def _status(self) -> os.stat_result:
@@ -37,6 +38,7 @@ class Source:
         return self._seen.st_size
 
     def read(self, offset: int, length: int) -> bytes:
+        self.reached = offset
         if self._spool is not None:
             return os.pread(self._spool.fileno(), length, offset)
         now, seen = self._status(), self._seen

@@ -78,9 +78,10 @@ class Loading:
 
     def _batches(self) -> Iterator[dumps.Batch]:
         sources = self._files.sources
-        for done, (source, stream) in enumerate(self._files.streams()):
-            self._bar.show("load", done, len(sources))
+        sizes = [source.measure() for source in sources]
+        for index, (source, stream) in enumerate(self._files.streams()):
             for keys, contents, expiries in dumps.read_dump(stream, source.label):
+                self._bar.show("load", sum(sizes[:index]) + source.reached, sum(sizes))
                 wanted = [len(sources) == 1 or self._is_wanted(key) for key in keys]
                 if None in wanted:
                     raise InputError(f"{source.label}: a key comes again; pass {_TO_CHOOSE}")

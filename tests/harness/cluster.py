@@ -127,6 +127,15 @@ class Cluster:
         members = self.wait(len(names), host=hosts[0] if hosts else None)["members"]
         return [self.nodes[member["name"]] for member in members]
 
+    def restart_all(self):
+        """No node outlives another, so the new ones find nothing."""
+        names = list(self.nodes)
+        for node in self.nodes.values():
+            node.signal(signal.SIGSTOP)
+        for node in self.nodes.values():
+            node.kill()
+        return self.form(names)
+
     def _finish(self, command, host, check):
         process = self.spawn(command, host, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         out, err = process.communicate(timeout=100)

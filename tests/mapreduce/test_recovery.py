@@ -17,30 +17,8 @@ from gridnode.mapreduce import (
     Sum,
     current_task,
 )
+from harness.gate import Gate
 from harness.waiting import is_gone, wait_until
-
-
-class Gate:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-
-    def pass_through(self):
-        if not (self.folder / "open").exists():
-            (self.folder / f"{current_task().node_name}.{os.getpid()}.waits").touch()
-            wait_until((self.folder / "open").exists, 100)
-
-    def waiting(self):
-        pairs = [path.name.split(".")[:2] for path in self.folder.glob("*.waits")]
-        return {int(pid): node for node, pid in pairs}
-
-    def open(self):
-        (self.folder / "open").touch()
-
-
-@pytest.fixture
-def gate(tmp_path):
-    return Gate(tmp_path / "gate")
 
 
 def thousand(cluster, master):

@@ -4,11 +4,14 @@ from random import Random
 
 import pytest
 
+from gridnode.membership.catalog import AcceptLoss, Bury, Clear, Create
 from gridnode.membership.founding import nodes_named
 from gridnode.membership.messages import Heartbeat, Views
 from gridnode.membership.ports import Timing
+from gridnode.node.data.messages import Part, Put, Request
 from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError, UnavailableError
-from simulator.clients import Session
+from gridnode.transport.keys import encode_key
+from simulator.clients import Session, record
 from simulator.world import World
 
 KEYS = [f"k{number}" for number in range(24)]
@@ -313,6 +316,91 @@ def test_a_node_that_dies_with_its_only_copies_in_mid_merge_is_missed(seed):
     assert world.run(20, lambda: small[1].membership.joined and small[1].membership.brings)
     world.stop(small[1])
     assert len(world.settle().caches["default"].lost) >= 4 and large[0].membership.quorate
+
+
+@pytest.mark.parametrize("ending", ["returns", "dies unwitnessed"])
+def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, ending):
+    world = World(seed, owners=1)
+    large, (stays, goes) = clusters_apart(world, [3, 2])
+    session, old = Session(world), goes.membership.view
+    missing = [k for k in KEYS if old.primaries[session.segment(f"2{k}")] == goes.id]
+    goes.machine = "far away"
+    world.drop_if = lambda sender, receiver, m: sender is goes and type(m).__name__ == "Forward"
+    world.heal()
+    assert world.run(20, lambda: goes.membership.joined and goes.membership.brings)
+    world.isolate(goes)
+    world.drop_if = None
+    assert world.run(20, lambda: large[0].membership.view.unmerged)
+    if ending == "dies unwitnessed":
+        world.stop(goes)
+    world.settle([*large, stays])
+    for key in missing:
+        with pytest.raises(UnavailableError, match=rf"{goes.name}.*(accept-loss|declare-dead)"):
+            session.do(large[0], "get", f"2{key}")
+    if ending == "returns":
+        assert_merged(world, [large, [stays, goes]])
+        return
+    large[0].core.command(Bury((goes.id,)), lambda error: None)
+    world.run(2)
+    with pytest.raises((UnavailableError, DataLostError), match="accept-loss"):
+        session.do(large[0], "get", f"2{missing[0]}")
+    large[0].core.command(AcceptLoss(None), lambda error: None)
+    world.run(2)
+    assert {session.do(large[0], "get", f"2{key}") for key in missing} == {None}
+
+
+def test_a_transfer_is_not_begun_again_when_only_the_caches_change(seed):
+    world = World(seed, segments=2)
+    (a,) = world.cluster(1)
+    keys = [encode_key(number) for number in range(60)]
+    puts = {0: Put(keys, [bytes(1 << 20)] * len(keys))}
+    a.core.submit(Request(1, 1, "default", 2, puts), lambda results, is_last: None)
+    parts = []
+    world.drop_if = lambda sender, receiver, m: isinstance(m, Part) and parts.append(m.index)
+
+    def keep_clearing(error=None):
+        a.core.command(Clear("other"), lambda error: world.after(0, a, keep_clearing))
+
+    a.core.command(Create("other"), keep_clearing)
+    b = world.start()
+    assert world.run(5, lambda: b.id in a.membership.view.holders[0])
+    assert a.membership.view.number > 20 and len(parts) <= len(keys) + 2
+
+
+def test_a_lifespan_ends_on_time_after_a_failover_whatever_the_clocks_say(seed):
+    world = World(seed)
+    nodes = world.cluster(3)  # their clocks are up to 1,000 s apart
+    session = Session(world)
+    puts = {session.segment("k"): Put([encode_key("k")], [record(7)], lifespan_s=20)}
+    nodes[0].core.submit(Request(1, 1, "default", 8, puts), lambda results, is_last: None)
+    ends_at = world.time + 20
+    world.run(1)
+    for _ in range(2):  # first to the backup, and then to the node that got a snapshot
+        primary = world.nodes[world.settle().primaries[session.segment("k")]]
+        world.stop(primary)
+        world.restart(primary)
+    world.settle()
+    world.run(ends_at - 0.5 - world.time)
+    assert session.do(world.running()[0], "get", "k") == 7
+    world.run(1)
+    assert session.do(world.running()[0], "get", "k") is None
+
+
+def test_nodes_that_cannot_record_a_vote_abstain_and_serve_on(seed):
+    world = World(seed)
+    nodes, outcomes = world.cluster(3), []
+    fill(world, nodes[0])
+    nodes[0].is_disk_full = True
+    nodes[0].core.command(Create("by a majority"), outcomes.append)
+    assert world.run(3, lambda: outcomes == [None])
+    nodes[1].is_disk_full = True
+    number = nodes[0].membership.view.number
+    nodes[2].core.command(Create("by nobody"), outcomes.append)
+    world.run(1)
+    assert_whole(world, nodes[1])
+    assert {node.membership.view.number for node in nodes} == {number}
+    nodes[1].is_disk_full = False
+    assert world.run(3, lambda: outcomes == [None, None])
 
 
 def test_initial_cluster_size_makes_nodes_wait():

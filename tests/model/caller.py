@@ -50,22 +50,25 @@ class Caller:
 
     def __init__(self, environment, node, perform, given, is_awaited):
         self._pipe, theirs = _PROCESSES.Pipe()
-        arguments = theirs, environment, node, perform, given, is_awaited
+        self._orders, their_orders = _PROCESSES.Pipe()
+        arguments = theirs, their_orders, environment, node, perform, given, is_awaited
         self._process = _PROCESSES.Process(target=_live, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
+        their_orders.close()
         self.pid = self._process.pid
         assert self._pipe.recv() == "ready"
 
     def tell(self, order):
-        with contextlib.suppress(OSError):
-            self._pipe.send(order)
+        """Returns once it has been carried out."""
+        self._orders.send(order)
+        self._orders.recv()
 
     def signal(self, number):
         os.kill(self.pid, number)  # it lives until `close`, unless it was killed
 
     def outcome(self):
-        self.tell("go")
+        self._pipe.send("go")
         assert self._pipe.poll(_HANG_S), "the operation hangs"
         try:
             return self._pipe.recv()
@@ -76,6 +79,7 @@ class Caller:
         self._process.kill()
         self._process.join()
         self._pipe.close()
+        self._orders.close()
 
 
 class Session:
@@ -162,7 +166,7 @@ def _trace(interrupter):
     BlockingLink.read, BlockingLink.write = traced_read, traced_write
 
 
-def _live(pipe, environment, node, perform, given, is_awaited):
+def _live(pipe, orders, environment, node, perform, given, is_awaited):
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.stderr = io.StringIO()
@@ -175,16 +179,17 @@ def _live(pipe, environment, node, perform, given, is_awaited):
 
     def take_orders():
         with contextlib.suppress(EOFError):
-            while order := pipe.recv():
+            while order := orders.recv():
                 with contextlib.suppress(RuntimeError):  # the loop to cancel in has closed
                     session.on_order.get(order, lambda: None)()
+                orders.send("done")
 
     threading.Timer = TimerOnOrder
     _trace(interrupter)
     pipe.send("ready")
     pipe.recv()
-    orders = threading.Thread(target=take_orders)
-    orders.start()
+    obeying = threading.Thread(target=take_orders)
+    obeying.start()
     try:
         outcome = perform(session, given)
     except _CommandError as error:
@@ -194,4 +199,4 @@ def _live(pipe, environment, node, perform, given, is_awaited):
         cause = error.__cause__ if type(error).__name__ == "JobError" else None
         outcome = Failed(type(cause or error).__name__, str(error))
     pipe.send(outcome)
-    orders.join()
+    obeying.join()

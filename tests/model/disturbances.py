@@ -13,6 +13,7 @@ import psutil
 from gridnode.mapreduce import JobError, MapReduceTask, Sum
 from gridnode.mapreduce.messages import CancelJob, ListActivity
 from gridnode.node.cli.operate import status_of
+from gridnode.transport.frames import Done, expect
 from harness.waiting import wait_until
 
 from .operations import KEYS
@@ -44,7 +45,8 @@ def cancel(round_, release):
         gateway = round_.run.manager.gateway
         for job in gateway.ask(ListActivity()).jobs:
             with contextlib.suppress(JobError):
-                gateway.ask(CancelJob(job.id))
+                expect(gateway.ask(CancelJob(job.id)), Done)
+                round_.must_fail = True
 
 
 def interrupt(round_, release):

@@ -89,6 +89,7 @@ class Round:
         self.given = Given(run.cluster.folder, self.random.randrange(10**9))
         self.master, self.other, _ = self.random.sample(list(run.cluster.nodes.values()), 3)
         self.victim = self.random.choice(self.operation.touches)
+        self.must_fail = False
         self._names, self._aim = (operation, disturbance), aim
 
     def play(self):
@@ -102,7 +103,8 @@ class Round:
             self.outcome = self.caller.outcome()
         self.seen, self.was_disturbed = wire.seen, wire.has_tripped
         self._settle()
-        self._check(before, self._state())
+        self.before, self.after = before, self._state()
+        self._check(before, self.after)
         return self
 
     def _strike(self, pid, release):
@@ -157,6 +159,8 @@ class Round:
             explained=disturbance.explains(self._names[0], operation.kind) if disturbance else (),
             is_restart=self.was_disturbed and self._names[1] == "restart",
         )
+        if self.must_fail and not isinstance(self.outcome, Failed):
+            fault = "it was said to be cancelled, and yet succeeded"
         if fault:
             sizes = {name: entries and len(entries) for name, entries in after.items()}
             raise Violation(f"{self.title}: {fault}: {self.outcome!r:.500}, leaving {sizes}")

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import multiprocessing
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -156,3 +157,43 @@ def test_a_full_node_refuses_writes_and_keeps_what_it_has(make_cluster):
         del cache[number]
     wait_until(lambda: all(m["stored_bytes"] < 1_500_000 for m in cluster.status()["members"]))
     cache["again"] = 1
+
+
+class Plain:
+    """It has no `__eq__`."""
+
+    def __init__(self, number):
+        self.number = number
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: {"x": float("nan"), "n": n},
+        lambda n: numpy.arange(6.0) * n,
+        lambda n: [numpy.arange(12).reshape(3, 4)[:, ::2] * n, "twice", "twice"],
+        Plain,
+    ],
+)
+def test_compare_and_swap_of_values_that_do_not_equal_themselves(cache, make):
+    cache["k"] = make(1)
+    stale = cache["k"]
+    assert cache.replace("k", stale, make(2))
+    assert not cache.replace("k", stale, make(3)) and not cache.remove("k", stale)
+    assert cache.remove("k", make(2)) and "k" not in cache
+
+
+def test_update_takes_what_a_dict_takes(cache):
+    class Bare:
+        def keys(self):
+            return ["ab", "cd"]
+
+        def __getitem__(self, key):
+            return key.upper()
+
+    for other in (Bare(), [("ab", 1)], iter([(1, 2)]), ["xy"], {3: 4}):
+        expected = dict(cache.items())
+        other, same = itertools.tee(other) if hasattr(other, "__next__") else (other, other)
+        expected.update(same, more=1)
+        cache.update(other, more=1)
+        assert cache == expected

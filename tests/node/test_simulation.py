@@ -14,6 +14,7 @@ from simulator.world import Violation, World
 def test_seeds(first):
     tally = sum(map(run_grid, range(first, first + 50)), Counter())
     assert tally["operations"] > 2000 and tally["faults"] > 200 and tally["exact jobs"] > 100
+    assert tally["exact scans of several fills"] > 10
 
 
 def test_a_seed_replays_exactly():
@@ -27,7 +28,7 @@ def test_a_seed_replays_exactly():
 def test_a_planted_bug_is_caught(bug):
     with (
         contextlib.ExitStack() as stack,
-        pytest.raises(Violation, match=r"linearizable|a job gave"),
+        pytest.raises(Violation, match=r"linearizable|a job gave|a scan found"),
     ):
         for patch in BUGS[bug]():
             stack.enter_context(patch)

@@ -4,7 +4,9 @@ from unittest import mock
 
 from gridnode.mapreduce.engine.scheduler import Scheduler
 from gridnode.membership.protocol import Membership
+from gridnode.node.data import router
 from gridnode.node.data.fence import Fence
+from gridnode.node.data.primary import Primary
 from gridnode.node.data.replica import Replica
 from gridnode.node.data.replication import Replicator
 
@@ -51,7 +53,19 @@ def mixed_attempts():
     return [mock.patch.object(Scheduler, "take_stock", thrifty)]
 
 
+def appends_show_early():
+    """A scan finds what was appended after it began."""
+    return [mock.patch.object(router, "hidden_versions", lambda *_: ())]
+
+
+def appends_are_not_moved_in():
+    return [mock.patch.object(Primary, "_move_in", lambda *_: None)]
+
+
 BUGS = {
     bug.__name__: bug
-    for bug in (no_fencing, ack_before_backup, no_retry_deduplication, mixed_attempts)
+    for bug in (
+        *(no_fencing, ack_before_backup, no_retry_deduplication, mixed_attempts),
+        *(appends_show_early, appends_are_not_moved_in),
+    )
 }

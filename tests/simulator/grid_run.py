@@ -8,6 +8,7 @@ from gridnode.membership.founding import nodes_named
 from gridnode.transport.errors import DataLostError
 
 from .clients import Client, Session
+from .fills import Fills, check_copies_agree
 from .history import UNKNOWN, Event, is_linearizable
 from .jobs import RECORDS, Job
 from .world import MAX_DRIFT, Violation, World
@@ -156,6 +157,8 @@ def run_grid(seed, trace=None):
     values = itertools.count(1)
     clients = [Client(world, histories, values) for _ in range(5)]
     faults, tally = Faults(world), Counter()
+    fills = Fills(world, tally)
+    fills.is_active = seed % 2 == 0  # they make many views, and a quiet catalog has its own races
 
     def run_jobs(outcome=None):
         tally["exact jobs" if outcome == "exact" else "jobs that ended in an error"] += bool(
@@ -166,7 +169,7 @@ def run_grid(seed, trace=None):
 
     run_jobs()
     world.run(8)
-    for client in clients:
+    for client in [*clients, fills]:
         client.is_active = False
     tally["faults"] = faults.count
     if faults.end():
@@ -178,6 +181,9 @@ def run_grid(seed, trace=None):
         world.run(60, lambda: last.outcome)
         if last.outcome != "exact" and not isinstance(last.outcome, DataLostError):
             raise Violation(f"after the faults, a job ends with {last.outcome!r}")
+        fills.drive(world.running()[0], fills.scan)
+        world.run(1)
+        check_copies_agree(world)
     else:
         tally["clusters that every member left"] += 1
     for key, history in histories.items():
