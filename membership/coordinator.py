@@ -56,6 +56,13 @@ def wanted_changes(state: Membership, view: View, now: float) -> Changes:
     return changes
 
 
+def staying(state: Membership, view: View) -> list[int]:
+    """The members that are not known to be leaving or dead."""
+    leaving = {node for node, beat in state.detector.reports.items() if beat.leaving}
+    leaving |= view.leaving | ({state.me.id} if state.leaving else set())
+    return [node for node in view.ids if node not in leaving and node not in state.deaths]
+
+
 def _admit(state: Membership, view: View, changes: Changes, now: float) -> None:
     admitted: list[Seeker] = []
     for node, seeker in state.lobby.seekers.items():
@@ -92,7 +99,7 @@ def _namesake(
     state: Membership, view: View, admitted: list[Seeker], seeker: Seeker
 ) -> Member | None:
     # If nobody is staying, a node hands over to its own successor, or each would await the other.
-    members = view.members if state.staying(view) else ()
+    members = view.members if staying(state, view) else ()
     others = [*members, *(other.join.member for other in admitted)]
     return next((other for other in others if other.name == seeker.join.member.name), None)
 

@@ -1,6 +1,7 @@
 """What nodes say to each other about membership."""
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from ..transport.frames import Message
 from .catalog import Action
@@ -41,6 +42,11 @@ class Heartbeat(InView):
     stalled: bool = False  # it accepted a proposal that nobody has finished
     deaf_to: tuple[int, ...] = ()
     greets: tuple[int, ...] = ()  # the would-be joiners that it hears
+
+    @property
+    def news(self) -> tuple[object, ...]:
+        """All that it says, but for its serial."""
+        return astuple(replace(self, serial=0))
 
 
 class Probe(InView):

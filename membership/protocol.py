@@ -92,16 +92,6 @@ class Membership:
         suspect = node in self.detector.suspects or node in self.deaths
         return view is not None and node in view.by_id and not suspect
 
-    def staying(self, view: View) -> list[int]:
-        """The members that are not known to be leaving or dead."""
-        leaving = {node for node, beat in self.detector.reports.items() if beat.leaving}
-        leaving |= view.leaving | ({self.me.id} if self.leaving else set())
-        return [node for node in view.ids if node not in leaving and node not in self.deaths]
-
-    def short_of_disk(self) -> set[int]:
-        full = {node for node, beat in self.detector.reports.items() if beat.disk_full}
-        return full | {self.me.id} if self.disk_full else full
-
     # What the host tells it
 
     def leave(self) -> None:
@@ -204,7 +194,7 @@ class Membership:
             self.detector.report(sender, beat, now)
             if sender in view.by_id:
                 self.lobby.seekers.pop(sender, None)
-            if self.leader == self.me.id and (last is None or _news(last) != _news(beat)):
+            if self.leader == self.me.id and (last is None or last.news != beat.news):
                 self.ports.wake()
             return
         if beat.leaving and not beat.quorate:
@@ -407,14 +397,9 @@ class Membership:
         """Speak at each interval, and at once when there is news."""
         message = self._announcement()
         if isinstance(message, Heartbeat):
-            said, interval_s = _news(message), self.timing.heartbeat_s
+            said, interval_s = message.news, self.timing.heartbeat_s
         else:
             said, interval_s = (message.cluster, message.number, message.hears), 2 * TICK_S
         if said != self._said or now - self._announced_at >= interval_s - TICK_S / 2:
             self._said, self._announced_at = said, now
             self.ports.broadcast(message)
-
-
-def _news(beat: Heartbeat) -> tuple[object, ...]:
-    flags = beat.quorate, beat.leaving, beat.moved, beat.full, beat.stalled, beat.brings_data
-    return beat.nonce, flags, beat.gives_up, beat.disk_full, beat.deaf_to, beat.greets

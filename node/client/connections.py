@@ -3,14 +3,12 @@
 import contextlib
 import os
 import random
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from ...membership.catalog import CacheAction, Clear, Create, fill_of
 from ...membership.pins import Pin, restarted
 from ...transport.blocking import BlockingLink, dial
-from ...transport.datagram import Role
 from ...transport.errors import (
     GridError,
     LinkError,
@@ -20,16 +18,15 @@ from ...transport.errors import (
     OutcomeUnknownError,
     RefusedError,
 )
-from ...transport.finder import overhear
 from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
-from ...transport.hello import VERSION, Address, Hello, show_address, version_mismatch
+from ...transport.hello import Address, Hello
 from ..codec import CODEC
 from ..config.model import Config
 from ..data.messages import Operation, Request, Results
 from ..messages import Describe, Description, Perform
+from .finding import find_node
 
 SEARCH_S = 2.0
-_MEMBER_PREFERENCE_S = 0.3
 _MAX_IDLE_LINKS = 32
 _MAX_FAILOVERS = 8
 _GLANCES, _GLANCE_S = 4, 0.25
@@ -191,8 +188,8 @@ class Connections:
         session, pin = self._take(), request.pin
         session.serial += 1
         request.session, request.serial = session.id, session.serial
-        if pin is not None and not pin.lineage:
-            self._drop_if_ended(session)  # a restart from before it began is none of its concern
+        if pin is not None or not request.is_read:
+            self._drop_if_ended(session)  # a loss from before it began is none of its concern
         results: dict[int, Any] = {}
         try:
             last = self._exchange(session, request, results)
@@ -263,31 +260,9 @@ class Connections:
     def _connect(
         self, session: _Session, wanted: str | Address | None, search_s: float
     ) -> BlockingLink:
-        problems: list[GridError] = []
-        tried: set[Address] = set()
-        names: list[str] = []
-        leads = (
-            [wanted]
-            if isinstance(wanted, tuple)
-            else [*self._known, *self.config.network.initial_hosts]
+        return self._adopt(
+            session, *find_node(self.config, self._tls, wanted, self._known, search_s)
         )
-        for address in self._addresses(
-            leads, problems, 0 if isinstance(wanted, tuple) else search_s
-        ):
-            if address in tried:
-                continue
-            tried.add(address)
-            try:
-                link, hello = dial(address, self.config.cluster, self._tls, CODEC)
-            except (LinkError, RefusedError) as problem:
-                problems.append(problem)
-                continue
-            if not isinstance(wanted, str) or hello.name == wanted:
-                return self._adopt(session, address, link, hello)
-            link.close()
-            names.append(hello.name)
-            leads += hello.peers
-        raise self._nobody(wanted, names, problems)
 
     def _adopt(
         self, session: _Session, address: Address, link: BlockingLink, hello: Hello
@@ -298,45 +273,3 @@ class Connections:
         self._known = [address, *(peer for peer in hello.peers if peer != address)]
         session.link, session.address = link, address
         return link
-
-    def _addresses(
-        self, leads: list[Address], problems: list[GridError], search_s: float
-    ) -> Iterator[Address]:
-        """`leads` may grow meanwhile."""
-        while leads:
-            yield leads.pop(0)
-        if not search_s or not self.config.network.multicast:
-            return
-        from ..config.interfaces import resolve
-
-        config, began = self.config, time.monotonic()
-        for heard in overhear(
-            resolve(config.network)[0], config.cluster, config.secret(), search_s
-        ):
-            who = f"the node at {show_address(heard.address)}"
-            if heard.role == Role.CLIENT or not heard.is_of_this_cluster:
-                continue
-            if not heard.authentic:
-                problems[:] = [RefusedError(f"{who} has another cluster key (see keyFile)")]
-            elif heard.version != VERSION:
-                problems[:] = [version_mismatch(heard.version, who)]
-            elif heard.role == Role.MEMBER or time.monotonic() - began > _MEMBER_PREFERENCE_S:
-                yield heard.address
-                while leads:
-                    yield leads.pop(0)
-
-    def _nobody(
-        self, wanted: str | Address | None, names: list[str], problems: list[GridError]
-    ) -> GridError:
-        config, network = self.config, self.config.network
-        if names:
-            return NoClusterError(
-                f"no node is named {wanted!r}; there are: {', '.join(sorted(names))}"
-            )
-        if refusals := [problem for problem in problems if isinstance(problem, RefusedError)]:
-            return refusals[0]
-        text = f"no node of the cluster {config.cluster!r} answers"
-        if problems:
-            return NoClusterError(f"{text}: {problems[0]}")
-        where = f"{show_address(network.group)} through {network.bind_addr}"
-        return NoClusterError(f"{text} on {where}; start one, or run `gridnode doctor`")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...membership.view import View
 from ...transport.errors import GridError
 from ...transport.frames import Message
-from ..data.availability import no_quorum_error
+from ..data.availability import no_quorum_error, short_of_disk
 from ..data.merge import CONFLICTS
 from ..messages import AskUsage, Status, Usage
 from .journal import caches_here
@@ -53,7 +53,7 @@ async def status(node: Node) -> Status:
         report |= {"view_id": 0, "coordinator": None, "members": [], "caches": {}}
     else:
         problems += _problems(view, usages)
-        if full := membership.short_of_disk():
+        if full := short_of_disk(membership):
             problems.append(f"no room in the state folder of: {view.names(full)}")
         report |= {
             "view_id": view.shape,

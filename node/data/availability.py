@@ -84,9 +84,14 @@ def no_quorum_error(membership: Membership, now: float) -> NoQuorumError:
     )
 
 
+def short_of_disk(membership: Membership) -> set[int]:
+    full = {node for node, beat in membership.detector.reports.items() if beat.disk_full}
+    return full | {membership.me.id} if membership.disk_full else full
+
+
 def disk_full_error(membership: Membership) -> DiskFullError | None:
     """If too few members can be counted on to record a vote."""
-    view, full = membership.joined, membership.short_of_disk()
+    view, full = membership.joined, short_of_disk(membership)
     if view is None or not full:
         return None
     electorate = [node for node in view.ids if node not in membership.deaths.last_votes(view)]

@@ -1,5 +1,6 @@
 """When a leaving node may give up on handing its data over."""
 
+from ...membership.coordinator import staying
 from ...membership.protocol import Membership
 from ...membership.view import View
 from .store import Store
@@ -26,7 +27,7 @@ class Handover:
     def is_waiting(self) -> bool:
         """Nobody stays, and yet this node holds on."""
         membership, view = self._membership, self._membership.joined
-        is_last = view is not None and not membership.staying(view)
+        is_last = view is not None and not staying(membership, view)
         return is_last and bool(self._heirs and self._store.size)
 
     def tick(self, view: View, now: float) -> None:
@@ -35,7 +36,7 @@ class Handover:
             self._wait_until = now + self.linger_s
         reports = membership.detector.reports
         self._heirs -= view.leaving | {node for node, beat in reports.items() if beat.leaving}
-        heirs = {*membership.staying(view), *self._newcomers(view)}
+        heirs = {*staying(membership, view), *self._newcomers(view)}
         if heirs:
             self._heirs |= heirs
             self._hoped_at = now
@@ -64,10 +65,10 @@ class Handover:
         membership, view = self._membership, self._membership.view
         reason = None
         if view is not None and not view.ended and membership.me.id in view.listed:
-            staying = membership.staying(view) if membership.joined else []
+            others = staying(membership, view) if membership.joined else []
             if is_cut_off:
                 reason = "this node cannot reach a majority"
-            elif staying and not any(map(membership.can_hear, staying)):
+            elif others and not any(map(membership.can_hear, others)):
                 reason = "no node that is staying can be reached"
         if reason is None or self._stuck_since is None:
             self._stuck_since = None if reason is None else now

@@ -60,8 +60,9 @@ def test_a_handle_works_again_after_a_restart_but_not_after_its_removal(cluster)
 
     with pytest.raises((DataLostError, OutcomeUnknownError), match="restarted"):
         written.put_all(batches())
-    assert dict(read.items()) == {} and shifted(mapped, 0).execute() == {}
+    cluster.restart_all()
     written["k"] = 1
+    assert dict(read.items()) == {} and shifted(mapped, 0).execute() == {}
     cleared.clear()
     assert written == {"k": 1} and manager.cache_names == ["a", "b", "c", "d", "default"]
     cluster.connect().remove_cache("b")

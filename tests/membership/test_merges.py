@@ -1,0 +1,127 @@
+"""Clusters that formed apart, played out in the simulator."""
+
+from random import Random
+
+import pytest
+
+from gridnode.membership.catalog import AcceptLoss, Bury
+from gridnode.transport.errors import DataLostError, UnavailableError
+from simulator.clients import Session
+from simulator.world import World
+
+KEYS = [f"k{number}" for number in range(24)]
+
+
+@pytest.fixture(params=range(5))
+def seed(request):
+    return request.param
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("sizes", [(3, 2), (2, 2), (1, 1), (4, 3)])
+def test_clusters_that_formed_apart_merge_and_keep_every_key(seed, sizes, crash):
+    world = World(seed)
+    sides = [[world.start(machine=f"side{i}") for _ in range(n)] for i, n in enumerate(sizes)]
+    world.cut(*sides)
+    session, ranks = Session(world), []
+    for number, side in enumerate(sides, 1):
+        ranks.append((len(side), -world.settle(side).cluster))
+        for key in ["both", *(f"{number}{key}" for key in KEYS)]:
+            session.do(side[0], "put", key, number)
+        session.do(side[0], "put", "same", 7)
+    winner = ranks.index(max(ranks))
+    world.loss = 0.1
+    world.heal()
+    if crash and len(sides[1 - winner]) > 1:
+        victim = sides[1 - winner][-1]
+        world.run(20, lambda: victim.membership.brings)
+        world.stop(victim)
+    world.settle()
+    world.loss = 0
+    view, node = world.settle(), sides[winner][0]
+    for number in (1, 2):
+        assert {session.do(node, "get", f"{number}{key}") for key in KEYS} == {number}
+    (conflicts,) = [name for name in view.caches if ".conflicts-" in name]
+    assert session.do(node, "get", "both") == winner + 1
+    assert session.do(node, "get", "both", cache=conflicts) == 2 - winner
+    assert session.do(node, "get", "same", cache=conflicts) is None
+
+
+def clusters_apart(world, sizes):
+    sides = [[world.start(machine=f"side{i}") for _ in range(n)] for i, n in enumerate(sizes)]
+    for side in sides:
+        world.isolate(*side)
+    for number, side in enumerate(sides, 1):
+        world.settle(side)
+        for key in KEYS:
+            Session(world).do(side[0], "put", f"{number}{key}", number)
+    return sides
+
+
+def assert_merged(world, sides):
+    world.loss = 0
+    world.heal()
+    assert not world.settle().caches["default"].lost
+    world.run(3)
+    world.settle()
+    for number in range(1, len(sides) + 1):
+        assert {Session(world).do(sides[0][0], "get", f"{number}{key}") for key in KEYS} == {number}
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_many_clusters_meet_at_once_and_partitions_interrupt_them(seed):
+    source = Random(seed)
+    world = World(seed, owners=source.choice([1, 2]))
+    sides = clusters_apart(world, [source.randint(1, 3) for _ in range(source.randint(2, 5))])
+    for number, node in enumerate(world.running()):
+        node.machine = f"host{number}"  # from here on, cuts may fall anywhere
+    world.loss, world.delay_s = source.choice([0, 0.1]), source.choice([0.002, 0.03])
+    world.heal()
+    for _ in range(source.randrange(3)):
+        world.run(2, lambda: any(node.membership.brings for node in world.running()))
+        world.run(source.uniform(0, 0.2))
+        world.isolate(*source.sample(world.running(), source.randint(1, 2)))
+        world.run(source.uniform(0.1, 6))
+        world.heal()
+    assert_merged(world, sides)
+
+
+def test_a_node_that_dies_with_its_only_copies_in_mid_merge_is_missed(seed):
+    world = World(seed, owners=1)
+    large, small = clusters_apart(world, [3, 2])
+    world.drop_if = lambda sender, receiver, m: sender is small[1] and type(m).__name__ == "Forward"
+    world.heal()
+    assert world.run(20, lambda: small[1].membership.joined and small[1].membership.brings)
+    world.stop(small[1])
+    assert len(world.settle().caches["default"].lost) >= 4 and large[0].membership.quorate
+
+
+@pytest.mark.parametrize("ending", ["returns", "dies unwitnessed"])
+def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, ending):
+    world = World(seed, owners=1)
+    large, (stays, goes) = clusters_apart(world, [3, 2])
+    session, old = Session(world), goes.membership.view
+    missing = [k for k in KEYS if old.primaries[session.segment(f"2{k}")] == goes.id]
+    goes.machine = "far away"
+    world.drop_if = lambda sender, receiver, m: sender is goes and type(m).__name__ == "Forward"
+    world.heal()
+    assert world.run(20, lambda: goes.membership.joined and goes.membership.brings)
+    world.isolate(goes)
+    world.drop_if = None
+    assert world.run(20, lambda: large[0].membership.view.unmerged)
+    if ending == "dies unwitnessed":
+        world.stop(goes)
+    world.settle([*large, stays])
+    for key in missing:
+        with pytest.raises(UnavailableError, match=rf"{goes.name}.*(accept-loss|declare-dead)"):
+            session.do(large[0], "get", f"2{key}")
+    if ending == "returns":
+        assert_merged(world, [large, [stays, goes]])
+        return
+    large[0].core.command(Bury((goes.id,)), lambda error: None)
+    world.run(2)
+    with pytest.raises((UnavailableError, DataLostError), match="accept-loss"):
+        session.do(large[0], "get", f"2{missing[0]}")
+    large[0].core.command(AcceptLoss(None), lambda error: None)
+    world.run(2)
+    assert {session.do(large[0], "get", f"2{key}") for key in missing} == {None}
