@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from typing import Any
 
 from ..transport.pickling import dump_value
@@ -22,14 +23,13 @@ class Sum(Reducer):
             return rest
         if type(rest) is not int:
             return rest + floats[0]
+        if not rest or not math.isfinite(floats[0]):
+            return floats[0] + 0.0
+        exact = rest + sum(map(Fraction, floats))
         try:
-            while rest:  # an int may have more digits than one float holds
-                floats.append(float(rest))
-                rest -= int(floats[-1])
-            return math.fsum(floats) + 0.0
+            return float(exact)
         except OverflowError:
-            is_finite = math.isfinite(floats[0])
-            return (math.inf if (rest or floats[0]) > 0 else -math.inf) if is_finite else floats[0]
+            return math.inf if exact > 0 else -math.inf
 
 
 def partial_sums(values: Iterable[Any]) -> list[Any]:
@@ -105,7 +105,10 @@ def _extreme(values: Iterable[Any], beats: Order) -> Any:
 
 def _compare(a: Any, b: Any, beats: Order) -> int:
     """Positive if `a` wins, negative if `b` does. NaN beats all else, within a tuple too."""
-    if type(a).__lt__ is type(b).__lt__ and type(a).__lt__ in (tuple.__lt__, list.__lt__):
+    if isinstance(a, set | frozenset) and isinstance(b, set | frozenset):
+        # Within a tuple. This order agrees with that of subsets, where there is one.
+        a, b = ((len(each), sorted(map(repr, each))) for each in (a, b))
+    elif type(a).__lt__ is type(b).__lt__ and type(a).__lt__ in (tuple.__lt__, list.__lt__):
         for x, y in zip(a, b, strict=False):
             if x is not y and x != y and (verdict := _compare(x, y, beats)):
                 return verdict

@@ -28,10 +28,12 @@ def wanted_changes(state: Membership, view: View, now: float) -> Changes:
     changes.excluded |= state.detector.misfits(remaining, state.me.id)
     reports = state.detector.reports | {state.me.id: state.own_report(view)}
     changes.leaving = {node for node, beat in reports.items() if beat.leaving} - view.leaving
-    if (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids):
-        # That would end the cluster, though those who mean to stay may be well and hold its data.
+    has_joiner = any(s.join.settings == view.settings for s in state.lobby.seekers.values())
+    if _nobody_stays(view, changes) and not has_joiner:
+        # Those who mean to stay may be well, and exclusion would make their copies stale. That is
+        # worth it only to admit another node, which they would keep out by not hearing it.
         changes.excluded &= view.leaving | changes.leaving
-    if (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids):
+    if _nobody_stays(view, changes):
         # Only once all know that nobody is left to take their data, and none of them waits.
         changes.end = not (changes.dead or changes.excluded) and all(
             node in reports and reports[node].number >= view.topology and reports[node].gives_up
@@ -54,6 +56,10 @@ def wanted_changes(state: Membership, view: View, now: float) -> Changes:
     if is_quiet and not changes and not any(beat.brings_data for beat in reports.values()):
         changes.merge_away = _should_merge_away(state, view)
     return changes
+
+
+def _nobody_stays(view: View, changes: Changes) -> bool:
+    return (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids)
 
 
 def staying(state: Membership, view: View) -> list[int]:
@@ -127,8 +133,9 @@ def _waited_long_enough(state: Membership, view: View, now: float) -> bool:
     """Whether to end a merge without the other cluster's members who never came."""
     assert view.absorbing is not None
     awaited = [node for node in view.absorbing.ids if node not in view.poured]
+    is_late = now - state.installed_at > state.timing.failure_timeout_s
     if any(node in view.by_id for node in awaited):
-        return False
+        return is_late and bool(view.absent)  # they cannot pour into a segment that is unavailable
     elsewhere = {
         node
         for node, (beat, _) in state.lobby.outsiders.items()
@@ -136,7 +143,7 @@ def _waited_long_enough(state: Membership, view: View, now: float) -> bool:
     }
     if all(node in elsewhere or node in state.deaths for node in awaited):
         return True
-    return now - state.installed_at > state.timing.failure_timeout_s
+    return is_late
 
 
 def _should_merge_away(state: Membership, view: View) -> bool:

@@ -8,13 +8,14 @@ from .view import Unmerged, View
 CLUSTERS_KEPT = 64
 
 
-def _lasting_caches(view: View) -> list[str]:
-    return [name for name, info in view.caches.items() if not info.owner]
+def _merged_caches(view: View, other: View, catalog: Catalog) -> list[str]:
+    view = replace(view, caches=catalog.caches)
+    return [n for n, info in other.caches.items() if not info.owner and view.takes_in(other, n)]
 
 
 def begin_merge(view: View, other: View, catalog: Catalog) -> View:
     is_resumed = any(unmerged.cluster == other.cluster for unmerged in view.unmerged)
-    for name in _lasting_caches(other):
+    for name in _merged_caches(view, other, catalog):
         catalog.create(name)
         catalog.unsettle(name)
         if not is_resumed:
@@ -38,19 +39,18 @@ def end_merge(view: View, dead: set[int], catalog: Catalog) -> View:
     """Keys that have not come must not look absent."""
     other, unmerged = view.absorbing, {each.cluster: each for each in view.unmerged}
     assert other is not None
-    earlier = unmerged.pop(other.cluster, None)
+    unmerged.pop(other.cluster, None)
     missed = view.unpoured_slots
     lost = {slot for slot in missed if dead.issuperset(other.holders[slot])}
     # A holder that is merely out of reach keeps its data, and brings it when it is back.
     if away := missed - lost:
         nodes = other.names({node for slot in away for node in other.holders[slot]})
         unmerged[other.cluster] = Unmerged(other.cluster, nodes, frozenset(away))
-    for name in _lasting_caches(other):
+    for name in _merged_caches(view, other, catalog):
         if name in catalog.caches:
             theirs, slots = other.caches[name], other.slots_of(other.caches[name])
             catalog.mark_lost(name, {s - slots.start for s in slots if s in lost} | theirs.lost)
-            if earlier is None:  # else it awaits them already, or their loss has been accepted
-                catalog.change(name, awaits=catalog.caches[name].awaits | {other.cluster})
+            catalog.change(name, awaits=catalog.caches[name].awaits | {other.cluster})
     for name, info in catalog.caches.items():
         catalog.change(name, awaits=info.awaits.intersection(unmerged))
     return replace(

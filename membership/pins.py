@@ -24,7 +24,7 @@ def restarted() -> DataLostError:
 
 
 def check_lineage(view: View, lineage: int) -> None:
-    if lineage not in (0, view.lineage) and lineage not in view.replaces:
+    if lineage and lineage not in view.lineages:
         raise restarted()
 
 

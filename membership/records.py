@@ -82,13 +82,14 @@ class HostRecords:
     def _read(self, node: int) -> Record | None:
         whole: dict[int, bytes] = {}
         try:
-            for copy in _COPIES:
-                with self._path(node, copy).open("rb") as file:
-                    serial, length, digest = _HEADER.unpack(file.read(_HEADER.size))
-                    if xxh3_64_intdigest(body := file.read(length), serial) == digest:
-                        whole[serial] = body
+            for content in [self._path(node, copy).read_bytes() for copy in _COPIES]:
+                # A power cut may leave the copy that was never synced empty.
+                serial, length, digest = _HEADER.unpack_from(content.ljust(_HEADER.size))
+                body = content[_HEADER.size : _HEADER.size + length]
+                if xxh3_64_intdigest(body, serial) == digest:
+                    whole[serial] = body
             return msgspec.msgpack.decode(whole[max(whole)], type=Record) if whole else None
-        except (FileNotFoundError, struct.error, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def last_word(self, node: int) -> Record | None:

@@ -158,6 +158,19 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         slots = {slot for slot, held in enumerate(other.holders) if self.poured.isdisjoint(held)}
         return slots.intersection(*(u.slots for u in self.unmerged if u.cluster == other.cluster))
 
+    @cached_property
+    def lineages(self) -> tuple[int, ...]:
+        """Its own, and then those of the clusters whose data has gone into it."""
+        return self.lineage, *self.replaces, *(unmerged.cluster for unmerged in self.unmerged)
+
+    def takes_in(self, other: "View", name: str) -> bool:
+        """Whether a merging cluster's keys belong in this cache.
+
+        Not if it was cleared or removed, or their loss accepted, after an earlier try.
+        """
+        is_resumed = any(unmerged.cluster == other.cluster for unmerged in self.unmerged)
+        return not is_resumed or (name in self.caches and other.cluster in self.caches[name].awaits)
+
     def unmerged_segments(self, cache: CacheInfo) -> dict[int, str]:
         """Each with the names of the nodes that have its missing keys."""
         slots = self.slots_of(cache)

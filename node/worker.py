@@ -20,8 +20,10 @@ def _open_cache(node: NodeLink, job: Job, name: str) -> CacheReader:
     if name not in caches and job_pin is None:
         raise no_such_cache(name, caches)
     if name not in caches or job_pin is None:
-        how = "made" if job_pin is None else "removed, or went with a restart,"
-        raise CacheChangedError(f"the cache {name!r} was {how} after the job began")
+        how = "made" if job_pin is None else "removed"
+        raise CacheChangedError(
+            f"the cache {name!r} was {how}, or all nodes were restarted, after the job began"
+        )
     segments = caches[name].layout.segments
 
     def perform(operations: dict[int, Operation], pin: Pin | None) -> dict[int, Any]:

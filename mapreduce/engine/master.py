@@ -102,8 +102,10 @@ class Master:
         if job.store_in is not None or (job.splits is None and job.call is None):
             check_lineage(view, job.lineage)
         if job.fillings is None:
+            # After a restart, a job may go on only if it looks into no cache.
+            caches = view.caches if job.lineage in (0, *view.lineages) else {}
             job.lineage = view.lineage
-            job.fillings = {name: c.fillings[-1] for name, c in view.caches.items() if not c.owner}
+            job.fillings = {name: c.fillings[-1] for name, c in caches.items() if not c.owner}
             self.tell_caller(Pinned(job.lineage, job.fillings))
         return view
 

@@ -19,6 +19,7 @@ _EXTRA_FOR_NESTED_JOBS = 4  # at each depth
 _STARVED_S = 0.1
 _EXTRA_IDLE_S = 5.0
 _MAX_FAILED_STARTS = 3
+_RESPAWN_S = 2.0
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Pool:
         self._in_use: Counter[str] = Counter()
         self._at_depth: Counter[int] = Counter()
         self._failed_starts = 0
+        self._retry_at = 0.0
         self._last_words = ""
         self._is_closed = False
 
@@ -77,12 +79,15 @@ class Pool:
                     worker.kill()
 
     def _give_up(self) -> None:
-        if self._waiters and not self.workers:
-            problem = f"node {self._setup.node_name} cannot start a worker: {self._last_words}"
-            for waiter in self._waiters:
-                if not waiter.future.done():
-                    waiter.future.set_exception(JobError(problem))
-            self._failed_starts = 0
+        """Fail the tasks that no busy worker can be counted on to serve, and then try again."""
+        problem = f"node {self._setup.node_name} cannot start a worker: {self._last_words}"
+        for waiter in self._waiters:
+            is_stuck = not self.workers or (waiter.depth > 0 and not self._at_depth[waiter.depth])
+            if is_stuck and not waiter.future.done():
+                waiter.future.set_exception(JobError(problem))
+                self._failed_starts = 0
+        if self._waiters and time.monotonic() > self._retry_at:
+            self._failed_starts, self._retry_at = 0, time.monotonic() + _RESPAWN_S
 
     def _spawn(self) -> None:
         try:

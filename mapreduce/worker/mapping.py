@@ -184,10 +184,10 @@ class MapTask:
         for task.key, values in groups.items():
             if len(values) == 1:
                 totals[task.key] = values[0]
-            elif type(total := sum(values)) is float:
-                terms[task.key] = partial_sums(values)
+            elif float in map(type, values):
+                terms[task.key] = list(map(snapshot, partial_sums(values)))
             else:
-                totals[task.key] = snapshot(total)
+                totals[task.key] = snapshot(sum(values))
         self._send(list(totals), list(totals.values()), "values")
         self._send(list(terms), list(terms.values()), "lists")
 

@@ -144,8 +144,7 @@ class Clients:
             view = self._node.membership.view
             if view is None:
                 raise
-        lineages = view.lineage, *view.replaces
-        return Description(view.members, view.caches, view.settings.default_cache, lineages)
+        return Description(view.members, view.caches, view.settings.default_cache, view.lineages)
 
     async def _declare_dead(self, names: list[str]) -> Notice:
         membership = self._node.membership

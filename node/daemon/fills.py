@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 def is_committed(view: View | None, ticket: Ticket) -> bool:
     """As of this view."""
-    if view is None or (view.lineage != ticket.lineage and ticket.lineage in view.replaces):
+    if view is None or (view.lineage != ticket.lineage and ticket.lineage in view.lineages):
         raise OutcomeUnknownError("the cache may or may not have been filled: clusters have merged")
     if view.lineage != ticket.lineage:
         raise restarted()

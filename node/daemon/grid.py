@@ -16,7 +16,7 @@ from ...membership.pins import Pin, pinned_cache
 from ...membership.view import View
 from ...transport.errors import GridError, LinkError
 from ...transport.frames import Message
-from ..data.availability import no_quorum_error, segment_error
+from ..data.availability import long_merge_error, no_quorum_error, segment_error
 from ..data.commands import OnDone
 from ..data.messages import Count, Operation, Put, Request
 from .fills import Fills, NodeFill
@@ -67,6 +67,8 @@ class NodeGrid:
                 async with asyncio.timeout(self.patience_s):
                     await self._node.until(lambda: is_current() or self._is_cut_off())
             except TimeoutError:
+                if (view := self._membership.joined) and view.absorbing:
+                    raise long_merge_error(self._membership) from None
                 raise no_quorum_error(self._membership, self._node.now()) from None
             self.view()
         assert self._membership.joined is not None

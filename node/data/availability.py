@@ -84,6 +84,11 @@ def no_quorum_error(membership: Membership, now: float) -> NoQuorumError:
     )
 
 
+def long_merge_error(membership: Membership) -> UnavailableError:
+    limit = f"{membership.timing.operation_timeout_s:g} s"
+    return UnavailableError(f"two clusters are merging, and that has taken more than {limit}")
+
+
 def short_of_disk(membership: Membership) -> set[int]:
     full = {node for node, beat in membership.detector.reports.items() if beat.disk_full}
     return full | {membership.me.id} if membership.disk_full else full

@@ -77,7 +77,7 @@ class Commands:
             return
         disk_full = disk_full_error(membership)
         for token, pending in list(self._pending.items()):
-            if disk_full and isinstance(pending.action, _GROWING):
+            if disk_full and isinstance(pending.action, _GROWING) and not view.absorbing:
                 self._fail(token, disk_full)  # the room that is left is kept for failovers
                 continue
             if view.absorbing and not isinstance(pending.action, _REPEATABLE):

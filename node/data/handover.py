@@ -79,7 +79,9 @@ class Handover:
         view, store = self._membership.view, self._store
         if self._stuck_since is None or view is None:
             return False
-        only_here = (self._membership.me.id,)
-        if any(view.holders[slot] == only_here and r.size for slot, r in store.replicas.items()):
+        if store.size and self._newcomers(view):
+            return False
+        others = set(staying(self._membership, view))  # as far as it knows
+        if any(r.size and others.isdisjoint(view.holders[s]) for s, r in store.replicas.items()):
             return False
         return not store.size or now - self._stuck_since > self._patience_s

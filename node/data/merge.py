@@ -5,7 +5,7 @@ The surviving cluster's value wins. The other goes to a cache beside it, for the
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...membership.catalog import Bring, Create, Poured
@@ -63,7 +63,7 @@ class Pouring:
             self._into = view.lineage
             self._start_over()
         for _ in range(_WINDOW - self._open):
-            batch = self._again.popleft() if self._again else self._next_wanted(view)
+            batch = self._next_batch(view)
             if batch is None:
                 break
             name = batch[0]
@@ -78,12 +78,16 @@ class Pouring:
         if not self._open and not self._again:
             self._command(Poured(self._me, self.ended.cluster), now)
 
-    def _next_wanted(self, view: View) -> _Batch | None:
-        """To pour a segment that has arrived could bring back a key that was removed since."""
-        for batch in self._batches:
-            name, segment, _ = batch
-            if self.ended.slots_of(self.ended.caches[name])[segment] in view.unpoured_slots:
+    def _next_batch(self, view: View) -> _Batch | None:
+        while batch := self._again.popleft() if self._again else next(self._batches, None):
+            name, segment, run = batch
+            if name in self._origins:
                 return batch
+            # To pour a segment that has arrived could bring back a key that was removed since.
+            if self.ended.slots_of(self.ended.caches[name])[segment] in view.unpoured_slots:
+                if view.takes_in(self.ended, name):
+                    return batch
+                self._keep_conflicts(batch, range(len(run.keys)))
         return None
 
     def has_arrived(self, view: View) -> bool:
@@ -124,14 +128,14 @@ class Pouring:
         request = Request(0, 0, name, view.caches[name].layout.segments, {segment: merge})
         self._router.submit(request, on_results, now)
 
-    def _keep_conflicts(self, batch: _Batch, indexes: list[int]) -> None:
+    def _keep_conflicts(self, batch: _Batch, indexes: Sequence[int]) -> None:
         name, segment, run = batch
         beside = f"{name}{CONFLICTS}{self.ended.cluster % 16**6:06x}"
         if beside not in self._origins:
             self._origins[beside] = name
             log.warning(
-                "cache %r: both clusters held some keys, with different values; "
-                "the values that lost are in the cache %r",
+                "cache %r: some entries of the other cluster conflict with it, or came after it "
+                "had gone on without them; they are in the cache %r",
                 name,
                 beside,
             )

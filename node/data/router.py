@@ -7,9 +7,9 @@ from typing import Any
 from ...membership.catalog import fill_of
 from ...membership.pins import hidden_versions, pinned_cache
 from ...membership.protocol import Membership
-from ...membership.view import CacheInfo, View
+from ...membership.view import CacheInfo, View, is_same_topology
 from ...transport.errors import CacheStateError, GridError, OutcomeUnknownError, UnavailableError
-from .availability import no_quorum_error, segment_error
+from .availability import long_merge_error, no_quorum_error, segment_error
 from .messages import Forward, Merge, Operation, Outcome, Request
 
 _FIRST_RETRY_S = 0.5
@@ -82,6 +82,8 @@ class Router:
             # What keeps a retry from applying twice does not carry over to another cluster.
             if old is not None and not same_data and _may_have_applied(pending):
                 self._fail(ticket, UnavailableError("this node moved to another cluster"))
+            elif _is_merge(pending) and not (old and new and is_same_topology(old, new)):
+                self._fail(ticket, CacheStateError("the merge may have been broken off meanwhile"))
 
     def resume(self, now: float, resend: bool = False) -> None:
         for ticket, pending in list(self._pending.items()):
@@ -100,7 +102,7 @@ class Router:
     def _why_late(self, pending: _Pending) -> str:
         view, limit = self._membership.view, f"{self._membership.timing.operation_timeout_s:g} s"
         if view is None or view.absorbing:
-            return f"two clusters are merging, and that has taken more than {limit}"
+            return str(long_merge_error(self._membership))
         if (info := view.caches.get(pending.request.cache)) and info.sealed_by:
             return f"a load or store_in held up the writes to this cache for more than {limit}"
         owners = {
@@ -113,7 +115,7 @@ class Router:
         # Without a lease nothing is sent, so a node that is cut off can refuse for certain.
         if view is None or not self._membership.has_lease(now):
             return
-        is_merge = type(next(iter(pending.open.values()))) is Merge
+        is_merge = _is_merge(pending)
         if view.absorbing is not None and not is_merge:
             return  # a key of the other cluster would look absent
         try:
@@ -158,6 +160,10 @@ def _cache_for(view: View, pending: _Pending, is_merge: bool) -> CacheInfo:
     if error := segment_error(view, request.cache, pending.open, lost_too=not is_merge):
         raise error
     return info
+
+
+def _is_merge(pending: _Pending) -> bool:
+    return type(next(iter(pending.open.values()))) is Merge
 
 
 def _may_have_applied(pending: _Pending) -> bool:

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 import numpy
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gridnode.mapreduce import JobError, LocalRunner, MapReduceTask, Max, Min, Sum, current_task
@@ -77,6 +77,7 @@ def test_a_sum_of_floats_is_the_exact_one_rounded(new_cache, way_out, partitions
 
 
 @given(st.lists(st.floats() | st.integers(-(2**70), 2**70), min_size=1), st.randoms())
+@example([1e308, 1e308, -1e308], Random(1))
 def test_sums_agree_with_fractions_however_they_are_combined(values, random):
     if unbounded := [value for value in values if not math.isfinite(value)]:
         expected = sum(unbounded)
@@ -87,9 +88,10 @@ def test_sums_agree_with_fractions_however_they_are_combined(values, random):
         is_too_large = abs(exact) >= 2**1024 - 2**970
         expected = (math.inf if exact > 0 else -math.inf) if is_too_large else float(exact)
     random.shuffle(values)
-    cut = random.randrange(len(values))
-    combined = [*values[:cut], *partial_sums(values[cut:])]
-    assert {repr(Sum().reduce(0, iter(each))) for each in (values, combined)} == {repr(expected)}
+    cuts = range(len(values))
+    ways = [[*values[:cut], *partial_sums(values[cut:])] for cut in cuts]
+    ways += [[*partial_sums(values[:cut]), *values[cut:]] for cut in cuts]
+    assert {repr(Sum().reduce(0, iter(way))) for way in ways} == {repr(expected)}
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,7 @@ def test_sums_agree_with_fractions_however_they_are_combined(values, random):
         ([Pair(1, NAN), Pair(1, 5.0), Pair(2, 0.0)], Pair(1, NAN), Pair(2, 0.0)),
         ([(float("nan"), 1), (float("nan"), 2), (0, 0)], (NAN, 1), (NAN, 2)),
         ([[1], [1, 0], []], [], [1, 0]),
+        ([(0, {1}), (0, {2}), (0, {1, 3}), (0, {4})], (0, {1}), (0, {1, 3})),
         ([1, 1.0, True], 1, 1),
         ([0.0, -0.0, 0.0], 0.0, 0.0),
         (["b", "a", "b"], "a", "b"),

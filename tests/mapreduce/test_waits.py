@@ -1,13 +1,18 @@
 """No job waits without a limit."""
 
+import asyncio
 import signal
+import sys
 
 import pytest
 
 from gridnode.mapreduce import DistributedExecutor, GridError, JobError, MapReduceTask, Sum
+from gridnode.mapreduce.engine.pool import Pool
+from gridnode.mapreduce.engine.process import WorkerSetup
 from gridnode.mapreduce.engine.stalls import Stalls
 from gridnode.node import CacheManager, NoQuorumError
 from gridnode.node.cli.operate import status_of
+from gridnode.node.codec import CODEC
 from harness.cluster import BRISK
 from harness.waiting import wait_until
 
@@ -92,3 +97,25 @@ def test_more_jobs_than_workers_whose_mappers_each_run_a_job(cluster, gate):
     assert [future.result(100) for future in futures] == [{"sum": 1}] * 51
     with pytest.raises(JobError, match="at most 8 deep"):
         start(9).result(100)
+
+
+async def test_a_nested_job_fails_while_no_worker_can_start_and_runs_once_one_can(tmp_path):
+    command = [sys.executable, "-P", "-m", "gridnode.node.worker"]
+    pool = Pool(setup := WorkerSetup(command, CODEC, "A", 1, 1 << 30, tmp_path, tmp_path))
+
+    async def keep_time():
+        for _ in range(6000):
+            pool.tick()
+            await asyncio.sleep(0.01)
+
+    clock = asyncio.create_task(keep_time())
+    async with pool.worker("outer", 0):
+        setup.command = [str(tmp_path / "absent")]
+        with pytest.raises(JobError, match="cannot start a worker"):
+            async with pool.worker("inner", 1):
+                pass
+        setup.command = command
+        async with pool.worker("inner", 1):
+            assert len(pool.workers) == 2
+    clock.cancel()
+    await pool.close()

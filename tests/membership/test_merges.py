@@ -1,10 +1,11 @@
 """Clusters that formed apart, played out in the simulator."""
 
+import contextlib
 from random import Random
 
 import pytest
 
-from gridnode.membership.catalog import AcceptLoss, Bury
+from gridnode.membership.catalog import AcceptLoss, Bury, Clear, Remove
 from gridnode.transport.errors import DataLostError, UnavailableError
 from simulator.clients import Session
 from simulator.world import World
@@ -125,3 +126,73 @@ def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, end
     large[0].core.command(AcceptLoss(None), lambda error: None)
     world.run(2)
     assert {session.do(large[0], "get", f"2{key}") for key in missing} == {None}
+
+
+def broken_off(world, owners_gone):
+    """Some nodes of the smaller cluster are cut off with batches on their way."""
+    large, small = clusters_apart(world, [4, 3])
+    gone = small[:owners_gone]
+    for node in gone:
+        node.machine = f"far from {node.name}"
+    world.drop_if = lambda sender, receiver, m: sender in gone and type(m).__name__ == "Forward"
+    world.heal()
+    assert world.run(20, lambda: all(n.membership.joined and n.membership.brings for n in gone))
+    world.run(0.5)
+    world.isolate(*gone)
+    world.drop_if = None
+    assert world.run(20, lambda: large[0].membership.view.unmerged)
+    return large, small
+
+
+def readable(world, node, keys, cache="default"):
+    found = {}
+    for key in keys:
+        with contextlib.suppress(UnavailableError):
+            found[key] = Session(world).do(node, "get", key, cache=cache)
+    return found
+
+
+def test_a_resumed_merge_brings_back_no_key_that_was_removed(seed):
+    world, keys = World(seed), [f"2{key}" for key in KEYS]
+    large, small = broken_off(world, 2)
+    assert small[0].views[0].lineage in large[0].membership.view.lineages
+    removed = readable(world, large[0], keys)
+    assert 0 < len(removed) < len(keys)
+    for key in removed:
+        assert Session(world).do(large[0], "remove", key)
+    world.heal()
+    world.settle()
+    assert readable(world, large[0], keys) == {key: None if key in removed else 2 for key in keys}
+
+
+@pytest.mark.parametrize("change", [Clear, Remove, AcceptLoss])
+def test_keys_that_come_after_a_cache_has_gone_on_are_set_aside(seed, change):
+    world, keys = World(seed), [f"2{key}" for key in KEYS]
+    large, _ = broken_off(world, 2)
+    late = set(keys) - readable(world, large[0], keys).keys()
+    large[0].core.command(change("default"), lambda error: None)
+    world.run(2)
+    if change is AcceptLoss:  # some keys of those segments came before the merge was broken off
+        late = {key for key, value in readable(world, large[0], late).items() if value is None}
+    world.heal()
+    view = world.settle()
+    (beside,) = [name for name in view.caches if ".conflicts-" in name]
+    assert late and readable(world, large[0], late, beside) == dict.fromkeys(late, 2)
+    if change is Remove:
+        assert "default" not in view.caches
+    else:
+        assert readable(world, large[0], late) == dict.fromkeys(late)
+
+
+def test_a_merge_is_broken_off_while_a_segment_cannot_take_keys(seed):
+    world = World(seed, owners=1)
+    large, small = clusters_apart(world, [3, 2])
+    large[2].machine = "far away"
+    world.drop_if = lambda sender, receiver, m: type(m).__name__ == "Forward"
+    world.heal()
+    assert world.run(20, lambda: all(n.membership.joined and n.membership.brings for n in small))
+    world.isolate(large[2])
+    world.drop_if = None
+    assert world.run(10, lambda: large[0].membership.view.unmerged)
+    assert not large[0].membership.view.absorbing
+    assert_merged(world, [large, small])

@@ -309,3 +309,36 @@ def test_a_frozen_node_is_out_and_its_keys_served_within_the_timeout_and_two_sec
     began = world.time
     assert session.do(b, "get", key) == KEYS.index(key) + 1
     assert 5 < world.time - began < 5 + 2
+
+
+@pytest.mark.parametrize("owners", [1, 2])
+def test_a_leaving_node_hands_over_to_a_newcomer_when_its_heir_has_vanished(seed, owners):
+    world = World(seed, owners=owners)
+    a, b = world.cluster(2)
+    session, holders = fill(world, a), a.membership.view.holders
+    own = {key: n for n, key in enumerate(KEYS, 1) if a.id in holders[session.segment(key)]}
+    world.stop(b)
+    a.membership.leave()
+    world.run(1)
+    c = world.start(initial_size=99)
+    assert world.run(10, lambda: a.state == "left")
+    assert own and {key: session.do(c, "get", key) for key in own} == own
+
+
+def test_of_two_holders_that_are_cut_off_and_leaving_neither_counts_on_the_other(seed):
+    world = World(seed, segments=64)
+    a, _, _, d, e = world.cluster(5)
+    session, holders = Session(world), a.membership.view.holders
+    key = next(k for k in range(1000) if set(holders[session.segment(k)]) == {d.id, e.id})
+    session.do(a, "put", key, 1)
+    world.isolate(d, e)
+    for node in (d, e):
+        node.membership.leave()
+    for _ in range(10):
+        world.run(1)
+        for node in (d, e):
+            node.core.handover.obstacle(node.core.is_cut_off(node.now()), node.now())
+            assert not node.core.handover.is_hopeless(node.now())
+    world.heal()
+    assert world.run(20, lambda: d.state == e.state == "left")
+    assert session.do(a, "get", key) == 1
