@@ -1,7 +1,10 @@
 """Zip and tar archives, of which only plain files and folders within the archive are accepted."""
 
 import contextlib
+import errno
 import functools
+import lzma
+import os
 import shutil
 import stat
 import tarfile
@@ -9,12 +12,23 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ..transport.errors import InputError
+from .files.split import Split
+from .files.streams import compression_of, open_split
 
 MAX_MEMBERS = 100_000
 MAX_UNPACKED_BYTES = 16 << 30
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class _Member(NamedTuple):
@@ -28,6 +42,9 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
     for info in archive.infolist():
         mode = info.external_attr >> 16
         kind = stat.S_IFDIR if info.is_dir() else stat.S_IFMT(mode) or stat.S_IFREG
+        # No checksum covers the list of files, where one wrong length would hide the rest.
+        if b"PK\1\2" in info.comment + info.extra or (kind == stat.S_IFDIR and info.file_size):
+            raise zipfile.BadZipFile(f"its entry for {info.filename!r} is damaged")
         opener = functools.partial(archive.open, info)
         yield _Member(info.filename, info.file_size, kind | stat.S_IMODE(mode), opener)
 
@@ -39,17 +56,55 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
         yield _Member(info.name, info.size, kind | stat.S_IMODE(info.mode), opener)
 
 
-@contextlib.contextmanager
-def _members(path: Path, label: str) -> Iterator[Iterator[_Member]]:
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile would take a damaged or missing header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, tarfile_: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        try:
+            return super().fromtarfile(tarfile_)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+def _unpacked(file: IO[bytes], label: str) -> IO[bytes]:
+    def fetch(offset: int, length: int) -> bytes:
+        return os.pread(file.fileno(), length, offset)
+
+    size, (compression, _) = os.fstat(file.fileno()).st_size, compression_of("", fetch(0, 16))
+    return open_split(Split(os.fsencode(label), b"", 0, size, "whole", "", compression), fetch)
+
+
+def _is_tar(file: IO[bytes], label: str) -> bool:
     try:
-        if tarfile.is_tarfile(path):
-            with tarfile.open(path) as tar:
+        tarfile.TarInfo.frombuf(_unpacked(file, label).read(tarfile.BLOCKSIZE), "utf-8", "replace")
+    except tarfile.HeaderError:
+        return not zipfile.is_zipfile(file)  # for tarfile to say what is wrong
+    return True
+
+
+@contextlib.contextmanager
+def _members(file: IO[bytes], label: str) -> Iterator[Iterator[_Member]]:
+    try:
+        if _is_tar(file, label):
+            stream = _unpacked(file, label)
+            with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as tar:
                 yield _checked(_tar_members(tar), label)
+            _read_through(stream)  # the checksum comes last
         else:
-            with zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(file) as archive:
                 yield _checked(_zip_members(archive), label)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # of the disk, and not of the archive
         raise InputError(f"{label} is no sound zip or tar archive: {error}") from error
+
+
+def _read_through(stream: IO[bytes]) -> None:
+    while stream.read(1 << 20):
+        pass
 
 
 def _checked(members: Iterator[_Member], label: str) -> Iterator[_Member]:
@@ -65,17 +120,18 @@ def _checked(members: Iterator[_Member], label: str) -> Iterator[_Member]:
         yield member
 
 
-def check_archive(path: Path, label: str) -> None:
-    with _members(path, label) as members:
-        for _ in members:
-            pass
+def check_archive(file: IO[bytes], label: str) -> None:
+    with _members(file, label) as members:
+        for member in members:
+            if content := member.open():
+                _read_through(content)
 
 
-def unpack(path: Path, folder: Path, label: str) -> int:
+def unpack(file: IO[bytes], folder: Path, label: str) -> int:
     """Returns the bytes written. The files are read-only."""
     size = 0
     folder.mkdir()
-    with _members(path, label) as members:
+    with _members(file, label) as members:
         for member in members:
             target = folder / member.name
             if stat.S_ISDIR(member.mode):

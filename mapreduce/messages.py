@@ -159,6 +159,7 @@ class ReadSplit(Message):
     index: int
     offset: int | None  # None: from its start
     length: int
+    found: list[tuple[int, int, int]] | None = None  # the pieces that it read of a shared file
 
 
 class SplitData(Message):

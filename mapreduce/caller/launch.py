@@ -8,9 +8,7 @@ from typing import Any, TypeVar
 
 from ...transport.errors import GridError, JobError, JobTimeoutError
 from ...transport.frames import Failure, Message
-from ..files.input import FileInput
-from ..files.records import batches_of
-from ..files.streams import open_split
+from ..files.input import FileInput, check_unchanged
 from ..folds import Sum
 from ..messages import Job, JobDone, ReadSplit, SplitData, TaskRaised
 from ..ordering import RangePartitioner
@@ -19,7 +17,7 @@ from ..runners.standalone import TaskError
 from ..shapes import JobCode
 from ..tally import Tally
 from ..worker.chunks import load_chunk
-from ..worker.feeding import sampled
+from ..worker.feeding import read_split
 from .run import Package, Run, collector_paused, job_error, new_job, new_job_id
 from .side_files import LocalFile
 from .stop import Stop
@@ -57,9 +55,7 @@ class Launch:
         if self.splits is None:
             yield from self.source.batches(job)
         for split, source in self.splits or ():
-            yield from sampled(
-                batches_of(split, open_split(split, source.read), self.code.reader), job
-            )
+            yield from read_split(split, source.read, self.code.reader, job)
 
     def as_dict(self) -> tuple[dict[Any, Any], JobDone]:
         parts, done = self.run(dict[Any, Any], _add_results)
@@ -81,6 +77,9 @@ class Launch:
             return self._run(self._options, start, add)
         finally:
             timer.cancel()
+
+    def _check_input(self) -> None:
+        check_unchanged(self.splits or [])
 
     def _use(self, code: JobCode) -> None:
         self.code = code
@@ -111,6 +110,7 @@ class Launch:
         job = new_job(self.package, self.source.name, **options)
         run = Run(gateway, self.package, job, self.stop, start, add)
         run.is_quiet, run.read_split = job.sample > 0, self._read_split
+        run.check_input = self._check_input
         parts, outcome = run()
         # After a sample, the job proper reads the same.
         self._options |= {"lineage": job.lineage, "fillings": job.fillings}
@@ -132,8 +132,10 @@ class Launch:
                         add(parts[-1], chunk)
         except TaskError as error:
             self.stop.check()
+            self._check_input()
             failure = job_error(error.raised)
             raise failure from error.__cause__ or failure.__cause__
+        self._check_input()
         return parts, tally.done
 
     def _read_split(self, request: ReadSplit) -> Message:
@@ -142,6 +144,8 @@ class Launch:
         offset = split.start if request.offset is None else request.offset
         length = 0 if split.is_shared else min(request.length, split.stop - offset)
         try:
+            if request.found is not None:
+                source.note_read(request.found)
             return SplitData(split, source.read(offset, length) if length else b"")
         except GridError as error:
             return Failure.of(error)

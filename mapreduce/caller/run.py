@@ -88,25 +88,24 @@ class Package:
             raise LimitError(
                 "the job's code and what it refers to are past 64 MiB; use a side file"
             )
-        self._paths = {file.name: file.path for file in files}
-        self.files = [file.describe() for file in files]
+        self._sources = {file.name: file.source.pinned() for file in files}
+        self.files = [file.describe(self._sources[file.name]) for file in files]
         self._modules = bundle_modules(pickler.code_objects) or b""
         if self._modules:
             digest = hashlib.sha256(self._modules).hexdigest()
             self.files.append(SideFile(MODULES, "modules", digest, len(self._modules), "modules"))
 
     def content(self, file: SideFile) -> bytes:
-        return self._modules if file.kind == "modules" else self._paths[file.name].read_bytes()
+        pieces = (ReadFile(file, offset) for offset in range(0, file.size, FILE_PIECE_BYTES))
+        return b"".join(expect(self.read(piece), Data).data for piece in pieces)
 
     def read(self, request: ReadFile) -> Message:
         if request.file.kind == "modules":
             return Data(self._modules[request.offset : request.offset + FILE_PIECE_BYTES])
         try:
-            with self._paths[request.file.name].open("rb") as file:
-                file.seek(request.offset)
-                return Data(file.read(FILE_PIECE_BYTES))
-        except OSError as error:
-            return Failure.of(JobError(f"cannot read the side file {request.file.name}: {error}"))
+            return Data(self._sources[request.file.name].read(request.offset, FILE_PIECE_BYTES))
+        except InputError as error:
+            return Failure.of(JobError(f"the side file {request.file.name!r}: {error}"))
 
 
 def new_job(
@@ -159,6 +158,7 @@ class Run(Generic[T]):
     ) -> None:
         self.is_quiet = False
         self.read_split: Callable[[ReadSplit], Message] | None = None
+        self.check_input: Callable[[], None] = lambda: None  # before any outcome counts
         self._gateway, self._package, self._job, self._stop = gateway, package, job, stop
         self._start, self._add = start, add
         self._parts: dict[int, T] = {}
@@ -208,6 +208,8 @@ class Run(Generic[T]):
                 reply = self._converse(link)
             finally:  # even if the master was lost before it said what the job is pinned to
                 self._job.lineage = self._job.lineage or lineage
+        if self._job.store_in is None or isinstance(reply, TaskRaised):
+            self.check_input()
         if isinstance(reply, TaskRaised):
             return [], reply
         if isinstance(reply, Occupied):
@@ -239,6 +241,7 @@ class Run(Generic[T]):
                 case Pinned(lineage, fillings):
                     self._job.lineage, self._job.fillings = lineage, fillings
                 case MayStore(ticket, done):
+                    self.check_input()
                     self._stored = done
                     self._commit.allow(link, call, ticket)
 

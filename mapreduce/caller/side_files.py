@@ -2,83 +2,68 @@
 
 import hashlib
 import os
+import re
 import shutil
-import tempfile
 from pathlib import Path
-from typing import IO, Literal
-from urllib.parse import unquote, urlsplit
+from typing import Literal
+from urllib.parse import unquote
 
 from ...transport.errors import InputError, printable
-from ...transport.folders import user_scratch
-from ..messages import SideFile
+from ..files.finding import find_sources
+from ..files.sources import Source
+from ..messages import FILE_PIECE_BYTES, SideFile
 
 MAX_FILE_BYTES = 16 << 30
-_DOWNLOAD_TIMEOUT_S = 60
 
 
 class LocalFile:
     """Checked when added, and read anew for each run. A URL is fetched once, when added."""
 
     def __init__(
-        self, source: str | os.PathLike[str], name: str | None, kind: Literal["file", "archive"]
+        self,
+        path_or_url: str | os.PathLike[str],
+        name: str | None,
+        kind: Literal["file", "archive"],
     ) -> None:
-        self._label = os.fspath(source)
         self._kind: Literal["file", "archive"] = kind
-        url = urlsplit(self._label)
-        if url.scheme in ("http", "https", "file"):
-            self._download = self._fetch()
-            self.path, base_name = Path(self._download.name), Path(unquote(url.path)).name
-        else:
-            self.path = Path(source).expanduser().absolute()
-            base_name = self.path.name
+        self.source, *others = find_sources([path_or_url], takes_folders=False)
+        label = self.source.label
+        if others:
+            raise InputError(f"a side file is one file, but {others[0].label} matches as well")
+        is_http = label.lower().startswith(("http://", "https://"))
+        base_name = Path(unquote(re.split("[?#]", label)[0]) if is_http else label).name
         self._base_name = printable(base_name) if base_name.strip(".") else "file"
         self.name = printable(name or self._base_name)
-        self._open().close()
+        self._check_size(self.source.pinned())
         if kind == "archive":
             from ..archives import check_archive
 
-            check_archive(self.path, self._label)
+            with self.source.opened() as file:
+                check_archive(file, label)
 
-    def _fetch(self) -> IO[bytes]:
-        import http.client
-        import urllib.request
-
-        copy = tempfile.NamedTemporaryFile(dir=user_scratch())  # noqa: SIM115 (lives as we do)
-        try:
-            with urllib.request.urlopen(self._label, timeout=_DOWNLOAD_TIMEOUT_S) as response:
-                shutil.copyfileobj(response, copy)
-                if getattr(response, "length", 0):
-                    raise http.client.IncompleteRead(b"", response.length)
-            copy.flush()
-        except (OSError, http.client.HTTPException) as error:
-            copy.close()
-            raise InputError(f"cannot fetch the side file {self._label}: {error}") from error
-        return copy
-
-    def _open(self) -> IO[bytes]:
-        try:
-            if self.path.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(f"the side file {self._label} is past the limit of 16 GiB")
-            if not self.path.is_file():
-                raise InputError(f"{self._label} is no plain file; send a folder as an archive")
-            return self.path.open("rb")
-        except OSError as error:
-            raise InputError(
-                f"cannot read the side file {self._label}: {error.strerror}"
-            ) from error
+    def _check_size(self, source: Source) -> None:
+        if source.size > MAX_FILE_BYTES:
+            raise InputError(f"the side file {source.label} is past the limit of 16 GiB")
 
     def usable_path(self, spare_folder: Path) -> Path:
         """For a job that runs in this process."""
-        if self._kind == "file":
-            return self.path
-        from ..archives import unpack
+        if self._kind == "file" and self.source.path:
+            return Path(self.source.path)
+        with self.source.opened() as file:
+            if self._kind == "archive":
+                from ..archives import unpack
 
-        unpack(self.path, spare_folder, self._label)
-        return spare_folder
+                unpack(file, spare_folder, self.source.label)
+                return spare_folder
+            spare_folder.mkdir()
+            with (spare_folder / self._base_name).open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+        return spare_folder / self._base_name
 
-    def describe(self) -> SideFile:
-        with self._open() as file:
-            digest = hashlib.sha256()
-            while piece := file.read(1 << 20):
-                digest.update(piece)
-            return SideFile(self.name, self._base_name, digest.hexdigest(), file.tell(), self._kind)
+    def describe(self, pinned: Source) -> SideFile:
+        self._check_size(pinned)
+        digest = hashlib.sha256()
+        for offset in range(0, pinned.size, FILE_PIECE_BYTES):
+            digest.update(pinned.read(offset, FILE_PIECE_BYTES))
+        pinned.check_unchanged()
+        return SideFile(self.name, self._base_name, digest.hexdigest(), pinned.size, self._kind)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...transport.errors import JobError, LinkError
 from ...transport.frames import Message, expect
+from ..files.sources import read_at
 from ..messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
 
 log = logging.getLogger("gridnode")
@@ -72,7 +73,8 @@ class FileCache:
             if file.kind == "archive":
                 from ..archives import unpack
 
-                size += await asyncio.to_thread(unpack, path, folder / "unpacked", file.name)
+                with path.open("rb") as packed:
+                    size += await asyncio.to_thread(unpack, packed, folder / "unpacked", file.name)
             entry.fingerprint = await asyncio.to_thread(_fingerprint, folder)
         except BaseException as error:
             shutil.rmtree(folder, ignore_errors=True)
@@ -92,7 +94,7 @@ class FileCache:
         if entry is None or entry.folder is None:
             raise LinkError("the job's master no longer has that side file")
         path = entry.folder / "file" / file.base_name
-        return Data(await asyncio.to_thread(_read_piece, path, request.offset))
+        return Data(await asyncio.to_thread(read_at, str(path), request.offset, FILE_PIECE_BYTES))
 
     def release(self, job: str) -> None:
         for entry in self._entries.values():
@@ -112,9 +114,3 @@ class FileCache:
         if entry.folder is not None:
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, entry.folder, True)
         entry.folder, entry.size = None, 0
-
-
-def _read_piece(path: Path, offset: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(FILE_PIECE_BYTES)

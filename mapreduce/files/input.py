@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from ...transport.errors import ConfigError, InputError
 from ..api import several_keys
+from .finding import find_sources
 from .records import Reader, batches_of
-from .sources import Source, find_sources
-from .split import FORMATS, Format, Split, TableHints
+from .sources import Source
+from .split import FORMATS, Format, Split, Table, TableHints
 from .streams import BLOCK_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
 from .tables import find_table, lines_of, rows_of
 
@@ -64,36 +65,31 @@ class FileInput:
         return f"<FileInput {self.sources[0].label}{more}>"
 
     def plan(self) -> list[tuple[Split, Source]]:
-        sizes = [source.measure() for source in self.sources]
+        sources = [source.pinned() for source in self.sources]
+        sizes = [source.size for source in sources]
         usual = min(max(sum(sizes) // _USUAL_SPLITS, BLOCK_BYTES // 4), _LARGEST_USUAL_SPLIT)
         step = max(self._split_size or usual, sum(sizes) // _MAX_SPLITS)
-        return [
-            (split, source)
-            for source, size in zip(self.sources, sizes, strict=True)
-            for split in self._splits(source, size, step)
-        ]
+        return [(split, source) for source in sources for split in self._splits(source, step)]
 
     def records(self, plan: list[tuple[Split, Source]]) -> Iterator[tuple[Any, Any]]:
-        """Read here, in order."""
+        """Read here, in order. Call `check_unchanged` after the last."""
         for split, source in plan:
             for keys, values in batches_of(split, open_split(split, source.read), self.reader):
                 yield from zip(keys, values, strict=True)
 
     def streams(self) -> Iterator[tuple[Source, IO[bytes]]]:
         """Each file's bytes, unpacked."""
-        for source in self.sources:
-            size, label = source.measure(), os.fsencode(source.label)
-            compression, _ = compression_of(source.label.lower(), source.read(0, 16))
-            whole = Split(label, b"", 0, size, "whole", self._encoding, compression)
+        for source in map(Source.pinned, self.sources):
+            label, (compression, _) = os.fsencode(source.label), _compression_of(source)
+            whole = Split(label, b"", 0, source.size, "whole", self._encoding, compression)
             yield source, open_split(whole, source.read, BLOCK_BYTES)
 
     def all_begin_with(self, magic: bytes) -> bool:
         """Unless a format was named."""
         return not self._format and all(s.read(len(magic)) == magic for _, s in self.streams())
 
-    def _splits(self, source: Source, size: int, step: int) -> Iterator[Split]:
-        name = source.label.lower() if source.path else source.label.lower().partition("?")[0]
-        compression, name = compression_of(name, source.read(0, 16))
+    def _splits(self, source: Source, step: int) -> Iterator[Split]:
+        (compression, name), size = _compression_of(source), source.size
         guess = _BY_SUFFIX.get(
             os.path.splitext(name)[1], "text" if self._hints == TableHints() else "csv"
         )
@@ -101,7 +97,11 @@ class FileInput:
         paths = os.fsencode(source.label), os.fsencode(source.path)
         whole = Split(*paths, 0, size, form, self._encoding, compression)
         whole.is_shared = self._shared and bool(source.path)
-        if form in ("csv", "tsv"):
+        if source.is_own_output and name.endswith(f".{form}") and form in ("csv", "tsv"):
+            whole.is_own_output, whole.encoding = True, "utf-8"
+            columns = self._hints.columns or ["key", "value"]
+            whole.table = Table("," if form == "csv" else "\t", columns, 0, form == "csv")
+        elif form in ("csv", "tsv"):
             if self._hints.columns is None and _is_job_output(source):
                 problem = f"{source.label} is a job's output, which has no header"
                 raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
@@ -109,7 +109,7 @@ class FileInput:
             whole.table = find_table(top, self._hints, form == "tsv")
             if whole.table is None:
                 return
-        if compression or form in ("whole", "reader") or not can_be_cut(self._encoding):
+        if compression or form in ("whole", "reader") or not can_be_cut(whole.encoding):
             yield whole
             return
         start = whole.table.data_start if whole.table else 0
@@ -124,10 +124,28 @@ class FileInput:
 def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tuple[Any, Any]]:
     """The keys and values that a job over these files would get. For side files, say."""
     files = FileInput(None, paths, **options)
-    return files.records(files.plan())
+    plan = files.plan()
+
+    def records() -> Iterator[tuple[Any, Any]]:
+        yield from files.records(plan)
+        check_unchanged(plan)
+
+    return records()
+
+
+def check_unchanged(plan: list[tuple[Split, Source]]) -> None:
+    for source in dict.fromkeys(source for _, source in plan):
+        source.check_unchanged()
+
+
+def _compression_of(source: Source) -> tuple[str, str]:
+    name = source.label if source.path else re.split("[?#]", source.label)[0]
+    # A job's output may begin with any key, so only its name can tell.
+    return compression_of(name.lower(), b"" if source.is_own_output else source.read(0, 16))
 
 
 def _is_job_output(source: Source) -> bool:
+    """Of another program, or copied without its marker."""
     folder, name = os.path.split(source.path)
     return bool(re.fullmatch(r"part-\d{5}\.[ct]sv", name)) and os.path.exists(f"{folder}/_SUCCESS")
 
@@ -147,5 +165,6 @@ def _row_end(rest: Split, source: Source, line_end: int) -> int:
     if not any(b'"' in source.read(at, min(BLOCK_BYTES, line_end - at)) for at in offsets):
         return line_end
     text = Text(rest, open_split(rest, source.read, BLOCK_BYTES))
-    rows = rows_of(text, lines_of(text), rest.table.delimiter, rest.table.has_quotes)
+    table = rest.table
+    rows = rows_of(text, lines_of(text), table.delimiter, table.has_quotes, table.is_padded)
     return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

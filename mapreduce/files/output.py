@@ -1,6 +1,7 @@
 """An output folder, which appears whole or not at all."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import re
@@ -9,8 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...transport.errors import JobError
+from .selection import SUCCESS
 
-SUCCESS = "_SUCCESS"
+MARKER = ".gridnode"  # says that the parts beside it have gridnode's marks and escapes
+FINISHED = b"output 1\n"
+PART = re.compile(r"part-\d+\.\w+")
+_DRAFT = ".unfinished-"
 
 
 class OutputFolder:
@@ -20,8 +25,12 @@ class OutputFolder:
         self._numbers = itertools.count()
         self._check()
         # Beside the nearest folder that exists: on the same disk, and a failure leaves no parents.
-        home = next(parent for parent in self._folder.parents if parent.exists())
-        self._draft = home / f".{self._folder.name[:100]}.unfinished-{os.urandom(4).hex()}"
+        home = next((parent for parent in self._folder.parents if parent.exists()), self._folder)
+        self._draft = home / f".{self._folder.name[:100]}{_DRAFT}{os.urandom(4).hex()}"
+
+    def _names(self) -> list[str]:
+        names = os.listdir(self._folder)
+        return [n for n in names if n != "lost+found" and not (n[0] == "." and _DRAFT in n)]
 
     def _check(self) -> None:
         folder = self._folder
@@ -31,10 +40,10 @@ class OutputFolder:
             raise JobError(f"{folder} is a file; the output must be a folder")
         if folder.samefile("."):
             raise JobError("the output takes its folder's place, so it cannot be the current one")
-        names = os.listdir(folder)
+        names = self._names()
         if names and not self._overwrite:
             raise JobError(f"{folder} exists already; name another folder, or pass --overwrite")
-        if foreign := [n for n in names if n != SUCCESS and not re.fullmatch(r"part-\d+\.\w+", n)]:
+        if foreign := [n for n in names if n not in (SUCCESS, MARKER) and not PART.fullmatch(n)]:
             raise JobError(f"{folder} holds {foreign[0]}, which no job wrote, so it is left alone")
 
     @contextlib.contextmanager
@@ -46,8 +55,23 @@ class OutputFolder:
 
     def __enter__(self) -> "OutputFolder":
         with self._writing():
+            if self._folder.exists() and not self._can_be_replaced():
+                self._draft = self._folder / self._draft.name
             (self._draft / "new").mkdir(parents=True)
         return self
+
+    def _can_be_replaced(self) -> bool:
+        """Not if it is mounted, which a rename shows even for a bind mount, or is not all ours."""
+        probe = self._folder / self._draft.name
+        if len(os.listdir(self._folder)) > len(self._names()):
+            return False
+        probe.mkdir()
+        try:
+            probe.rename(self._draft)
+        except OSError:
+            probe.rmdir()
+            return False
+        return True
 
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self._draft, ignore_errors=True)
@@ -68,16 +92,39 @@ class OutputFolder:
                 with part.open("ab") as file:
                     os.fsync(file.fileno())
                 part.rename(new / f"part-{number:05}.{self._suffix}")
+            (new / MARKER).write_bytes(FINISHED)
             (new / SUCCESS).touch()
+            if self._draft.parent == self._folder:
+                self._move_in(new, old)
+            else:
+                self._swap(new, old)
+
+    def _swap(self, new: Path, old: Path) -> None:
+        self._check()
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        if self._folder.exists():
+            shutil.copymode(self._folder, new)
+        if self._overwrite and self._folder.exists():
+            self._folder.rename(old)
+        try:
+            new.rename(self._folder)  # takes the place of an empty folder, and of no other
+        except BaseException:
+            if old.exists():
+                old.rename(self._folder)
+            raise
+
+    def _move_in(self, new: Path, old: Path) -> None:
+        """File by file. Meanwhile there is no `_SUCCESS`, and the marker makes readers refuse."""
+        folder = self._folder
+        old.mkdir()
+        (self._draft / MARKER).write_bytes(b"unfinished\n")
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, turn := os.open(folder, os.O_RDONLY))
+            fcntl.flock(turn, fcntl.LOCK_EX)
             self._check()
-            self._folder.parent.mkdir(parents=True, exist_ok=True)
-            if self._folder.exists():
-                shutil.copymode(self._folder, new)
-            if self._overwrite and self._folder.exists():
-                self._folder.rename(old)
-            try:
-                new.rename(self._folder)  # takes the place of an empty folder, and of no other
-            except BaseException:
-                if old.exists():
-                    old.rename(self._folder)
-                raise
+            (folder / SUCCESS).unlink(missing_ok=True)
+            (self._draft / MARKER).replace(folder / MARKER)
+            for name in filter(PART.fullmatch, self._names()):
+                (folder / name).rename(old / name)
+            for name in [*filter(PART.fullmatch, os.listdir(new)), MARKER, SUCCESS]:
+                (new / name).replace(folder / name)

@@ -10,7 +10,7 @@ from ...transport.pickling import snapshot
 from ...transport.records import MAX_VALUE_BYTES
 from .split import Split
 from .streams import Text
-from .tables import records_of
+from .tables import BadRecord, own_records_of, records_of
 
 _BATCH_RECORDS = 256
 
@@ -18,12 +18,33 @@ Batch = tuple[list[Any], list[Any]]
 Reader = Callable[[str, IO[bytes]], Iterable[tuple[Any, Any]]]
 
 
-def batches_of(split: Split, stream: IO[bytes], reader: Reader | None) -> Iterator[Batch]:
-    text = Text(split, stream)
+def batches_of(
+    split: Split, stream: IO[bytes], reader: Reader | None, may_skip: bool = False
+) -> Iterator[Batch]:
+    """If the job `may_skip` them, malformed records have a `BadRecord` for their value."""
+    batches = _batches(split, Text(split, stream), stream, reader)
+    can_be_bad = split.table is not None or split.format == "jsonl"
+    return map(_checked_batch, batches) if can_be_bad and not may_skip else batches
+
+
+def _checked_batch(batch: Batch) -> Batch:
+    if BadRecord in map(type, batch[1]):
+        raise next(value for value in batch[1] if type(value) is BadRecord).error
+    return batch
+
+
+def value_or_error(value: Any) -> Any:
+    if type(value) is BadRecord:
+        raise value.error
+    return value
+
+
+def _batches(split: Split, text: Text, stream: IO[bytes], reader: Reader | None) -> Iterator[Batch]:
     if reader is not None:
         return _batched(map(_checked_pair, reader(text.label, stream)))
     if split.table is not None:
-        return _batched(((text.label, at), row) for at, row in records_of(text, split.table))
+        rows = (own_records_of if split.is_own_output else records_of)(text, split.table)
+        return _batched(((text.label, at), row) for at, row in rows)
     return {"text": _lines, "jsonl": _json_lines, "whole": _whole}[split.format](text)
 
 
@@ -57,7 +78,7 @@ def _json_lines(text: Text) -> Iterator[Batch]:
                     batch[1].append(json.loads(line))
                 except (ValueError, RecursionError) as error:
                     problem = f"the line {line!r:.60} is not one JSON value ({error})"
-                    raise text.error(key[1], problem) from None
+                    batch[1].append(BadRecord(text.error(key[1], problem)))
                 batch[0].append(key)
         yield batch
 

@@ -1,11 +1,22 @@
-"""Results as text."""
+"""Results as text, and that text as it was before it was marked and escaped."""
 
+import array
+import collections
 import csv
 import dataclasses
+import datetime
+import enum
 import io
+import ipaddress
 import json
+import numbers
+import pathlib
 import re
-from collections.abc import Iterable, Mapping
+import sys
+import uuid
+from collections.abc import Iterable, Mapping, Set, ValuesView
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from ...transport.errors import JobError
@@ -14,7 +25,14 @@ OUTPUT_FORMATS = "tsv", "csv", "jsonl"
 TERMINAL = "terminal"  # TSV for pipes and eyes, where no spreadsheet runs a formula
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
-_FORMULA = re.compile(r"['\s]*[=+\-@](?![\d.]*\Z)|\s*=")
+_ESCAPED = re.compile(r"\\(u[0-9a-f]{4}|.)")
+_FORMULA = re.compile(r"['\s]*(=|[+\-@](?![\d.]*\Z))")
+# The `str` of each of these says all of it.
+_SPELLED_OUT = (
+    *(Decimal, Fraction, complex, bytes, bytearray, range, enum.Enum, uuid.UUID, pathlib.PurePath),
+    *(datetime.date, datetime.time, datetime.timedelta),
+    *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
+)
 
 
 def jsonable(value: Any) -> Any:
@@ -29,15 +47,22 @@ def jsonable(value: Any) -> Any:
                 'two keys read the same as text, as 1 and "1" do, so JSON would lose one'
             )
         return converted
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | collections.deque | array.array | ValuesView):
         return list(map(jsonable, value))
-    if isinstance(value, set | frozenset):
+    if isinstance(value, Set):
         return sorted(map(jsonable, value), key=_text)
-    if type(value).__module__ == "numpy":
-        return jsonable(value.tolist())
+    if isinstance(value, _SPELLED_OUT):
+        return str(value)
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        # As Python's, times finer than a microsecond would turn into bare ints.
+        is_finer = value.dtype.char in "gG" or value.dtype.name.endswith(("ns]", "ps]", "fs]"))
+        return jsonable((value.astype(str) if is_finer else value).tolist())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return jsonable(dataclasses.asdict(value))
-    return str(value)
+        return {f.name: jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    raise JobError(
+        f"a {type(value).__qualname__} cannot be written as text, as its str() may leave some "
+        "of it out; turn it into text, numbers, lists or dicts first"
+    )
 
 
 def _text(value: Any) -> str:
@@ -48,7 +73,7 @@ def _text(value: Any) -> str:
 
 
 def _is_formula(value: Any, text: str) -> bool:
-    return not isinstance(value, int | float) and _FORMULA.match(text) is not None
+    return not isinstance(value, numbers.Number) and _FORMULA.match(text) is not None
 
 
 def _terminal_field(value: Any) -> str:
@@ -66,6 +91,30 @@ def _csv_field(value: Any) -> str:
     return "'" + text if _is_formula(value, text) else text
 
 
+def _csv_bytes(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(0, error.start - 20) : error.end + 20]
+        raise JobError(f"CSV has no way to write {near!r}, which is not Unicode; use tsv") from None
+
+
+def unescaped_tsv(field: str) -> str:
+    def plain(match: re.Match[str]) -> str:
+        code = match[1]
+        return (
+            chr(int(code[1:], 16))
+            if code[1:]
+            else {"t": "\t", "n": "\n", "r": "\r"}.get(code, code)
+        )
+
+    return _ESCAPED.sub(plain, field) if "\\" in field else field
+
+
+def unmarked_csv(field: str) -> str:
+    return field[1:] if field.startswith("'") and _FORMULA.match(field, 1) else field
+
+
 def render(rows: Iterable[Any], form: str) -> bytes:
     """Each row is a key and a value; in TSV, a value of None leaves the key alone on its line."""
     if form == "jsonl":
@@ -75,7 +124,7 @@ def render(rows: Iterable[Any], form: str) -> bytes:
         file = io.StringIO()
         cells = ((_csv_field(k), "" if v is None else _csv_field(v)) for k, v in rows)
         csv.writer(file).writerows(cells)
-        text = file.getvalue()
+        return _csv_bytes(file.getvalue())
     else:
         field = _tsv_field if form == "tsv" else _terminal_field
         text = "".join(

@@ -1,30 +1,36 @@
-"""From what the user typed to files on this host that can be read more than once."""
+"""A file that can be read more than once, and that is the same each time."""
 
-import glob
+import contextlib
+import copy
 import os
-import re
-import shutil
-import stat
-import sys
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
-from ...transport.errors import InputError, LimitError
-from ...transport.folders import user_scratch
+from xxhash import xxh3_64_intdigest
 
-MAX_FILES = 100_000
-STDIN = "-"
+from ...transport.errors import InputError
+
+_END_BYTES = 4096
+
+Piece = tuple[int, int, int]  # an offset, a length, and the digest of those bytes
 
 
 class Source:
     def __init__(self, label: str, spool: IO[bytes] | None = None) -> None:
-        self.label = label
-        self._spool = spool  # nameless, so it goes with this object or this process
+        self.label = label  # it holds no secret
         self.path = label if spool is None else ""
         self.identity = os.path.realpath(label) if spool is None else label
+        self.is_own_output = False
         self.reached = 0  # the offset of the latest read, for a progress bar
+        self._spool = spool  # nameless, so it goes with this object or this process
         self._seen = self._status()
+        self._ends: list[Piece] = []
+        self._pieces: set[Piece] = set()
+        self._was_touched = False
+
+    @property
+    def size(self) -> int:
+        return self._seen.st_size
 
     def _status(self) -> os.stat_result:
         try:
@@ -32,20 +38,62 @@ class Source:
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror}") from None
 
-    def measure(self) -> int:
-        """Its size, which a run then holds to: lines that are appended later are left out."""
-        self._seen = self._status()
-        return self._seen.st_size
+    def pinned(self) -> "Source":
+        """For one run, which holds to the file as it is now: later lines are left out."""
+        run = copy.copy(self)
+        run._seen, run._pieces, run._was_touched = self._status(), set(), False
+        if self.path:
+            starts = {0, max(0, run.size - _END_BYTES)}
+            length = min(run.size, _END_BYTES)
+            run._ends = [piece_of(at, read_at(self.path, at, length)) for at in starts]
+        return run
 
     def read(self, offset: int, length: int) -> bytes:
         self.reached = offset
         if self._spool is not None:
             return os.pread(self._spool.fileno(), length, offset)
+        data = read_at(self.path, offset, max(0, min(length, self.size - offset)))
+        self.note_read([piece_of(offset, data)])
+        return data
+
+    def note_read(self, pieces: list[Piece]) -> None:
+        """Just after they were read, here or by a worker."""
+        self._pieces.update(pieces)
         now, seen = self._status(), self._seen
         is_rewritten = now.st_size <= seen.st_size and now.st_mtime_ns != seen.st_mtime_ns
-        if is_rewritten or now.st_ino != seen.st_ino:
-            raise InputError(f"{self.label} changed while it was being read")
-        return read_at(self.path, offset, length)
+        if is_rewritten or now.st_size < seen.st_size or now.st_ino != seen.st_ino:
+            raise self._changed()
+        if (now.st_size, now.st_ctime_ns) != (seen.st_size, seen.st_ctime_ns):
+            self._was_touched = True
+            self._compare(self._ends)
+
+    def check_unchanged(self) -> None:
+        """After the last read. Only the bytes can tell a file that grew from one written anew."""
+        if self._was_touched:
+            self._compare(sorted({*self._pieces, *self._ends}))
+
+    def _compare(self, pieces: list[Piece]) -> None:
+        for offset, length, digest in pieces:
+            if xxh3_64_intdigest(read_at(self.path, offset, length)) != digest:
+                raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(f"{self.label} changed while it was being read")
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """For a library that seeks. Only one at a time."""
+        try:
+            file = open(os.dup(self._spool.fileno()) if self._spool else self.path, "rb")  # noqa: SIM115
+        except OSError as error:
+            raise InputError(f"cannot read {self.label}: {error.strerror}") from None
+        with file:
+            file.seek(0)
+            yield file
+
+
+def piece_of(offset: int, data: bytes) -> Piece:
+    return offset, len(data), xxh3_64_intdigest(data)
 
 
 def read_at(path: str, offset: int, length: int) -> bytes:
@@ -56,90 +104,14 @@ def read_at(path: str, offset: int, length: int) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _spooled(label: str, stream: IO[bytes]) -> Source:
-    try:
-        spool = tempfile.TemporaryFile(dir=user_scratch())  # noqa: SIM115 (the Source keeps it)
-        shutil.copyfileobj(stream, spool, 1 << 20)
-        spool.flush()
-    except OSError as error:
-        raise InputError(f"cannot copy {label} to {user_scratch()}: {error}") from None
-    return Source(label, spool)
+class SharedFile:
+    """Read by a worker itself, which tells the caller what it found."""
 
+    def __init__(self, path: bytes) -> None:
+        self.pieces: list[Piece] = []
+        self._path = os.fsdecode(path)
 
-def _from_url(url: str) -> list[Source]:
-    import fsspec
-
-    try:
-        if url.startswith(("http://", "https://")):  # a `?` there is no wildcard
-            with fsspec.filesystem("http").open(url, block_size=0) as stream:
-                return [_spooled(url, stream)]
-        system, path = fsspec.core.url_to_fs(url)
-        sources = []
-        for name in system.expand_path(path, recursive=True):
-            if not system.isdir(name) and (name == path or _is_data(name.rpartition("/")[2])):
-                with system.open(name) as stream:
-                    sources.append(_spooled(system.unstrip_protocol(name), stream))
-        return sources
-    except InputError:
-        raise
-    except Exception as error:  # each of fsspec's back ends has errors of its own
-        raise InputError(f"cannot read {url}: {type(error).__name__}: {error}") from None
-
-
-def _is_data(name: str) -> bool:
-    return not name.startswith(".") and name != "_SUCCESS"
-
-
-def _files_in(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:
-        raise InputError(f"{folder} is a link to a folder that holds it")
-    for name in sorted(filter(_is_data, os.listdir(folder))):
-        path = os.path.join(folder, name)
-        if not (stat.S_ISREG(mode := os.stat(path).st_mode) or stat.S_ISDIR(mode)):
-            raise InputError(f"{path} is a pipe, a socket or a device, and no file")
-        yield from _files_in(path, (*above, real)) if os.path.isdir(path) else [path]
-
-
-def _local_paths(pattern: str) -> Iterable[str]:
-    if os.path.lexists(pattern):
-        return _files_in(pattern) if os.path.isdir(pattern) else [pattern]
-    if not re.search(r"[*?[]", pattern):
-        raise InputError(f"there is no file {pattern}")
-    matches = sorted(glob.glob(pattern, recursive=True))
-    # A set, as `**` matches a folder and also what is in it.
-    return dict.fromkeys(
-        p for m in matches if _is_data(os.path.basename(m)) for p in _local_paths(m)
-    )
-
-
-def _expand(pattern: str) -> Iterator[Source]:
-    if pattern == STDIN:
-        yield _spooled(STDIN, sys.stdin.buffer)
-    elif re.match(r"[a-z][a-z0-9+]+://", pattern):
-        yield from _from_url(pattern)
-    else:
-        for path in _local_paths(os.path.expanduser(pattern)):
-            if stat.S_ISREG(os.stat(path).st_mode):
-                yield Source(os.path.abspath(path))
-            else:
-                with open(path, "rb") as pipe:
-                    yield _spooled(path, pipe)
-
-
-def find_sources(patterns: Iterable[str | os.PathLike[str]]) -> list[Source]:
-    sources: dict[str, Source] = {}
-    for pattern in [os.fspath(each) for each in patterns]:
-        before = len(sources)
-        try:
-            for source in _expand(pattern):
-                if sources.setdefault(source.identity, source) is not source:
-                    raise InputError(f"{source.label} is named twice, so it would count twice")
-                if len(sources) > MAX_FILES:
-                    raise LimitError(f"an input may have at most {MAX_FILES:,} files")
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        if len(sources) == before:
-            raise InputError(f"{pattern} matches no file")
-    if not sources:
-        raise InputError("no input file is named")
-    return list(sources.values())
+    def read(self, offset: int, length: int) -> bytes:
+        data = read_at(self._path, offset, length)
+        self.pieces.append(piece_of(offset, data))
+        return data

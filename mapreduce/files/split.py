@@ -13,6 +13,7 @@ class Table(Struct):
     header: list[str]
     data_start: int  # the offset after the header
     has_quotes: bool = True
+    is_padded: bool = False  # spaces after a delimiter are no part of the value
 
 
 class TableHints(Struct, kw_only=True):
@@ -33,4 +34,5 @@ class Split(Struct):
     encoding: str
     compression: str = ""
     table: Table | None = None
+    is_own_output: bool = False
     is_shared: bool = False  # the worker opens `path` itself

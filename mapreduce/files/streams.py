@@ -82,6 +82,14 @@ def _every_stream(file: IO[bytes], decompressor: Callable[[], Any]) -> Iterator[
         data = data or file.read(BLOCK_BYTES)
 
 
+def _options(module: Any) -> dict[str, Any]:
+    """Unasked, zstd refuses the largest windows, which `zstd --long` uses."""
+    if module.__name__ != ZSTD:
+        return {}
+    window = module.DecompressionParameter.window_log_max
+    return {"options": {window: window.bounds()[1]}}
+
+
 def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO[bytes]:
     label, position = os.fsdecode(split.label), split.start
 
@@ -103,7 +111,9 @@ def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO
     if decompressor := _LENIENT.get(split.compression):
         pieces = _every_stream(stream, getattr(module, decompressor))
     else:
-        pieces = iter(functools.partial(module.open(stream).read, BLOCK_BYTES), b"")
+        pieces = iter(
+            functools.partial(module.open(stream, **_options(module)).read, BLOCK_BYTES), b""
+        )
 
     def decompressed() -> bytes:
         nonlocal done
@@ -126,6 +136,7 @@ class Text:
     def __init__(self, split: Split, stream: IO[bytes]) -> None:
         self.label = os.fsdecode(split.label)
         self._stream, self._start, self._encoding = stream, split.start, split.encoding
+        self.is_own_output = split.is_own_output  # then even its first bytes are a key's
         self._recoder = None
         if not can_be_cut(split.encoding):
             self._recoder = codecs.getincrementaldecoder(split.encoding)()
@@ -150,7 +161,8 @@ class Text:
         """A line ends in LF, CRLF or CR."""
         offset, rest, rest_bytes = self._start, list[bytes](), 0
         while data := self._read():
-            if not offset and not rest and (problem := _not_text(data, self._encoding)):
+            is_head = not offset and not rest and not self.is_own_output
+            if is_head and (problem := _not_text(data, self._encoding)):
                 raise self.error(0, problem)
             cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if cut:
@@ -169,7 +181,7 @@ class Text:
         except UnicodeDecodeError as error:
             problem = f"this is not {self._encoding}; name the file's --encoding, such as latin-1"
             raise self.error(offset + error.start, problem) from None
-        return text if offset else text.removeprefix("\ufeff")
+        return text if offset or self.is_own_output else text.removeprefix("\ufeff")
 
 
 def _not_text(head: bytes, encoding: str) -> str | None:

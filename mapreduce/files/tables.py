@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...transport.errors import InputError
 from ...transport.records import MAX_VALUE_BYTES
+from .rendering import unescaped_tsv, unmarked_csv
 from .split import Table, TableHints
 from .streams import Text
 
@@ -20,10 +21,17 @@ _PLAIN_QUOTES = "if quotes are plain text in this file, pass --no-quotes"
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 
 
+class BadRecord(NamedTuple):
+    """In place of the value of a record that is malformed, but whose end is plain."""
+
+    error: InputError
+
+
 class Row(NamedTuple):
     start: int
     stop: int
     cells: list[str]
+    is_quoted: bool  # its first cell, that is
 
     @property
     def filled(self) -> int:
@@ -39,23 +47,32 @@ def lines_of(text: Text, start: int = 0) -> Iterator[tuple[int, int, str]]:
 
 
 def rows_of(
-    text: Text, lines: Iterator[tuple[int, int, str]], delimiter: str, has_quotes: bool
+    text: Text,
+    lines: Iterator[tuple[int, int, str]],
+    delimiter: str,
+    has_quotes: bool,
+    is_padded: bool = False,
 ) -> Iterator[Row]:
-    span = [-1, 0]
+    span, first_line = [-1, 0], ""
 
     def noting_offsets() -> Iterator[str]:
+        nonlocal first_line
         for start, span[1], line in lines:
             if span[0] < 0:
-                span[0] = start
+                span[0], first_line = start, line
             yield line
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
     quoting = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
     try:
         for cells in csv.reader(
-            noting_offsets(), delimiter=delimiter, quoting=quoting, strict=True
+            noting_offsets(),
+            delimiter=delimiter,
+            quoting=quoting,
+            skipinitialspace=is_padded,
+            strict=True,
         ):
-            yield Row(span[0], span[1], cells)
+            yield Row(span[0], span[1], cells, first_line.startswith('"'))
             span[0] = -1
     except csv.Error as error:
         raise text.error(
@@ -71,14 +88,47 @@ class _Reading(NamedTuple):
     header: Row
     data: list[Row]
     agreement: float  # the share of the data rows that are as wide as the header
+    is_padded: bool
+
+
+def _top(lines: Iterator[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+    """With the blank lines, which may be within quotes, but for those at the very top."""
+    top, filled = [], 0
+    for line in itertools.dropwhile(lambda line: not line[2].strip(), lines):
+        top.append(line)
+        filled += bool(line[2].strip())
+        if filled >= _ROWS_TO_JUDGE_BY:
+            break
+    return top
 
 
 def _try(
     text: Text, lines: list[tuple[int, int, str]], delimiter: str, hints: TableHints
 ) -> _Reading | None:
+    """A file has spaces after its delimiters, as people type them, if its header has."""
+    if hints.columns is None and delimiter != " ":
+        padded = _read_top(text, lines, delimiter, hints, is_padded=True)
+        if padded is not None:
+            header = (line for line in lines if padded.header.start <= line[0] < padded.header.stop)
+            plain = next(csv.reader((line[2] for line in header), delimiter=delimiter))
+            if any(cell.strip() and cell[0] == " " for cell in plain[1:]) and (
+                plain[1:] != padded.header.cells[1:]
+            ):
+                return padded
+    return _read_top(text, lines, delimiter, hints, is_padded=False)
+
+
+def _read_top(
+    text: Text,
+    lines: list[tuple[int, int, str]],
+    delimiter: str,
+    hints: TableHints,
+    is_padded: bool,
+) -> _Reading | None:
     rows: list[Row] = []
     with contextlib.suppress(InputError):  # the sample may end within a quoted field
-        rows.extend(r for r in rows_of(text, iter(lines), delimiter, hints.quotes) if r.filled)
+        every_row = rows_of(text, iter(lines), delimiter, hints.quotes, is_padded)
+        rows.extend(row for row in every_row if row.filled)
     is_placed = hints.skip_lines is not None or hints.columns is not None
     for index, row in enumerate(rows[: 1 if is_placed else _MAX_TITLE_ROWS + 1]):
         if row.filled > 1 or (len(row.cells) > 1 and (is_placed or not row.cells[0])):
@@ -86,16 +136,15 @@ def _try(
             fits = [len(other.cells) == len(row.cells) for other in data]
             agreement = sum(fits) / len(fits) if fits else 0.5 * (not index)
             if agreement >= 0.5 or not index:
-                return _Reading(delimiter, rows[:index], row, data, agreement)
+                return _Reading(delimiter, rows[:index], row, data, agreement, is_padded)
             return None
     return None
 
 
 def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     """None for a file with no rows at all."""
-    rest = itertools.islice(lines_of(text), hints.skip_lines, None)
-    lines = list(itertools.islice((line for line in rest if line[2].strip()), _ROWS_TO_JUDGE_BY))
-    delimiter = hints.delimiter
+    lines = _top(itertools.islice(lines_of(text), hints.skip_lines, None))
+    delimiter, is_padded = hints.delimiter, False
     if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0][2])):  # as Excel writes it
         delimiter, lines = delimiter or declared[1], lines[1:]
     candidates = delimiter or ("\t" if is_tsv else _DELIMITERS)
@@ -111,17 +160,16 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
                 raise text.error(best.header.start, f"{problem}; say which with --delimiter")
         if hints.skip_lines is None and hints.columns is None:
             _check_header(text, best)
-        delimiter, header = best.delimiter, best.header
+        delimiter, header, is_padded = best.delimiter, best.header, best.is_padded
     else:  # a single column
         delimiter = candidates[0]
-        header = next(
-            (r for r in rows_of(text, iter(lines), delimiter, hints.quotes) if r.filled), None
-        )
+        rows = rows_of(text, iter(lines), delimiter, hints.quotes)
+        header = next((r for r in rows if r.filled or (hints.columns and r.is_quoted)), None)
     if header is None:
         return None
     if hints.columns is not None:
         return Table(delimiter, hints.columns, header.start, hints.quotes)
-    return Table(delimiter, _names(text, header), header.stop, hints.quotes)
+    return Table(delimiter, _names(text, header), header.stop, hints.quotes, is_padded)
 
 
 def _has_number(row: Row) -> bool:
@@ -130,7 +178,7 @@ def _has_number(row: Row) -> bool:
 
 def _check_header(text: Text, reading: _Reading) -> None:
     """A wrong guess would lose a row, so titles are passed over only where that is plain."""
-    _, titles, header, data, _ = reading
+    titles, header, data = reading.titles, reading.header, reading.data
     if titles:
         # One word right above may be the header of one column, whose values hold separators.
         is_one_word = len("".join(titles[-1].cells).split()) == 1
@@ -173,22 +221,42 @@ def _names(text: Text, header: Row) -> list[str]:
     return names
 
 
-def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str]]]:
+def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
     header, width = table.header, len(table.header)
-    for start, _, cells in rows_of(
-        text, lines_of(text, table.data_start), table.delimiter, table.has_quotes
+    lines = lines_of(text, table.data_start)
+    for start, _, cells, is_quoted in rows_of(
+        text, lines, table.delimiter, table.has_quotes, table.is_padded
     ):
         joined = "".join(cells)
-        if not joined.strip():
+        # Quotes are the one way to tell a single column's empty value from an empty line.
+        if not joined.strip() and not (is_quoted and width == len(cells) == 1):
             continue
         if table.delimiter == "\t" and "\t" in joined and "\n" in joined:
             raise text.error(start, f"a quoted field here swallows whole rows; {_PLAIN_QUOTES}")
         if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-            raise text.error(
+            error = text.error(
                 start,
                 f"the row {table.delimiter.join(cells)!r:.80} has {len(cells)} fields, but the "
                 f"header {table.delimiter.join(header)!r:.80} has {width}",
             )
-        if width > 1 and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]:
-            raise text.error(start, "the header comes again; were two files joined?")
-        yield start, dict(zip(header, cells, strict=False))
+            if "\n" in joined or "\r" in joined:  # a stray quote may have taken good rows in
+                raise error
+            yield start, BadRecord(error)
+        elif width > 1 and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]:
+            yield (
+                start,
+                BadRecord(text.error(start, "the header comes again; were two files joined?")),
+            )
+        else:
+            yield start, dict(zip(header, cells, strict=False))
+
+
+def own_records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
+    """Of a job's output, where every line is a key and a value, however blank."""
+    plain = unmarked_csv if table.has_quotes else unescaped_tsv
+    for start, _, cells, _ in rows_of(text, lines_of(text), table.delimiter, table.has_quotes):
+        if any(cells[len(table.header) :]) or len(cells) > 2:
+            problem = f"a job wrote this row, which has more fields than {', '.join(table.header)}"
+            yield start, BadRecord(text.error(start, problem))
+        else:
+            yield start, dict(zip(table.header, map(plain, [*cells, "", ""]), strict=False))

@@ -1,7 +1,6 @@
 """Runs a job on a Dask cluster, whose workers must have gridnode installed."""
 
 import operator
-import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ...transport.errors import ConfigError, JobError, NoClusterError
 from ...transport.pickling import dump_value, load_value
 from ..archives import unpack
-from ..files.records import batches_of
-from ..files.sources import read_at
+from ..files.sources import SharedFile, Source
 from ..files.split import Split
-from ..files.streams import open_split
 from ..messages import Job, Plan, TaskDone
-from ..worker.feeding import sampled
+from ..worker.feeding import read_split
 from ..worker.session import LoadedJob
 from .base import Runner, plan_for
 from .standalone import TaskError, by_partition, clean_up, run_map, run_reduce, surroundings
@@ -48,7 +45,8 @@ def _load(kit: Kit) -> LoadedJob:
             path.parent.mkdir()
             path.write_bytes(content)
             if file.kind == "archive":
-                unpack(path, path := Path(folder.name, f"{number}.unpacked"), file.name)
+                with path.open("rb") as packed:
+                    unpack(packed, path := Path(folder.name, f"{number}.unpacked"), file.name)
             paths[file.name] = str(path)
         worker = surroundings(str(get_worker().name), _no_caches)
         _loaded[plan.job.id] = LoadedJob(plan, paths, worker), folder
@@ -56,21 +54,27 @@ def _load(kit: Kit) -> LoadedJob:
 
 
 def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
+    shared = SharedFile(split.path if split else b"")
+
     def fetch(offset: int, length: int) -> bytes:
         assert split is not None
         if split.is_shared:
-            return read_at(os.fsdecode(split.path), offset, length)
+            return shared.read(offset, length)
         return data[offset - split.start : offset - split.start + length]
 
     def batches() -> Any:
         if split is None:
             return iter([load_value(data)])
-        return sampled(batches_of(split, open_split(split, fetch), job.code.reader), job.plan.job)
+        return read_split(split, fetch, job.code.reader, job.plan.job)
 
     with _turn:
         job = _load(kit)
         report = run_map(job, batches)
-        return *by_partition(report, job.plan.partitions), (job.worker.node_name, report)
+        return *by_partition(report, job.plan.partitions), (
+            job.worker.node_name,
+            report,
+            shared.pieces,
+        )
 
 
 def _reduce(kit: Kit, *blocks: list[bytes]) -> tuple[str, TaskDone]:
@@ -124,13 +128,13 @@ class DaskRunner(Runner):
         kit = self._scatter((plan, [launch.package.content(file) for file in job.files]))
         try:
             reports = []
-            for split, data in _inputs(launch, job):
+            for split, source, data in _inputs(launch, job):
                 futures.append(client.submit(_map, kit, split, self._scatter(data), pure=False))
-                reports.append(client.submit(operator.getitem, futures[-1], -1))
+                reports.append((source, client.submit(operator.getitem, futures[-1], -1)))
                 if len(reports) > 2 * workers:  # so that the input streams
-                    yield None, *self._result(launch, reports.pop(0))
+                    yield None, *self._mapped(launch, *reports.pop(0))
             for report in reports:
-                yield None, *self._result(launch, report)
+                yield None, *self._mapped(launch, *report)
             maps = list(futures)
             for partition in range(plan.partitions):
                 blocks = [client.submit(operator.getitem, each, partition) for each in maps]
@@ -150,7 +154,13 @@ class DaskRunner(Runner):
     def _scatter(self, data: Any) -> Any:
         return self._client.scatter([data], hash=False)[0]
 
-    def _result(self, launch: "Launch", future: Any) -> tuple[str, TaskDone]:
+    def _mapped(self, launch: "Launch", source: Source | None, future: Any) -> tuple[str, TaskDone]:
+        node, report, pieces = self._result(launch, future)
+        if source is not None and pieces:
+            source.note_read(pieces)
+        return node, report
+
+    def _result(self, launch: "Launch", future: Any) -> Any:
         while True:
             launch.stop.check()
             try:
@@ -163,9 +173,13 @@ class DaskRunner(Runner):
                 raise JobError(f"Dask lost a task: {type(error).__name__}: {error}") from error
 
 
-def _inputs(launch: "Launch", job: Job) -> Iterator[tuple[Split | None, bytes]]:
+def _inputs(launch: "Launch", job: Job) -> Iterator[tuple[Split | None, Source | None, bytes]]:
     if launch.splits is None:
-        yield from ((None, dump_value(batch)) for batch in launch.batches(job))
+        yield from ((None, None, dump_value(batch)) for batch in launch.batches(job))
     for split, source in launch.splits or ():
         offsets = range(split.start, split.start if split.is_shared else split.stop, 1 << 30)
-        yield split, b"".join(source.read(at, min(1 << 30, split.stop - at)) for at in offsets)
+        yield (
+            split,
+            source,
+            b"".join(source.read(at, min(1 << 30, split.stop - at)) for at in offsets),
+        )

@@ -1,12 +1,13 @@
 """Where a map task's records come from: its node's segments, or the caller's files."""
 
-import os
 from collections.abc import Iterator
 
+from ...transport.errors import InputError
 from ...transport.frames import expect
-from ..files.records import Batch, batches_of
-from ..files.sources import read_at
-from ..files.streams import FETCH_BYTES, open_split
+from ..files.records import Batch, Reader, batches_of
+from ..files.sources import SharedFile
+from ..files.split import Split
+from ..files.streams import FETCH_BYTES, Fetch, open_split
 from ..messages import Job, NextInput, Parcel, Piece, ReadSplit, SplitData
 from .session import Task
 
@@ -26,22 +27,30 @@ def split_batches(task: Task, index: int) -> Iterator[Batch]:
         return expect(task.worker.ask_node(request), SplitData)
 
     first = ask(None, FETCH_BYTES)
-    split = first.split
+    split, shared = first.split, SharedFile(first.split.path)
 
     def fetch(offset: int, length: int) -> bytes:
         if split.is_shared:
-            return read_at(os.fsdecode(split.path), offset, length)
+            return shared.read(offset, length)
         return first.data if offset == split.start else ask(offset, length).data
 
+    def report_shared() -> None:
+        if split.is_shared:
+            request = ReadSplit(task.order.job, index, None, 0, shared.pieces)
+            expect(task.worker.ask_node(request), SplitData)
+
     task.count("map_input_bytes", split.stop - split.start)
-    yield from sampled(
-        batches_of(split, open_split(split, fetch), task.job.code.reader), task.job.plan.job
-    )
+    try:
+        yield from read_split(split, fetch, task.job.code.reader, task.job.plan.job)
+    except InputError:  # a change of the file would explain it
+        report_shared()
+        raise
+    report_shared()
 
 
-def sampled(batches: Iterator[Batch], job: Job) -> Iterator[Batch]:
+def read_split(split: Split, fetch: Fetch, reader: Reader | None, job: Job) -> Iterator[Batch]:
     """For a job that only samples, a few records from the split's first batch."""
-    for keys, values in batches:
+    for keys, values in batches_of(split, open_split(split, fetch), reader, job.skip_limit > 0):
         step = len(keys) // job.sample + 1 if job.sample else 0
         yield (keys[::step], values[::step]) if step else (keys, values)
         if step:

@@ -13,7 +13,7 @@ from ...transport.errors import JobError, UnsupportedValueError
 from ...transport.keys import check_keys, encode_keys, segments_of
 from ...transport.pickling import ATOMS, snapshot
 from ...transport.records import keys_of, value_of, values_of
-from ..files.records import Batch
+from ..files.records import Batch, value_or_error
 from ..folds import BUILTIN_FOLDS, Sum, partial_sums
 from ..messages import SLICE_S
 from ..ordering import RangePartitioner, sole_natural_type
@@ -89,7 +89,7 @@ class MapTask:
         for keys, values in batches:
             task.stage = "mapper"
             if task.is_guarded:
-                self._map_guarded(keys, encode_keys(keys), values, lambda value: value)
+                self._map_guarded(keys, encode_keys(keys), values, value_or_error)
             else:
                 self._map_all(keys, values)
             task.stage = "reader"

@@ -13,7 +13,7 @@ from xxhash import xxh3_128_digest
 
 from ...mapreduce.caller.commit import refusal
 from ...mapreduce.caller.stop import Stop
-from ...mapreduce.files.input import FileInput
+from ...mapreduce.files.input import FileInput, check_unchanged
 from ...mapreduce.fills import FillSpec, Mode, Occupied, OccupiedError, OnDuplicate
 from ...mapreduce.messages import TEMPORARY_CACHE
 from ...mapreduce.progress import Bar
@@ -78,7 +78,7 @@ class Loading:
 
     def _batches(self) -> Iterator[dumps.Batch]:
         sources = self._files.sources
-        sizes = [source.measure() for source in sources]
+        sizes = [source.size for source in sources]
         for index, (source, stream) in enumerate(self._files.streams()):
             for keys, contents, expiries in dumps.read_dump(stream, source.label):
                 self._bar.show("load", sum(sizes[:index]) + source.reached, sum(sizes))
@@ -99,6 +99,7 @@ class Loading:
             writer.put_all(self._entries(), None)
         except (LimitError, UnsupportedKeyError, UnsupportedValueError) as error:
             raise _error(self._place, str(error)) from None
+        check_unchanged(self._plan)
         if spec.mode == "replace" and not self.count:
             raise InputError(f"the input holds no records, so the cache {spec.target!r} is kept")
         writer.note_files([printable(source.identity).encode() for source in self._files.sources])

@@ -17,6 +17,11 @@ _PLACEHOLDER = re.compile(r"\$\{([^{}:\n]*)(?::([^{}\n]*))?\}")
 _STAND_IN = re.compile("\ue000(\\d+)\ue000")
 
 
+def _is_null(node: yaml.Node) -> bool:
+    is_bare = isinstance(node, yaml.ScalarNode) and not node.style
+    return is_bare and node.value in ("", "~", "null", "Null", "NULL")
+
+
 class Document:
     def __init__(self, path: Path, label: str, properties: Mapping[str, str]) -> None:
         self.used_properties: set[str] = set()
@@ -65,7 +70,7 @@ class Document:
             key = self._plain(key_node, depth + 1)
             if not isinstance(key, str) or key in mapping:
                 raise self._error(key_node, f"{key!r:.60} is set twice, or is no name")
-            mapping[key] = self._plain(value, depth + 1)
+            mapping[key] = None if _is_null(value) else self._plain(value, depth + 1)
         inherited = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
         return inherited | mapping
 

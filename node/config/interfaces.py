@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from ...transport.errors import ConfigError
 from ...transport.sockets import Network
 
-_AUTOMATIC = {"auto", "0.0.0.0", "site_local", "non_loopback"}
-_VIRTUAL = re.compile(
-    r"docker|br-|veth|virbr|tun|tap|utun|wg|tailscale|zt|cni|flannel|vmnet|vbox|lxc|lxd|podman"
-)
+_AUTOMATIC = {"auto", "0.0.0.0", "non_loopback"}
+_SITE_LOCAL = [ipaddress.ip_network(n) for n in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")]
+_TUNNEL = re.compile(r"tun|tap|utun|wg|tailscale|zt")
+_BRIDGE = re.compile(r"docker|br-|veth|virbr|cni|flannel|vmnet|vbox|lxc|lxd|podman")
 
 
 def resolve(network: Network) -> tuple[Network, str]:
@@ -38,7 +38,7 @@ def resolve(network: Network) -> tuple[Network, str]:
 
 
 def _addresses() -> list[tuple[str, str]]:
-    """Real interfaces first, and of those the ones with private addresses."""
+    """Real interfaces first, then tunnels, and of those the ones with private addresses."""
     import psutil
 
     states = psutil.net_if_stats()
@@ -52,8 +52,8 @@ def _addresses() -> list[tuple[str, str]]:
 
     def rank(pair: tuple[str, str]) -> tuple[bool, ...]:
         address = ipaddress.ip_address(pair[1])
-        virtual = bool(_VIRTUAL.match(pair[0]))
-        return address.is_loopback, virtual, address.is_link_local, not address.is_private
+        virtual = bool(_BRIDGE.match(pair[0])), bool(_TUNNEL.match(pair[0]))
+        return address.is_loopback, *virtual, address.is_link_local, not address.is_private
 
     return sorted(found, key=rank)
 
@@ -61,6 +61,8 @@ def _addresses() -> list[tuple[str, str]]:
 def _matching(wanted: str, addresses: list[tuple[str, str]]) -> list[tuple[str, str]]:
     if wanted.lower() in _AUTOMATIC:
         return [pair for pair in addresses if not ipaddress.ip_address(pair[1]).is_loopback]
+    if wanted.lower() == "site_local":
+        return [p for p in addresses if any(ipaddress.ip_address(p[1]) in n for n in _SITE_LOCAL)]
     wanted = "127.0.0.0/8" if wanted.lower() == "loopback" else wanted
     if named := [pair for pair in addresses if pair[0] == wanted.removeprefix("match-interface:")]:
         return named

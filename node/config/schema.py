@@ -162,6 +162,8 @@ class Checker:
             if key is None or schema[key] is NO_EFFECT:
                 self.without_effect.append(where)
                 continue
+            if value is None and not isinstance(schema[key], dict):
+                continue  # YAML's null asks for the default
             stored = self._parse(typed, name, where) if key == ANY_NAME else key
             if stored in section:
                 raise self.error(where, "is set twice")

@@ -116,7 +116,7 @@ def test_archives_are_unpacked_and_unsafe_ones_refused(spread, tmp_path, name):
 
 def test_side_files_are_checked_when_added(spread, tmp_path):
     task = MapReduceTask(spread)
-    with pytest.raises(InputError, match="No such file"):
+    with pytest.raises(InputError, match=r"no file .*absent"):
         task.add_cache_file(tmp_path / "absent")
     with pytest.raises(InputError, match="no sound zip or tar"):
         task.add_cache_archive(__file__)

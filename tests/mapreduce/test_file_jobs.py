@@ -28,10 +28,11 @@ def test_awkward_keys_stay_text_and_can_be_read_back(new_cache, tmp_path, form):
     task = MapReduceTask(new_cache(dict.fromkeys(AWKWARD, -1))).mapped_with(lambda k, v: [(k, v)])
     task.reduced_with(Sum()).partitions(3).write_to(tmp_path / "out", form)
     assert sorted(os.listdir(tmp_path / "out")) == [
+        ".gridnode",
         "_SUCCESS",
         *(f"part-0000{n}.{form}" for n in range(3)),
     ]
-    text = "".join(part.read_bytes().decode() for part in (tmp_path / "out").iterdir())
+    text = "".join(part.read_bytes().decode() for part in (tmp_path / "out").glob("part-*"))
     if form == "jsonl":
         assert {
             (r := json.loads(line))["key"]: r["value"] for line in text.splitlines()

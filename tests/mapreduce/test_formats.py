@@ -205,3 +205,27 @@ def test_a_file_that_is_rewritten_in_mid_run_is_an_error(tmp_path):
     (tmp_path / "b").replace(tmp_path / "a")
     with pytest.raises(InputError, match="changed"):
         list(records)
+
+
+def test_an_empty_value_in_a_single_column_is_a_record(read):
+    assert read("t.csv", 'a\nx\n""\n\n" "\ny\n') == [{"a": v} for v in ("x", "", " ", "y")]
+    assert read("t.csv", '""\nx\n', columns=["a"]) == [{"a": ""}, {"a": "x"}]
+
+
+def test_a_header_with_a_blank_line_in_a_name(read):
+    assert read("t.csv", '"a\n\nb",c\n1,2\n') == [{"a\n\nb": "1", "c": "2"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("id, name\n1, Ann\n", "Ann"),
+        ('id; "name"\n1; "Ann; B"\n', "Ann; B"),
+        ('People in 2026\n\nid, name\n1, "Ann, B"\n', "Ann, B"),
+        ('id, name\n1," Ann"\n', " Ann"),
+        ("id,name\n1, Ann\n", " Ann"),
+        ('id," name"\n1, Ann\n', " Ann"),
+    ],
+)
+def test_spaces_after_the_delimiters_go_if_the_header_has_them(read, text, name):
+    assert read("t.csv", text) == [{"id": "1", "name": name}]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from gridnode.mapreduce import (
     DaskRunner,
+    InputError,
     JobError,
     LocalRunner,
     MapReduceTask,
@@ -148,3 +149,19 @@ def test_breakpoint_works_locally(cluster):
     )
     output = process.communicate("p line.upper()\nc\n")[0]
     assert "'HELLO'" in output and output.endswith("hello\t1\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "offset"),
+    [("t.csv", "a,n\nx,1\nshort\ny,2\n", 8), ("t.jsonl", '{"n": 1}\n{"n"\n{"n": 2}\n', 9)],
+)
+def test_a_malformed_record_can_be_skipped(runners, tmp_path, name, text, offset):
+    (tmp_path / name).write_text(text)
+    for runner in runners:
+        task = MapReduceTask(runner.read(tmp_path / name)).reduced_with(Sum())
+        task.mapped_with(lambda place, row: [("sum", int(row["n"]))])
+        with pytest.raises(InputError, match=f"at byte {offset}"):
+            task.execute()
+        assert task.skip_bad_records(1).execute() == {"sum": 3}
+        (skipped,) = task.skipped
+        assert skipped.key == repr((str(tmp_path / name), offset)) and "at byte" in skipped.reason

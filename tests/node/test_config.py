@@ -129,3 +129,17 @@ def test_the_command_line_shows_no_traceback_and_init_overwrites_nothing(cluster
     cluster.run("init", "new.yaml")
     assert load_config(cluster.folder / "new.yaml") == Config()
     assert "exists" in cluster.fails("init", "bad.yaml")
+
+
+@pytest.mark.parametrize("null", ["null", "~", "NULL", ""])
+def test_null_asks_for_the_default(tmp_path, null):
+    def loaded(key_file, cluster):
+        (tmp_path / "a.yaml").write_text(
+            "infinispan:\n  cacheContainer:\n    transport:\n"
+            f"      keyFile: {key_file}\n      cluster: {cluster}\n  mapReduce: {null}\n"
+        )
+        config = load_config(tmp_path / "a.yaml")
+        return config.key_file, config.cluster
+
+    assert loaded(null, null) == (None, "mapReduceCluster")
+    assert loaded("'null'", '"~"') == (str(tmp_path / "null"), "~")

@@ -1,13 +1,14 @@
 """Crashes, freezes and partitions, in real processes."""
 
 import signal
+import subprocess
 
 import pytest
 
 from gridnode.mapreduce import MapReduceTask, Sum
 from gridnode.node import DataLostError, NoQuorumError, UnavailableError
 from gridnode.node.cli.operate import status_of
-from harness.cluster import BRISK
+from harness.cluster import BRISK, GRIDNODE
 from harness.waiting import wait_until
 
 ENTRIES = {number: -number for number in range(1000)}
@@ -243,6 +244,19 @@ def test_the_choice_of_interface_is_logged_and_can_be_overridden(cluster, lan, b
     node = cluster.start("A", "-D", f"bind={bind_addr}", host=host)
     wait_until(lambda: "view 1" in node.log)
     assert f"using {chosen}" in node.log
+
+
+def test_site_local_never_binds_a_public_address(cluster, lan):
+    (host,) = lan.add(1)
+    host.ip("addr flush dev eth0", "addr add 198.51.100.7/24 dev eth0")
+    process = cluster.spawn([*GRIDNODE, "-D", "bind=SITE_LOCAL"], host, stderr=subprocess.PIPE)
+    assert "matches no interface" in process.communicate(timeout=60)[1]
+    host.ip(
+        "link add docker0 type veth peer name tun0",
+        *("addr add 172.17.0.1/16 dev docker0", "link set docker0 up"),
+        *("addr add 10.8.0.2/24 dev tun0", "link set tun0 up"),
+    )
+    cluster.start("A", "-D", "bind=SITE_LOCAL", host=host).wait_for_log("using tun0 (10.8.0.2)")
 
 
 def test_an_advertised_address_reaches_a_node_behind_a_forwarded_port(make_cluster, lan):

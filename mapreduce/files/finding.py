@@ -1,0 +1,144 @@
+"""From what the user typed to sources. Inputs and side files both come this way."""
+
+import contextlib
+import functools
+import os
+import posixpath
+import re
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+from urllib.parse import unquote
+
+from ...transport.errors import InputError, LimitError
+from ...transport.folders import user_scratch
+from .output import FINISHED, MARKER, PART
+from .selection import LocalTree, RemoteTree, has_wildcard, select
+from .sources import Source
+
+MAX_FILES = 100_000
+STDIN = "-"
+
+
+def find_sources(
+    patterns: Iterable[str | os.PathLike[str]], takes_folders: bool = True
+) -> list[Source]:
+    sources: dict[str, Source] = {}
+    names = [os.fspath(each) for each in patterns]
+    for index, pattern in enumerate(names):
+        try:
+            for source in _expand(pattern, takes_folders):
+                # Two URLs that differ only in a secret have one label.
+                if source.identity in sources and _is_http(pattern) and names.count(pattern) == 1:
+                    source.identity = source.label = f"{source.label}#{index + 1}"
+                if sources.setdefault(source.identity, source) is not source:
+                    raise InputError(f"{source.label} is named twice, so it would count twice")
+                if len(sources) > MAX_FILES:
+                    raise LimitError(f"an input may have at most {MAX_FILES:,} files")
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not sources:
+        raise InputError("no input file is named")
+    return list(sources.values())
+
+
+def _is_http(pattern: str) -> bool:
+    return pattern.lower().startswith(("http://", "https://"))
+
+
+def _expand(pattern: str, takes_folders: bool) -> Iterator[Source]:
+    if pattern == STDIN:
+        yield _spooled(STDIN, functools.partial(shutil.copyfileobj, sys.stdin.buffer))
+    elif _is_http(pattern):  # a `?` there is no wildcard
+        from .urls import download, without_secrets
+
+        yield _spooled(without_secrets(pattern), functools.partial(download, pattern))
+    elif match := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", pattern):
+        decoded = unquote(match[1], errors="surrogateescape")
+        yield from _local(decoded if select(LocalTree(), decoded) else match[1], takes_folders)
+    elif re.match(r"[a-z][a-z0-9+]+://", pattern):
+        yield from _remote(pattern, takes_folders)
+    else:
+        yield from _local(os.path.expanduser(pattern), takes_folders)
+
+
+def _spooled(label: str, copy_to: Callable[[IO[bytes]], object]) -> Source:
+    try:
+        spool = tempfile.TemporaryFile(dir=user_scratch())  # noqa: SIM115 (the Source keeps it)
+        copy_to(spool)
+        spool.flush()
+    except OSError as error:
+        raise InputError(f"cannot copy {label} to {user_scratch()}: {error}") from None
+    return Source(label, spool)
+
+
+def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder: bool) -> None:
+    if is_unwanted_folder:
+        raise InputError(f"{label} is no plain file; send a folder as an archive")
+    if not paths:
+        is_absent = not has_wildcard(pattern) and not os.path.isdir(label)
+        raise InputError(f"there is no file {label}" if is_absent else f"{label} matches no file")
+
+
+def _local(pattern: str, takes_folders: bool) -> Iterator[Source]:
+    paths = select(LocalTree(), pattern) if pattern else []
+    _check_found(pattern, pattern, paths, not takes_folders and os.path.isdir(pattern))
+    is_own = _own_output(lambda path: open(path, "rb"))  # noqa: SIM115
+    for path in paths:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            source = Source(os.path.abspath(path))
+            source.is_own_output = is_own(source.identity)
+            yield source
+        elif os.path.normpath(path) == os.path.normpath(pattern):
+            with open(path, "rb") as pipe:
+                yield _spooled(path, functools.partial(shutil.copyfileobj, pipe))
+        else:  # to open it might be to wait for ever
+            raise InputError(f"{path} is a pipe, a socket or a device, and no file")
+
+
+def _remote(url: str, takes_folders: bool) -> list[Source]:
+    import fsspec
+
+    from .urls import cannot_read, without_secrets
+
+    sources = []
+    try:
+        # A file system that is kept from an earlier read would keep its listings too.
+        system, pattern = fsspec.core.url_to_fs(url, skip_instance_cache=True)
+        tree, is_own = RemoteTree(system), _own_output(system.open)
+        paths = select(tree, pattern)
+        is_folder = not takes_folders and paths != [pattern] and not has_wildcard(pattern)
+        _check_found(without_secrets(url), pattern, paths, is_folder and bool(paths))
+        for path in paths:
+            with system.open(path) as stream:
+                label = without_secrets(system.unstrip_protocol(path))
+                source = _spooled(label, functools.partial(shutil.copyfileobj, stream))
+                if getattr(stream, "size", None) not in (None, source.size):
+                    raise InputError(f"{label} was cut short, or changed while it was being read")
+            source.is_own_output = is_own(path)
+            sources.append(source)
+    except Exception as error:  # each of fsspec's back ends has errors of its own
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise cannot_read(url, f"{kind}{error}") from None
+    return sources
+
+
+def _own_output(open_file: Callable[[str], IO[bytes]]) -> Callable[[str], bool]:
+    @functools.cache
+    def is_marked(folder: str) -> bool:
+        with contextlib.suppress(FileNotFoundError), open_file(f"{folder}/{MARKER}") as marker:
+            if marker.read(len(FINISHED) + 1) != FINISHED:
+                raise InputError(
+                    f"{folder} is the output of a job that has not finished writing it"
+                )
+            return True
+        return False
+
+    def is_own(path: str) -> bool:
+        folder, name = posixpath.split(path)
+        return PART.match(name) is not None and is_marked(folder)
+
+    return is_own
