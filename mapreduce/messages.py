@@ -25,6 +25,10 @@ class SideFile(Struct, frozen=True):
     size: int
     kind: Literal["file", "archive", "modules"]
 
+    @property
+    def title(self) -> str:
+        return "the job's own modules" if self.kind == "modules" else f"the side file {self.name!r}"
+
 
 class Call(Struct):
     """Where an executor's function should run; anywhere, if neither is given."""

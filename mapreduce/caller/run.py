@@ -22,7 +22,6 @@ from ...transport.errors import (
     LimitError,
     LinkError,
     NoQuorumError,
-    NoSuchCacheError,
     OutcomeUnknownError,
     UnsupportedValueError,
     printable,
@@ -174,9 +173,6 @@ class Run(Generic[T]):
                 if self._commit.took_effect(error):
                     assert self._stored is not None
                     return [], self._stored
-                if isinstance(error, NoSuchCacheError) and self._gateway.reopen(self._job.cache):
-                    self._job.lineage, self._job.fillings = 0, None
-                    continue
                 self._check_restart(error, restarts)
                 restarts -= 1
 
@@ -203,6 +199,8 @@ class Run(Generic[T]):
             self._stop.watching(link),
             contextlib.closing(self._bar),
         ):
+            if not self._job.lineage:
+                self._gateway.reopen(self._job.cache)
             lineage = self._gateway.lineage
             try:
                 reply = self._converse(link)

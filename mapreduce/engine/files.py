@@ -68,7 +68,7 @@ class FileCache:
                     digest.update(data)
                     size += await asyncio.to_thread(copy.write, data)
             if digest.hexdigest() != file.digest:
-                raise JobError(f"the side file {file.name!r} changed while it was being sent")
+                raise JobError(f"{file.title} changed while it was being sent")
             path.chmod(0o400)
             if file.kind == "archive":
                 from ..archives import unpack
@@ -79,7 +79,7 @@ class FileCache:
         except BaseException as error:
             shutil.rmtree(folder, ignore_errors=True)
             if isinstance(error, OSError):
-                problem = f"cannot store the side file {file.name!r}: {error.strerror}"
+                problem = f"cannot store {file.title} in {self._folder}: {error.strerror}"
                 raise JobError(f"node {self._node_name} {problem}") from error
             raise
         if file.kind != "modules":

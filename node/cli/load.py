@@ -100,6 +100,7 @@ class Loading:
         except (LimitError, UnsupportedKeyError, UnsupportedValueError) as error:
             raise _error(self._place, str(error)) from None
         check_unchanged(self._plan)
+        self.count = len(self._seen) or self.count  # a key that came again counts once
         if spec.mode == "replace" and not self.count:
             raise InputError(f"the input holds no records, so the cache {spec.target!r} is kept")
         writer.note_files([printable(source.identity).encode() for source in self._files.sources])

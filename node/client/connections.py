@@ -142,7 +142,10 @@ class Connections:
         self._only_lineage = self.lineage or self.describe().lineages[0]
 
     def reopen(self, cache: str) -> bool:
-        if cache not in self.opened or self.opened[cache] in self.describe().lineages:
+        if self.opened.get(cache) in (None, self.lineage):
+            return False
+        if self.opened[cache] in self.describe().lineages:
+            self.opened[cache] = self.lineage
             return False
         self.command(Create(cache))
         self.opened[cache] = self.lineage
@@ -176,6 +179,7 @@ class Connections:
         try:
             results = self._perform(Request(0, 0, cache, segments, operations, pin))
         except NoSuchCacheError:
+            self.describe()  # for the lineage
             # Another thread may have reopened it since.
             if not self.reopen(cache) and self.opened.get(cache) == lineage:
                 raise
@@ -210,7 +214,7 @@ class Connections:
 
     def _exchange(self, session: _Session, request: Request, results: dict[int, Any]) -> Message:
         """Each try asks for all segments, so its results take the place of any earlier ones."""
-        for _ in range(_MAX_FAILOVERS):
+        for tries_left in reversed(range(_MAX_FAILOVERS)):
             lineage = 0
             try:
                 link, lineage = self._link(session), self.lineage
@@ -220,7 +224,9 @@ class Connections:
                     if kind == REPLY:
                         break
                     results.update(expect(message, Results).by_segment)
-                if type(message) is not Failure or not self._leaves_minority(session, message):
+                if type(message) is not Failure or not tries_left:
+                    return message
+                if not self._leaves_minority(session, message):
                     return message
                 request.resent |= message.kind == OutcomeUnknownError.__name__
             except LinkError:

@@ -12,7 +12,13 @@ from typing import Any, Self, cast
 from ...mapreduce.files.input import FileInput
 from ...mapreduce.messages import TEMPORARY_CACHE, Activity, ListActivity
 from ...membership.catalog import Create, Remove, no_such_cache
-from ...transport.errors import CacheStateError, GridError, NoClusterError, NoQuorumError
+from ...transport.errors import (
+    CacheStateError,
+    DataLostError,
+    GridError,
+    NoClusterError,
+    NoQuorumError,
+)
 from ...transport.frames import expect
 from ...transport.hello import Address
 from ..config import values
@@ -169,4 +175,8 @@ class CacheManager:
         self.gateway.close()
         if self._child is not None:
             self._child.ask_to_leave()
-            self._child.wait()
+            if self._child.wait() == 1:
+                raise DataLostError(
+                    "the member stopped without handing its data over, for the reason on stderr; "
+                    "any entries that only it held are lost"
+                )

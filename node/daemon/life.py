@@ -77,7 +77,8 @@ class _Life:
                 raise node.fault.result()
             handed_over = next(task for task in tasks if task.done()).result()
             has_left = node.core.has_left(node.now()) and node.core.is_view_known()
-            return 0 if handed_over else 1
+            # A parent makes an error of a failure, so it hears only of one that lost something.
+            return 0 if handed_over or (self._parent and not node.core.store.size) else 1
         finally:
             node.clients.turn_away()
             if node.console:
@@ -130,7 +131,7 @@ class _Life:
     async def _leave(self) -> bool:
         node, handover = self._node, self._node.core.handover
         log.info("leaving: handing data over first (a second signal stops at once)")
-        if not self._parent:  # whoever stops a daemon may just have launched the next
+        if node.config.private_key is None:  # the next node may only just have been launched
             handover.linger_s = _LINGER_S
         handover.starting = node.home.starting_neighbours()
         node.membership.leave()

@@ -1,10 +1,13 @@
 """A leaving node does not discard what another could take."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gridnode.node import CacheManager, DataLostError
 from harness.cluster import BRISK
+from harness.waiting import wait_until
 
 ENTRIES = {number: -number for number in range(2000)}
 
@@ -79,3 +82,21 @@ def test_a_second_signal_ends_the_wait(cluster):
     b.signal(signal.SIGTERM)
     b.wait_for_log("leaving")
     assert b.stop() == 1 and "a second signal came" in b.log
+
+
+def test_a_script_waits_for_a_new_node_too_and_hears_of_a_failed_handover(
+    cluster, monkeypatch, capfd
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(cluster.home()))
+    with CacheManager(cluster.config) as first:
+        first.get_cache().put_all(ENTRIES)
+        a = cluster.start("A")
+    assert cluster.connect().get_cache() == ENTRIES
+    second = CacheManager(cluster.config, name="second")
+    cluster.wait(2)
+    a.signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as threads:
+        stopping = threads.submit(second.stop)
+        wait_until(lambda: "waiting to hand over" in capfd.readouterr().err)
+        a.kill()
+    assert isinstance(stopping.exception(), DataLostError)

@@ -51,7 +51,7 @@ def test_a_restart_under_readers_is_an_error(cluster):
 def test_a_handle_works_again_after_a_restart_but_not_after_its_removal(cluster):
     cluster.form("A")
     manager = cluster.connect()
-    read, written, cleared, mapped, removed = map(manager.get_cache, "abcde")
+    read, written, cleared, mapped, removed, called = map(manager.get_cache, "abcdef")
     manager.remove_cache("e")
 
     def batches():
@@ -64,7 +64,9 @@ def test_a_handle_works_again_after_a_restart_but_not_after_its_removal(cluster)
     written["k"] = 1
     assert dict(read.items()) == {} and shifted(mapped, 0).execute() == {}
     cleared.clear()
-    assert written == {"k": 1} and manager.cache_names == ["a", "b", "c", "d", "default"]
+    with DistributedExecutor(called) as executor:
+        assert executor.submit(lambda: len(current_task().cache)).result() == 0
+    assert written == {"k": 1} and manager.cache_names == ["a", "b", "c", "d", "default", "f"]
     cluster.connect().remove_cache("b")
     for cache in (removed, written):
         with pytest.raises(NoSuchCacheError):
