@@ -173,9 +173,9 @@ class CacheManager:
         self._stopped.set()
         atexit.unregister(self.stop)
         self.gateway.close()
-        if self._child is not None:
+        if self._child is not None and self._child.process.poll() is None:
             self._child.ask_to_leave()
-            if self._child.wait() == 1:
+            if self._child.wait():
                 raise DataLostError(
                     "the member stopped without handing its data over, for the reason on stderr; "
                     "any entries that only it held are lost"

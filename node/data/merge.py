@@ -140,4 +140,5 @@ class Pouring:
                 beside,
             )
         keys, records = ([column[i] for i in indexes] for column in (run.keys, run.records))
-        self._again.append((beside, segment, Run(0, keys, records, None)))
+        expiries = run.expiries and [run.expiries[index] for index in indexes]
+        self._again.append((beside, segment, Run(0, keys, records, expiries)))

@@ -6,8 +6,10 @@ from random import Random
 import pytest
 
 from gridnode.membership.catalog import AcceptLoss, Bury, Clear, Remove
+from gridnode.node.data.messages import Put, Request
 from gridnode.transport.errors import DataLostError, UnavailableError
-from simulator.clients import Session
+from gridnode.transport.keys import encode_key
+from simulator.clients import Session, record
 from simulator.world import World
 
 KEYS = [f"k{number}" for number in range(24)]
@@ -196,3 +198,18 @@ def test_a_merge_is_broken_off_while_a_segment_cannot_take_keys(seed):
     assert world.run(10, lambda: large[0].membership.view.unmerged)
     assert not large[0].membership.view.absorbing
     assert_merged(world, [large, small])
+
+
+def test_an_entry_that_is_set_aside_keeps_its_lifespan(seed):
+    world = World(seed)
+    large, (small,) = clusters_apart(world, [2, 1])
+    session = Session(world)
+    session.do(large[0], "put", "k", 1)
+    puts = {session.segment("k"): Put([encode_key("k")], [record(2)], lifespan_s=20)}
+    small.core.submit(Request(1, 1, "default", 8, puts), lambda results, is_last: None)
+    world.run(1)
+    world.heal()
+    (beside,) = [name for name in world.settle().caches if ".conflicts-" in name]
+    assert session.do(small, "get", "k", cache=beside) == 2
+    world.run(20)
+    assert session.do(small, "get", "k", cache=beside) is None

@@ -1,5 +1,6 @@
 """A leaving node does not discard what another could take."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,8 +85,9 @@ def test_a_second_signal_ends_the_wait(cluster):
     assert b.stop() == 1 and "a second signal came" in b.log
 
 
+@pytest.mark.parametrize("victim", [0, 1])
 def test_a_script_waits_for_a_new_node_too_and_hears_of_a_failed_handover(
-    cluster, monkeypatch, capfd
+    cluster, monkeypatch, capfd, victim
 ):
     monkeypatch.setenv("XDG_STATE_HOME", str(cluster.home()))
     with CacheManager(cluster.config) as first:
@@ -93,10 +95,10 @@ def test_a_script_waits_for_a_new_node_too_and_hears_of_a_failed_handover(
         a = cluster.start("A")
     assert cluster.connect().get_cache() == ENTRIES
     second = CacheManager(cluster.config, name="second")
-    cluster.wait(2)
+    pid = cluster.wait(2)["members"][victim]["pid"]
     a.signal(signal.SIGSTOP)
     with ThreadPoolExecutor() as threads:
         stopping = threads.submit(second.stop)
         wait_until(lambda: "waiting to hand over" in capfd.readouterr().err)
-        a.kill()
+        os.kill(pid, signal.SIGKILL)
     assert isinstance(stopping.exception(), DataLostError)
