@@ -2,9 +2,9 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from contextvars import ContextVar
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from ..transport.errors import JobError, printable
 
 
 class TaskCounter:
-    def __init__(self, counts: dict[str, int], name: str) -> None:
-        self._counts, self._name = counts, name
+    def __init__(self, context: "TaskContext", name: str) -> None:
+        self._context, self._counts, self._name = context, context.counts, name
 
     def increment(self, n: int = 1) -> None:
+        if self._context.is_in_fork:
+            raise JobError("what a forked process counts would be lost; return it to the task")
         self._counts[self._name] = self._counts.get(self._name, 0) + operator.index(n)
 
 
@@ -24,6 +26,49 @@ class Params(dict[str, Any]):
         raise KeyError(
             f"this job has no parameter {name!r}; pass --param {name}=VALUE, or use with_params"
         )
+
+
+_READ_ONLY = "caches are read-only in a task; emit the entries, and store them with store_in"
+_WRITES = ("put", "replace", "remove", "pop", "setdefault", "update", "clear")  # as they begin
+
+
+class ReadOnlyCache(Mapping[Any, Any]):
+    def __init__(self, cache: Mapping[Any, Any]) -> None:
+        self._cache = cache
+
+    def __repr__(self) -> str:
+        return repr(self._cache)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a cache cannot travel; in a job, use current_task().get_cache(name)")
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._cache[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._cache)
+
+    def __len__(self) -> int:
+        return len(self._cache)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._cache
+
+    def items(self) -> ItemsView[Any, Any]:
+        return self._cache.items()
+
+    def values(self) -> ValuesView[Any]:
+        return self._cache.values()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(_WRITES):
+            raise AttributeError(f"there is no {name}: {_READ_ONLY}")
+        return getattr(self._cache, name)
+
+    def __setitem__(self, *_: Any) -> None:
+        raise TypeError(_READ_ONLY)
+
+    __delitem__ = __setitem__
 
 
 class TaskContext:
@@ -38,10 +83,11 @@ class TaskContext:
         self.files = files
         self.params: dict[str, Any] = {}
         self.counts: dict[str, int] = {}  # of the running task alone
+        self.is_in_fork = False
         self._cache_name, self._open_cache = cache_name, open_cache
         self._caches: dict[str, Mapping[Any, Any]] = {}
 
-    @cached_property
+    @property
     def cache(self) -> Mapping[Any, Any]:
         """The job's input, read-only."""
         if not self._cache_name:
@@ -51,7 +97,7 @@ class TaskContext:
     def get_cache(self, name: str) -> Mapping[Any, Any]:
         """Any cache, read-only."""
         if name not in self._caches:
-            self._caches[name] = self._open_cache(name)
+            self._caches[name] = ReadOnlyCache(self._open_cache(name))
         return self._caches[name]
 
     def file(self, name: str) -> Path:
@@ -62,7 +108,7 @@ class TaskContext:
         return self.files[name]
 
     def counter(self, name: str) -> TaskCounter:
-        return TaskCounter(self.counts, printable(str(name)))
+        return TaskCounter(self, printable(str(name)))
 
 
 _current: ContextVar[TaskContext] = ContextVar("gridnode task")
@@ -78,6 +124,14 @@ def running(context: TaskContext) -> Iterator[None]:
     finally:
         _running.remove(context)
         _current.reset(token)
+
+
+def _on_fork() -> None:
+    for context in _running:
+        context.is_in_fork = True
+
+
+os.register_at_fork(after_in_child=_on_fork)
 
 
 def current_task() -> TaskContext:

@@ -59,6 +59,11 @@ class Gateway(Protocol):
         """Equal for two gateways to one cluster."""
         ...
 
+    @property
+    def is_private(self) -> bool:
+        """Whether its nodes are this process's own."""
+        ...
+
     def connection(self) -> AbstractContextManager[BlockingLink]:
         """A link to some node, closed if the block raises. After a `LinkError`, to another."""
         ...

@@ -8,9 +8,11 @@ from ..membership.pins import Pin
 from ..transport.frames import Message
 from .files.split import Split
 from .fills import FillSpec, Staging, Ticket
+from .inheritance import Inheritance
 
 TEMPORARY_CACHE = "__tmpMapReduce"
-MODULES = ""  # the name under which the caller's own modules travel among the side files
+# The names under which the caller's own modules, and their packages, travel among the side files.
+MODULES, TREES = "", "\0"
 SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
 FILE_PIECE_BYTES = 2 << 20
 Phase = Literal["map", "reduce", "call"]
@@ -47,6 +49,7 @@ class Job(Struct, kw_only=True):
     code: bytes
     files: list[SideFile]
     log_level: int
+    inheritance: Inheritance | None = None  # None in the caller's own process
     splits: list[int] | None = None  # their sizes, if the input is files and not the cache
     keys: list[bytes] | None = None
     sample: int = 0  # if set, map only so many entries of each segment
@@ -185,6 +188,7 @@ class RunTask(Message, kw_only=True):
     careful: bool = False  # note each record before running it, in case the worker dies
     skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
     paths: dict[str, str] = {}  # for the worker: where the side files are
+    threads: int = 0  # for the worker: its share of the host's cores
     first: "Parcel | Chunks | None" = None  # for the worker: the start of its input
 
 
@@ -196,13 +200,22 @@ class TaskDone(Message):
     seconds: float = 0
 
 
+class Raised(Struct):
+    relation: str  # to the one before it in a chain: cause, context or member
+    summary: str
+    frames: list[tuple[str, int, str, str]]  # file, line, function, and source if it is at hand
+    pickled: bytes | None
+
+
 class TaskRaised(Message):
     node: str
     stage: str
     key: str | None
-    summary: str
-    frames: list[tuple[str, int, str, str]]  # file, line, function, and source if it is at hand
-    pickled: bytes | None
+    chain: list[Raised]
+
+    @property
+    def summary(self) -> str:
+        return self.chain[0].summary
 
 
 class WorkerDied(Message):
@@ -250,6 +263,10 @@ class Chunks(Message):
 
 class WorkerReady(Message):
     pass
+
+
+class Spoiled(Message):
+    """The job has changed the process in a way that cannot be undone."""
 
 
 class NextInput(Message):

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from ..transport.keys import encode_key
+from ..transport.keys import encode_key, plain_time
 
 NATURALLY_ORDERED = (str, bytes, int)
 
@@ -28,7 +28,7 @@ def sort_key(key: Any) -> tuple[Any, ...]:
     if key is None:
         return (0,)
     if type(key).__module__ == "numpy":
-        return sort_key(key.item())
+        return sort_key(plain_time(key) if key.dtype.kind in "mM" else key.item())
     if isinstance(key, numbers.Real | Decimal):
         return 1, key
     if isinstance(key, complex) and key.imag == 0:

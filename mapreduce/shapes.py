@@ -26,6 +26,13 @@ class JobCode:
     cleanup: Callable[[Any], None] | None = None
     params: dict[str, Any] = field(default_factory=dict)
 
+    def holders(self) -> Iterator[Mapping[str, Any]]:
+        """The variables in which a `setup` would leave things for the tasks."""
+        for stage in (self.mapper, self.combiner, self.reducer, self.setup):
+            yield getattr(stage, "__dict__", {})
+            for function in (stage, getattr(stage, "setup", None)):
+                yield getattr(function, "__globals__", {})
+
     def hooks(self, phase: str, name: str) -> list[Callable[[Any], None]]:
         """The `setup` or `cleanup` functions of a phase, each once."""
         stages = [self.mapper, self.combiner] if phase == "map" else [self.reducer]
@@ -95,6 +102,8 @@ def _wants_collector(function: Callable[..., Any]) -> bool:
 def _collecting(function: Callable[[Any, Any], Any]) -> MapFunction:
     def collect(key: Any, value: Any, collector: Collector) -> None:
         pairs, emit = function(key, value), collector.emit
+        if isinstance(pairs, tuple) and len(pairs) == 2:  # one pair, or two: there is no telling
+            raise JobError(f"the mapper returned {pairs!r:.80}; yield each pair, or return a list")
         if isinstance(pairs, Mapping):
             pairs = pairs.items()
         elif not isinstance(pairs, Iterable):

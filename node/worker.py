@@ -3,7 +3,8 @@
 from typing import Any
 
 from ..mapreduce.messages import Job
-from ..mapreduce.worker.main import NodeLink, serve
+from ..mapreduce.worker.main import serve
+from ..mapreduce.worker.node_link import NodeLink
 from ..membership.catalog import no_such_cache
 from ..membership.pins import Pin
 from ..transport.errors import CacheChangedError

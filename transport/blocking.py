@@ -1,17 +1,33 @@
 """One stream connection in a caller or a worker, which have no event loop."""
 
 import contextlib
+import os
 import select
 import socket
 import ssl
+import weakref
 from collections import deque
 
 from .errors import LinkError, RefusedError
+from .forks import between_forks
 from .frames import CANCEL, KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
 from .hello import VERSION, Address, Hello, check_hello, show_address
 
 _READ_BYTES = 1 << 16
 _WRITE_BYTES = 1 << 20
+
+
+_links: "weakref.WeakSet[BlockingLink]" = weakref.WeakSet()
+
+
+def _let_go_of_inherited() -> None:
+    """Held open by a forked child, a link would keep a dead caller's job running."""
+    for link in list(_links):
+        if (descriptor := link.socket.detach()) >= 0:
+            os.close(descriptor)
+
+
+os.register_at_fork(after_in_child=_let_go_of_inherited)
 
 
 class BlockingLink:
@@ -20,6 +36,7 @@ class BlockingLink:
         self._codec = codec
         self._reader = FrameReader()
         self._frames: deque[tuple[int, int, memoryview]] = deque()
+        _links.add(self)
 
     def write(self, kind: int, call: int, message: Message | None) -> None:
         data = frame(kind, call, message)
@@ -66,6 +83,30 @@ class BlockingLink:
         self.socket.close()
 
 
+def _shake_hands(sock: socket.socket, tls: ssl.SSLContext, timeout_s: float) -> ssl.SSLSocket:
+    """Step by step, so that a fork need not wait for the other side."""
+    with between_forks:
+        secured = tls.wrap_socket(sock, do_handshake_on_connect=False)
+    secured.setblocking(False)
+    poll = select.poll()
+    try:
+        while True:
+            try:
+                with between_forks:
+                    secured.do_handshake()
+                secured.settimeout(timeout_s)
+                return secured
+            except ssl.SSLWantReadError:
+                poll.register(secured, select.POLLIN)
+            except ssl.SSLWantWriteError:
+                poll.register(secured, select.POLLOUT)
+            if not poll.poll(timeout_s * 1000):
+                raise TimeoutError("timed out")
+    except BaseException:
+        secured.close()
+        raise
+
+
 def greet(
     address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float
 ) -> tuple[BlockingLink, Hello]:
@@ -74,7 +115,7 @@ def greet(
     try:
         sock = socket.create_connection(address, timeout_s)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        link = BlockingLink(tls.wrap_socket(sock), codec)
+        link = BlockingLink(_shake_hands(sock, tls, timeout_s), codec)
     except ssl.SSLCertVerificationError as error:
         raise RefusedError(f"{who} has another cluster key") from error
     except OSError as error:

@@ -22,6 +22,10 @@ MAX_KEY_DEPTH = 32
 _MAX_DECIMAL_EXPONENT = 10_000
 _SMALLEST_INT, _LARGEST_INT = -(2**63), 2**64 - 1
 _MICROSECOND = datetime.timedelta(microseconds=1)
+_FOREIGN_TIMES = {
+    *(("pandas", name) for name in ("Timestamp", "Timedelta", "NaTType")),
+    *(("numpy", name) for name in ("datetime64", "timedelta64")),
+}
 
 # One packer serves all threads: it only ever sees built-in types, so it never lets go of the GIL.
 _pack: Callable[[Any], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
@@ -88,6 +92,8 @@ def _normalise(key: Any, depth: int) -> Any:
     if _is_frozen_dataclass(kind):
         values = tuple(getattr(key, f.name) for f in dataclasses.fields(key) if f.compare)
         return _tagged("dataclass", kind.__module__, kind.__qualname__, _tuple(values, depth + 1))
+    if (plain := plain_time(key)) is not key:
+        return _normalise(plain, depth + 1)
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(key, numpy.generic) and key.dtype.kind in "biufcSU":
         item = key.item()
@@ -98,6 +104,28 @@ def _normalise(key: Any, depth: int) -> Any:
         "a number, None, a date or time, a UUID, a path, an enum member, or a tuple, frozenset "
         "or frozen dataclass of these"
     )
+
+
+def plain_time(key: Any) -> Any:
+    """Python's own date, datetime or timedelta for one of pandas or numpy; else the key itself."""
+    kind, library = type(key).__name__, type(key).__module__.partition(".")[0]
+    if (library, kind) not in _FOREIGN_TIMES:
+        return key
+    if key != key:
+        raise UnsupportedKeyError("NaT is no key: it equals nothing")
+    if library == "pandas":
+        has_rest = key.nanosecond if kind == "Timestamp" else key.nanoseconds
+        plain = key.to_pydatetime(warn=False) if kind == "Timestamp" else key.to_pytimedelta()
+    else:
+        is_fine = key.dtype.name.endswith(("ns]", "ps]", "fs]", "as]"))
+        rounded = key.astype(f"{kind}[us]") if is_fine else key
+        has_rest, plain = rounded != key, rounded.item()
+    if has_rest or isinstance(plain, int):
+        raise UnsupportedKeyError(
+            f"{key!r} equals no datetime or timedelta, which count microseconds; round it, or "
+            "use its number of nanoseconds"
+        )
+    return plain
 
 
 def _is_frozen_dataclass(kind: type) -> bool:

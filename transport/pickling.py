@@ -11,12 +11,13 @@ import os
 import pickle
 import sys
 import weakref
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from .errors import UnsupportedValueError
+from .errors import LimitError, UnsupportedValueError
+from .generators import finder_of, generator_types
 
 PROTOCOL = 5
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
@@ -40,13 +41,21 @@ class ClassScope:
 
     def find(self, token: bytes, module: str, name: str) -> type | None:
         known = self._by_token.get(token) or _own_classes.get(token)
-        if known is not None or "<locals>" in name:
+        if "<locals>" in name:
             return known
-        # As with pickle, a class that another script stored means this script's of that name.
+        # As with pickle, a class that was stored means what its name means now.
         named: Any = sys.modules.get(module)
         for part in name.split("."):
             named = getattr(named, part, None)
-        return named if isinstance(named, type) else self._by_name.get((module, name))
+        if not isinstance(named, type) or (named.__module__, named.__qualname__) != (module, name):
+            return known or self._by_name.get((module, name))
+        return known if known not in (None, named) and _is_another(known, named) else named
+
+
+def _is_another(known: Any, named: type) -> bool:
+    """Whether two classes of one name are in use side by side, and neither succeeds the other."""
+    is_bound = any(each is known for each in list(vars(sys.modules[named.__module__]).values()))
+    return is_bound or getattr(known, "_fields", None) != getattr(named, "_fields", None)
 
 
 _scope = ClassScope()
@@ -69,6 +78,11 @@ def _is_by_value(reduced: Any) -> bool:
     return reduced is not NotImplemented and len(reduced) > 2
 
 
+def _is_of_script(obj: Any) -> bool:
+    named = getattr(sys.modules["__main__"], obj.__qualname__, None)
+    return named is obj and obj.__module__ == "__main__"
+
+
 class CodePickler(cloudpickle.Pickler):
     """Pickles a job's functions and classes, and notes what they refer to."""
 
@@ -76,11 +90,23 @@ class CodePickler(cloudpickle.Pickler):
         super().__init__(file, PROTOCOL)
         self.classes: dict[bytes, type] = {}
         self.code_objects: list[CodeType] = []
+        self.module_names: set[str] = set()
+        self.generators: list[Any] = []
+        self.of_script: dict[str, Any] = {}  # the functions and classes of `__main__`, by name
+        self._generator_types = generator_types()
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:
             self.code_objects.append(obj)
             return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name
+        if isinstance(obj, self._generator_types):
+            if finder := finder_of(obj):  # as for `from random import random`
+                return finder, ()
+            self.generators.append(obj)
+        elif isinstance(obj, ModuleType):
+            self.module_names.add(obj.__name__)
+        elif isinstance(obj, FunctionType | type) and _is_of_script(obj):
+            self.of_script[obj.__qualname__] = obj
         reduced: Any = super().reducer_override(obj)
         if isinstance(obj, type) and _is_by_value(reduced):
             self.classes[_token_of(obj)] = obj
@@ -91,44 +117,73 @@ class CodePickler(cloudpickle.Pickler):
         return reduced
 
 
-def dump_code(code: Any) -> tuple[bytes, CodePickler]:
+def _dump_class(cls: type) -> bytes:
     file = io.BytesIO()
     pickler = CodePickler(file)
-    pickler.dump(code)
+    pickler.dump(cls)
     pickler.dump(dict(pickler.classes))
+    return file.getvalue()
+
+
+def _load_class(data: bytes) -> type:
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    cls = unpickler.load()
+    for token, each in unpickler.load().items():
+        _scope.add(token, each)
+    return cls
+
+
+class LoadedCode(NamedTuple):
+    code: Any
+    generators: list[Any]
+    of_script: dict[str, Any]
+
+
+def dump_code(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
+    """`captor` is the part of the code whose random number generators are to be listed."""
+    file = io.BytesIO()
+    pickler = CodePickler(file)
+    pickler.dump(captor)
+    generators = pickler.generators.copy()
+    pickler.dump(code)
+    pickler.dump((dict(pickler.classes), generators, dict(pickler.of_script)))
     return file.getvalue(), pickler
 
 
-def load_code(data: bytes) -> Any:
+def load_code(data: bytes) -> LoadedCode:
     unpickler = pickle.Unpickler(io.BytesIO(data))
-    code = unpickler.load()
-    for token, cls in unpickler.load().items():
+    _captor, code, (classes, generators, of_script) = (unpickler.load() for _ in range(3))
+    for token, cls in classes.items():
         _scope.add(token, cls)
-    return code
+    return LoadedCode(code, generators, of_script)
 
 
 def _find_class(token: bytes, module: str, name: str, definition: bytes) -> type:
-    return _scope.find(token, module, name) or load_code(definition)
+    return _scope.find(token, module, name) or _load_class(definition)
 
 
 class _ValuePickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, type):
+            if type(obj).__name__ in ("Random", "RandomState") and (finder := finder_of(obj)):
+                return finder, ()
             return super().reducer_override(obj)
         if obj not in _definitions:
             reduced = super().reducer_override(obj)
             if not _is_by_value(reduced):
                 return reduced
-            _definitions[obj] = dump_code(obj)[0]
+            _definitions[obj] = _dump_class(obj)
         return _find_class, (_token_of(obj), obj.__module__, obj.__qualname__, _definitions[obj])
 
 
-def dump_value(value: Any) -> bytes:
-    if type(value) in ATOMS:
+def dump_value(value: Any, file: io.BytesIO | None = None) -> bytes:
+    if type(value) in ATOMS and file is None:
         return pickle.dumps(value, PROTOCOL)
-    file = io.BytesIO()
+    file = file or io.BytesIO()
     try:
         _ValuePickler(file, PROTOCOL).dump(value)
+    except LimitError:
+        raise
     except Exception as error:
         raise UnsupportedValueError(
             f"a value of type {type(value).__qualname__} cannot be pickled: {error}"

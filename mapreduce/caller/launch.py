@@ -1,24 +1,27 @@
 """A task as it was when it was started, on its way to wherever it runs."""
 
+import contextvars
 import copy
+import decimal
 import threading
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, TypeVar
 
 from ...transport.errors import GridError, JobError, JobTimeoutError
 from ...transport.frames import Failure, Message
+from ..failures import job_error
 from ..files.input import FileInput, check_unchanged
 from ..folds import Sum
 from ..messages import Job, JobDone, ReadSplit, SplitData, TaskRaised
 from ..ordering import RangePartitioner
-from ..runners.base import Runner
+from ..runners.base import Runner, StartOver
 from ..runners.standalone import TaskError
 from ..shapes import JobCode
 from ..tally import Tally
 from ..worker.chunks import load_chunk
 from ..worker.feeding import read_split
-from .run import Package, Run, collector_paused, job_error, new_job, new_job_id
+from .package import Package
+from .run import Run, collector_paused, new_job, new_job_id
 from .side_files import LocalFile
 from .stop import Stop
 
@@ -43,12 +46,11 @@ class Launch:
         self._options, self._timeout_s = options, timeout_s
         if self.splits is not None:
             options["splits"] = [split.stop - split.start for split, _ in self.splits]
+        self.variables = contextvars.copy_context()
+        self.variables.run(decimal.setcontext, decimal.getcontext().copy())
+        self.package: Package | None = None
         if not isinstance(source.gateway, Runner) or source.gateway.ships_code:
-            _ = self.package  # now, so that later changes to the code do not reach the job
-
-    @cached_property
-    def package(self) -> Package:
-        return Package(self.code, self.files)
+            self.package = Package(code, code, source.gateway.is_private, files)
 
     def batches(self, job: Job) -> Iterator[tuple[list[Any], list[Any]]]:
         """The whole input, read in this process."""
@@ -83,7 +85,7 @@ class Launch:
 
     def _use(self, code: JobCode) -> None:
         self.code = code
-        self.__dict__.pop("package", None)
+        self.package = self.package and self.package.with_code(code)
 
     def _take_sample(self) -> None:
         code, probe = copy.copy(self.code), copy.copy(self.code)
@@ -101,13 +103,10 @@ class Launch:
     def _run(
         self, options: dict[str, Any], start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
-        gateway = self.source.gateway
+        gateway, job = self.source.gateway, new_job(self.package, self.source.name, **options)
         if isinstance(gateway, Runner):
-            package = self.package if gateway.ships_code else None
-            return self._run_off_grid(
-                gateway, new_job(package, self.source.name, **options), start, add
-            )
-        job = new_job(self.package, self.source.name, **options)
+            return self._run_off_grid(gateway, job, start, add)
+        assert self.package is not None
         run = Run(gateway, self.package, job, self.stop, start, add)
         run.is_quiet, run.read_split = job.sample > 0, self._read_split
         run.check_input = self._check_input
@@ -123,8 +122,12 @@ class Launch:
     ) -> tuple[list[T], JobDone]:
         job.id, parts, tally = new_job_id(), list[T](), Tally(job.skip_limit)
         try:
-            for partition, node, report in runner.run(self, job):
+            for news in runner.run(self, job):
                 self.stop.check()
+                if isinstance(news, StartOver):
+                    parts, tally = [], Tally(job.skip_limit)
+                    continue
+                partition, node, report = news
                 tally.add(node, report)
                 if partition is not None:
                     parts.append(start())

@@ -3,13 +3,10 @@
 import contextlib
 import gc
 import getpass
-import hashlib
-import linecache
 import logging
 import os
 import socket
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -17,26 +14,20 @@ from ...transport.blocking import BlockingLink
 from ...transport.errors import (
     CacheChangedError,
     GridError,
-    InputError,
     JobError,
     LimitError,
     LinkError,
     NoQuorumError,
     OutcomeUnknownError,
-    UnsupportedValueError,
     printable,
 )
-from ...transport.frames import REPLY, REQUEST, Failure, Message, expect
-from ...transport.pickling import dump_code, load_value
-from ...transport.records import MAX_VALUE_BYTES
+from ...transport.forks import between_forks
+from ...transport.frames import REPLY, REQUEST, Message, expect
 from ..fills import Occupied, OccupiedError
 from ..grid import Gateway
 from ..messages import (
     DEPTH_VARIABLE,
-    FILE_PIECE_BYTES,
     MAX_DEPTH,
-    MODULES,
-    Data,
     Discard,
     Job,
     JobDone,
@@ -47,14 +38,12 @@ from ..messages import (
     ReadFile,
     ReadSplit,
     ResultChunk,
-    SideFile,
     Submit,
     TaskRaised,
 )
 from ..progress import Bar
 from .commit import Commit
-from .modules import bundle_modules
-from .side_files import LocalFile
+from .package import Package
 from .stop import Stop
 
 MAX_RESTARTS = 8
@@ -75,38 +64,6 @@ def _submitter() -> str:
     return printable(f"{user}@{socket.gethostname()}")
 
 
-class Package:
-    """A job's code and files, as they are at this moment."""
-
-    def __init__(self, code: Any, files: Sequence[LocalFile] = ()) -> None:
-        try:
-            self.code, pickler = dump_code(code)
-        except Exception as error:
-            raise JobError(f"the job's code cannot be sent to the workers: {error}") from error
-        if len(self.code) > MAX_VALUE_BYTES:
-            raise LimitError(
-                "the job's code and what it refers to are past 64 MiB; use a side file"
-            )
-        self._sources = {file.name: file.source.pinned() for file in files}
-        self.files = [file.describe(self._sources[file.name]) for file in files]
-        self._modules = bundle_modules(pickler.code_objects) or b""
-        if self._modules:
-            digest = hashlib.sha256(self._modules).hexdigest()
-            self.files.append(SideFile(MODULES, "modules", digest, len(self._modules), "modules"))
-
-    def content(self, file: SideFile) -> bytes:
-        pieces = (ReadFile(file, offset) for offset in range(0, file.size, FILE_PIECE_BYTES))
-        return b"".join(expect(self.read(piece), Data).data for piece in pieces)
-
-    def read(self, request: ReadFile) -> Message:
-        if request.file.kind == "modules":
-            return Data(self._modules[request.offset : request.offset + FILE_PIECE_BYTES])
-        try:
-            return Data(self._sources[request.file.name].read(request.offset, FILE_PIECE_BYTES))
-        except InputError as error:
-            return Failure.of(JobError(f"the side file {request.file.name!r}: {error}"))
-
-
 def new_job(
     package: Package | None, cache: str, title: str, share: str = "", **options: Any
 ) -> Job:
@@ -122,18 +79,16 @@ def new_job(
         cache=cache,
         code=package.code if package else b"",
         files=package.files if package else [],
+        inheritance=package.inheritance if package else None,
         log_level=logging.getLogger().getEffectiveLevel(),
         **options,
     )
 
 
-_gc_turn = threading.Lock()
-
-
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """Decoding a result makes many objects and no garbage, so collecting is time lost."""
-    with _gc_turn:
+    with between_forks:
         was_enabled = gc.isenabled()
         gc.disable()
         try:
@@ -242,33 +197,3 @@ class Run(Generic[T]):
                     self.check_input()
                     self._stored = done
                     self._commit.allow(link, call, ticket)
-
-
-def original_error(raised: TaskRaised) -> BaseException | None:
-    with contextlib.suppress(UnsupportedValueError):
-        if raised.pickled and isinstance(error := load_value(raised.pickled), BaseException):
-            return error
-    return None
-
-
-def remote_traceback(raised: TaskRaised) -> str:
-    """The source lines are looked up here, as the other host may not have the files."""
-    lines = [f"Traceback on node {raised.node} (most recent call last):"] if raised.frames else []
-    for file, number, function, theirs in raised.frames:
-        lines.append(f'  File "{file}", line {number}, in {function}')
-        linecache.checkcache(file)
-        if source := linecache.getline(file, number).strip() or theirs:
-            lines.append(f"    {source}")
-    return "\n".join(lines)
-
-
-def job_error(raised: TaskRaised) -> GridError:
-    if raised.stage == "reader" and isinstance(bad_input := original_error(raised), InputError):
-        return bad_input
-    key = "" if raised.key is None else f" on the key {raised.key}"
-    text = f"the {raised.stage} failed{key} on node {raised.node}: {raised.summary}"
-    if raised.summary.startswith("ModuleNotFoundError"):
-        text += f"\nInstall that package for the Python that runs node {raised.node}."
-    error = JobError(f"{text}\n{remote_traceback(raised)}".strip())
-    error.__cause__ = original_error(raised)
-    return error

@@ -28,6 +28,7 @@ from ..ordering import RangePartitioner
 from ..runners.base import LocalCache
 from ..shapes import JobCode, callable_of, map_function, reduce_function
 from .commit import refusal
+from .futures import fail_in_forks
 from .launch import Launch
 from .side_files import LocalFile
 from .stop import Stop
@@ -49,6 +50,8 @@ class JobFuture(Future[Any]):
         return not self.done()
 
     def cancel(self) -> bool:
+        if self.done():  # as in a forked child, where the lock may be held for good
+            return self.cancelled()
         with self._turn:
             if not self.done() and super().cancel():
                 self._stop(JobCancelledError("the job was cancelled"))
@@ -189,12 +192,12 @@ class MapReduceTask:
 
     def execute_async(self, collator: Any = None) -> Future[Any]:
         collate, launch = _collate_function(collator), self._launch()
-        future = JobFuture(launch.stop)
+        future = fail_in_forks(JobFuture(launch.stop))
 
         def run() -> None:
             with suppress(InvalidStateError):  # cancelled meanwhile
                 try:
-                    result = collate(self._as_dict(launch))
+                    result = launch.variables.copy().run(collate, self._as_dict(launch))
                 except BaseException as error:
                     future.set_exception(error)
                 else:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 
-from ..messages import JobReport, TaskRaised, TaskSpan
+from ..messages import JobReport, TaskSpan
 from .scheduler import Attempt
 
 _MAX_SPANS = 1000
@@ -50,17 +50,6 @@ class Timeline:
 
 def skew(amounts: list[int]) -> float:
     return max(amounts) * len(amounts) / sum(amounts)
-
-
-def error_text(raised: TaskRaised) -> str:
-    key = "" if raised.key is None else f" on the key {raised.key}"
-    lines = [f"the {raised.stage} failed{key} on node {raised.node}: {raised.summary}"]
-    for file, number, function, source in raised.frames:
-        lines += [
-            f'  File "{file}", line {number}, in {function}',
-            *[f"    {source}"] * bool(source),
-        ]
-    return "\n".join(lines)
 
 
 class JobLog:

@@ -18,6 +18,7 @@ MAX_EXTRA_WORKERS = 32
 _EXTRA_FOR_NESTED_JOBS = 4  # at each depth
 _STARVED_S = 0.1
 _EXTRA_IDLE_S = 5.0
+_SPOILED_IDLE_S = 1.0  # an executor's next call may want it
 _MAX_FAILED_STARTS = 3
 _RESPAWN_S = 2.0
 
@@ -36,6 +37,7 @@ class Pool:
 
     A record may take any time, so a job that has none for a while gets an extra worker.
     Each depth of nesting has a quota of its own, as a task may be waiting for a deeper job.
+    A worker that a job has spoiled serves only that job, and is replaced.
     """
 
     def __init__(self, setup: WorkerSetup) -> None:
@@ -50,6 +52,9 @@ class Pool:
         self._last_words = ""
         self._is_closed = False
 
+    def threads_each(self, workers_on_host: int) -> int:
+        return max(1, self._setup.cores // max(1, workers_on_host))
+
     def tick(self) -> None:
         if self._is_closed:
             return
@@ -60,15 +65,17 @@ class Pool:
         starved = waiting - set(self._in_use)
         # One extra at a time, so that a burst of short jobs does not flood the host.
         may_grow = bool(starved) and all(worker.is_ready for worker in self.workers)
-        wanted = max(count, len(self.workers) + may_grow)
+        sound = sum(not worker.is_spoiled for worker in self.workers)
+        wanted = max(count, sound + may_grow)
         if self._failed_starts >= _MAX_FAILED_STARTS:
             self._give_up()
         else:
-            for _ in range(wanted - len(self.workers)):
+            for _ in range(wanted - sound):
                 self._spawn()
         for worker, since in list(self._idle.items()):
-            is_spare = len(self.workers) > count and now - since > _EXTRA_IDLE_S and not worker.jobs
-            if is_spare:
+            is_spare = worker.is_spoiled or sound > count
+            patience_s = _SPOILED_IDLE_S if worker.is_spoiled else _EXTRA_IDLE_S
+            if is_spare and now - since > patience_s and not worker.jobs:
                 del self._idle[worker]
                 worker.kill()
                 break
@@ -82,7 +89,9 @@ class Pool:
         """Fail the tasks that no busy worker can be counted on to serve, and then try again."""
         problem = f"node {self._setup.node_name} cannot start a worker: {self._last_words}"
         for waiter in self._waiters:
-            is_stuck = not self.workers or (waiter.depth > 0 and not self._at_depth[waiter.depth])
+            is_stuck = all(worker.is_spoiled for worker in self.workers) or (
+                waiter.depth > 0 and not self._at_depth[waiter.depth]
+            )
             if is_stuck and not waiter.future.done():
                 waiter.future.set_exception(JobError(problem))
                 self._failed_starts = 0
@@ -125,11 +134,12 @@ class Pool:
         self._hand_out()
 
     def _hand_out(self) -> None:
-        for worker in reversed(list(self._idle)):  # the latest used probably has the job's code
+        # The latest used probably has the job's code, and one that it has spoiled surely has.
+        for worker in sorted(self._idle, key=lambda w: (w.is_spoiled, self._idle[w]), reverse=True):
             waiters = [
                 waiter
                 for waiter in self._waiters
-                if not waiter.future.done() and (waiter.wants is worker or self._has_room(waiter))
+                if not waiter.future.done() and self._may_have(waiter, worker)
             ]
             if waiters:
                 waiter = min(waiters, key=lambda w: (not w.wants, -w.depth, self._in_use[w.share]))
@@ -137,6 +147,10 @@ class Pool:
                 self._in_use[waiter.share] += 1
                 self._at_depth[waiter.depth] += 1
                 waiter.future.set_result(worker)
+
+    def _may_have(self, waiter: _Waiter, worker: WorkerProcess) -> bool:
+        is_fit = worker.only_for in ("", waiter.share)
+        return waiter.wants is worker or (is_fit and self._has_room(waiter))
 
     def _has_room(self, waiter: _Waiter) -> bool:
         """Whether it may have any worker that is free."""
@@ -148,6 +162,9 @@ class Pool:
     def _take_back(self, waiter: _Waiter, worker: WorkerProcess) -> None:
         self._in_use -= Counter([waiter.share])
         self._at_depth[waiter.depth] -= 1
+        if worker.is_spoiled and not worker.only_for:
+            worker.only_for = waiter.share
+            self.tick()
         self._offer(worker)
 
     @contextlib.asynccontextmanager

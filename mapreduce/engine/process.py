@@ -15,7 +15,7 @@ from pathlib import Path
 from ...transport.folders import memory_file
 from ...transport.frames import Codec, Message
 from ...transport.link import Handler, Link
-from ..messages import WorkerDied, WorkerReady
+from ..messages import Spoiled, WorkerDied, WorkerReady
 from ..worker.marks import PAGE_BYTES, Marks
 
 _MAX_LINE_BYTES = 8192
@@ -31,6 +31,7 @@ class WorkerSetup:
     budget_bytes: int
     spill_folder: Path
     scratch: Path
+    cores: int = 1  # of the host
 
 
 def _ignore(*_: object) -> None:
@@ -50,22 +51,26 @@ class WorkerProcess:
         self.jobs: set[str] = set()  # those whose code it holds
         self.on_request: Handler = _ignore
         self.on_line: Callable[[str], None] = _ignore
-        self.is_ready = False
+        self.is_ready = self.is_spoiled = False
+        self.only_for = ""  # once it is spoiled: the share of the job that did it
         self.link = Link(setup.codec, self._on_message)
         self._node_name = setup.node_name
         self._changed = asyncio.Event()
         self._partial_line = b""
+        self._codec = setup.codec
+        self._connecting: set[asyncio.Task[object]] = set()
         self._socket, theirs = socket.socketpair()
+        self._door, their_door = socket.socketpair(type=socket.SOCK_DGRAM)
         alarm, self._lifeline = (open(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True))  # noqa: SIM115
-        with theirs, alarm, memory_file(bytes(PAGE_BYTES)) as (page, _):
+        with theirs, their_door, alarm, memory_file(bytes(PAGE_BYTES)) as (page, _):
             self._marks = Marks(page)
-            numbers = os.getpid(), theirs.fileno(), page, setup.budget_bytes
+            numbers = os.getpid(), theirs.fileno(), their_door.fileno(), page, setup.budget_bytes
             self._process = subprocess.Popen(
                 [*setup.command, *map(str, numbers), setup.node_name, str(setup.spill_folder)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[*numbers[1:3], alarm.fileno()],
+                pass_fds=[*numbers[1:4], alarm.fileno()],
                 env=os.environ | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
@@ -74,7 +79,18 @@ class WorkerProcess:
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
         asyncio.get_running_loop().add_reader(self._output, self.read_output)
+        asyncio.get_running_loop().add_reader(self._door, self._admit_fork)
         self.link.on_close.append(self._changed.set)
+
+    def _admit_fork(self) -> None:
+        """A process that users' code has forked sends one end of a link, to read caches by."""
+        for descriptor in socket.recv_fds(self._door, 1, 1)[1]:
+            os.set_inheritable(descriptor, False)
+            connecting = asyncio.get_running_loop().create_unix_connection(
+                lambda: Link(self._codec, self._on_message), sock=socket.socket(fileno=descriptor)
+            )
+            self._connecting.add(task := asyncio.create_task(connecting))
+            task.add_done_callback(self._connecting.discard)
 
     async def start(self) -> None:
         """Returns when it is ready, or dead."""
@@ -87,6 +103,8 @@ class WorkerProcess:
         if isinstance(message, WorkerReady):
             self.is_ready = True
             self._changed.set()
+        elif isinstance(message, Spoiled):
+            self.is_spoiled = True
         else:
             self.on_request(link, call, message)
 
@@ -131,6 +149,8 @@ class WorkerProcess:
         self.read_output(to_the_end=True)
         asyncio.get_running_loop().remove_reader(self._output)
         self._output.close()
+        asyncio.get_running_loop().remove_reader(self._door)
+        self._door.close()
         status = self._process.returncode
         if status < 0 and -status in set(signal.Signals):
             cause = f"was killed by {signal.Signals(-status).name}"

@@ -69,6 +69,9 @@ class Runner:
         self._printed = 0
         self._staging_turns = asyncio.Semaphore(_STAGED_AT_ONCE)
         self._is_released = False
+        view = grid.view()
+        neighbours = [m for m in (view.members if view else [grid.me]) if m.host == grid.me.host]
+        self._threads = pool.threads_each(sum(member.workers for member in neighbours))
         self._selection = (
             None if plan.job.keys is None else by_segment(plan.job.keys, plan.segments)
         )
@@ -167,6 +170,7 @@ class Runner:
             worker.jobs.add(order.job)
             job = msgspec.structs.replace(self._job, keys=None, splits=self._job.splits and [])
             order.plan, order.paths = msgspec.structs.replace(self.plan, job=job), self._paths
+            order.threads = self._threads
         try:
             outcome = await worker.link.request(order)
         except LinkError:

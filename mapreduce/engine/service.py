@@ -14,6 +14,7 @@ from ...transport.errors import (
 )
 from ...transport.frames import Done, Message
 from ...transport.link import Handler, Link
+from ..failures import error_text
 from ..fills import OccupiedError
 from ..grid import Grid
 from ..messages import (
@@ -38,7 +39,7 @@ from ..messages import (
 from .blocks import BlockSpace
 from .calls import Calls
 from .files import FileCache
-from .history import JobLog, error_text
+from .history import JobLog
 from .master import Master, UserCodeError
 from .pool import Pool
 from .process import WorkerSetup
@@ -101,7 +102,7 @@ class Service:
             outcome, state = await work, "succeeded"
             return outcome
         except UserCodeError as error:
-            story = error_text(error.raised)
+            story = error_text(error.raised, has_sources=False)
             return error.raised
         except OccupiedError as error:
             story = "the target cache is not empty, or has some of the keys"

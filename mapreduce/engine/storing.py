@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ...transport.errors import CacheChangedError, LinkError, NoQuorumError
+from ...transport.errors import CacheChangedError, JobError, LinkError, NoQuorumError
 from ...transport.frames import Done, Failure, expect
 from ..fills import Fill, FillSpec
 from ..messages import JobDone, MayStore, StageOutput
@@ -20,10 +20,25 @@ async def store(master: Master, spec: FillSpec) -> JobDone:
             await master.drive()
         await master.finish()
         done = master.summary()
+        await _check_count(master, fill, done)
         expect(await master.caller.request(MayStore(fill.ticket(), done)), Done)
         master.is_committing = True
         await fill.commit()
         return done
+
+
+async def _check_count(master: Master, fill: Fill, done: JobDone) -> None:
+    """Results that are one key to the cache would have overwritten each other."""
+    staging = fill.staging
+    try:
+        counts = await master.grid.count(staging.cache, range(staging.segments), staging.pin)
+    except CacheChangedError as error:
+        raise LinkError("the job's master was out of its cluster for a time") from error
+    if sum(n for n, _ in counts.values()) != done.counters.get("gridnode.reduce_output_records", 0):
+        raise JobError(
+            "keys that were reduced apart are one key in a cache, as a date and numpy's are; "
+            "emit keys of one type"
+        )
 
 
 async def _stage(master: Master, fill: Fill) -> bool:

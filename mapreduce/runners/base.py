@@ -1,11 +1,11 @@
 """What the runners share: the face of a `CacheManager`, with caches that are dicts."""
 
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from ...transport.forks import between_forks
 from ...transport.keys import encode_key, encode_keys
 from ...transport.pickling import snapshot
 from ...transport.records import make_record
@@ -23,7 +23,6 @@ class LocalCache(dict[Any, Any]):
     def __init__(self, gateway: "Runner", name: str) -> None:
         super().__init__()
         self.gateway, self.name = gateway, name
-        self._turn = threading.Lock()
 
     def put(self, key: Any, value: Any) -> None:
         self[key] = value
@@ -32,7 +31,7 @@ class LocalCache(dict[Any, Any]):
         self.update(entries)
 
     def pinned(self) -> dict[Any, Any]:
-        with self._turn:
+        with between_forks:
             return self.copy()
 
     def batches(self, job: Job) -> Iterator[tuple[list[Any], list[Any]]]:
@@ -52,7 +51,7 @@ class LocalCache(dict[Any, Any]):
             raise OccupiedError(Occupied(len(self)))
 
     def fill(self, spec: FillSpec, entries: dict[Any, Any]) -> None:
-        with self._turn:
+        with between_forks:
             self.check_fill(spec)
             if spec.mode == "replace":
                 self.clear()
@@ -65,8 +64,12 @@ class LocalCache(dict[Any, Any]):
             self.update(entries)
 
 
+class StartOver(NamedTuple):
+    """From a runner, in place of a report: none of those so far count."""
+
+
 class Runner(ABC):
-    ships_code = False
+    ships_code = is_private = False
 
     def __init__(self) -> None:
         self.identity = object()
@@ -92,7 +95,9 @@ class Runner(ABC):
         self.caches.pop(name, None)
 
     @abstractmethod
-    def run(self, launch: "Launch", job: Job) -> Iterator[tuple[int | None, str, TaskDone]]:
+    def run(
+        self, launch: "Launch", job: Job
+    ) -> Iterator[tuple[int | None, str, TaskDone] | StartOver]:
         """Each task's report with its node, and for a reduce task its partition, in order."""
 
 

@@ -1,9 +1,14 @@
 """Runs a job on a Dask cluster, whose workers must have gridnode installed."""
 
+import contextlib
 import operator
+import os
 import tempfile
 import threading
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,27 +19,34 @@ from ..files.sources import SharedFile, Source
 from ..files.split import Split
 from ..messages import Job, Plan, TaskDone
 from ..worker.feeding import read_split
-from ..worker.session import LoadedJob
-from .base import Runner, plan_for
+from ..worker.job import ShippedJob
+from .base import Runner, StartOver, plan_for
 from .standalone import TaskError, by_partition, clean_up, run_map, run_reduce, surroundings
 
 if TYPE_CHECKING:
     from ..caller.launch import Launch
 
 _POLL_S = 0.2
+_MAX_RESTARTS = 3
+_WAIT_FOR_WORKERS_S = 30
 
+_News = tuple[int | None, str, TaskDone]
 Kit = tuple[Plan, list[bytes]]  # with the content of each of the job's files
 
 # A job's context and modules are those of the whole process, so a worker's threads take turns.
 _turn = threading.Lock()
-_loaded: dict[str, tuple[LoadedJob, tempfile.TemporaryDirectory[str]]] = {}
+_loaded: dict[str, tuple[ShippedJob, tempfile.TemporaryDirectory[str]]] = {}
+
+
+class _LostError(Exception):
+    """Some work went with a worker."""
 
 
 def _no_caches(job: Job, name: str) -> Any:
     raise JobError("a task cannot read caches on Dask")
 
 
-def _load(kit: Kit) -> LoadedJob:
+def _load(kit: Kit) -> ShippedJob:
     from distributed import get_worker
 
     plan, contents = kit
@@ -49,7 +61,7 @@ def _load(kit: Kit) -> LoadedJob:
                     unpack(packed, path := Path(folder.name, f"{number}.unpacked"), file.name)
             paths[file.name] = str(path)
         worker = surroundings(str(get_worker().name), _no_caches)
-        _loaded[plan.job.id] = LoadedJob(plan, paths, worker), folder
+        _loaded[plan.job.id] = ShippedJob(plan, paths, worker, threads=0), folder
     return _loaded[plan.job.id][0]
 
 
@@ -69,18 +81,16 @@ def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
 
     with _turn:
         job = _load(kit)
-        report = run_map(job, batches)
-        return *by_partition(report, job.plan.partitions), (
-            job.worker.node_name,
-            report,
-            shared.pieces,
-        )
+        report, attempt = run_map(job, batches), os.urandom(8)
+        blocks = [(attempt, block) for block in by_partition(report, job.plan.partitions)]
+        return *blocks, (job.worker.node_name, report, attempt, shared.pieces)
 
 
-def _reduce(kit: Kit, *blocks: list[bytes]) -> tuple[str, TaskDone]:
+def _reduce(kit: Kit, *blocks: tuple[bytes, list[bytes]]) -> tuple[str, TaskDone, list[bytes]]:
     with _turn:
         job = _load(kit)
-        return job.worker.node_name, run_reduce(job, [chunk for block in blocks for chunk in block])
+        report = run_reduce(job, [chunk for _, block in blocks for chunk in block])
+        return job.worker.node_name, report, [attempt for attempt, _ in blocks]
 
 
 def _release(job_id: str) -> tuple[str, TaskDone] | TaskError | None:
@@ -119,46 +129,81 @@ class DaskRunner(Runner):
         super().stop()
         self._client.close()
 
-    def run(self, launch: "Launch", job: Job) -> Iterator[tuple[int | None, str, TaskDone]]:
-        client, futures = self._client, []
-        workers = len(client.nthreads())
-        if not workers:
-            raise NoClusterError("the Dask cluster has no workers")
+    def run(self, launch: "Launch", job: Job) -> Iterator[_News | StartOver]:
+        # Dask cannot make scattered input again, so a job that has lost any starts over.
+        lost = ""
+        for restarts in range(_MAX_RESTARTS + 1):
+            try:
+                yield from self._attempt(launch, job, _WAIT_FOR_WORKERS_S if restarts else 0)
+                return
+            except (_LostError, CancelledError, OSError) as error:  # the last from a closed link
+                lost = str(error) or type(error).__name__
+            job.id = os.urandom(6).hex()
+            yield StartOver()
+        raise JobError(f"Dask lost the job's work {_MAX_RESTARTS + 1} times: {lost}")
+
+    def _attempt(self, launch: "Launch", job: Job, wait_s: float) -> Iterator[_News]:
+        client, futures, package = self._client, [], launch.package
+        assert package is not None
+        workers = self._count_workers(launch, wait_s)
         plan = plan_for(job, workers if job.distribute else 1)
-        kit = self._scatter((plan, [launch.package.content(file) for file in job.files]))
         try:
-            reports = []
-            for split, source, data in _inputs(launch, job):
-                futures.append(client.submit(_map, kit, split, self._scatter(data), pure=False))
-                reports.append((source, client.submit(operator.getitem, futures[-1], -1)))
-                if len(reports) > 2 * workers:  # so that the input streams
-                    yield None, *self._mapped(launch, *reports.pop(0))
-            for report in reports:
-                yield None, *self._mapped(launch, *report)
+            kit = self._scatter((plan, [package.content(file) for file in job.files]))
+            attempts = yield from self._map_all(launch, job, kit, futures, 2 * workers)
             maps = list(futures)
             for partition in range(plan.partitions):
                 blocks = [client.submit(operator.getitem, each, partition) for each in maps]
                 futures.append(client.submit(_reduce, kit, *blocks, pure=False))
             for partition, future in enumerate(futures[len(maps) :]):
-                yield partition, *self._result(launch, future)
+                node, report, seen = self._result(launch, future)
+                if seen != attempts:  # a second run of a mapper need not emit the same
+                    raise _LostError("a map task was run again")
+                yield partition, node, report
         except BaseException:
-            client.cancel(futures)
-            client.run(_release_in_thread, job.id, wait=False, on_error="ignore")
+            with contextlib.suppress(OSError):
+                client.cancel(futures)
+                client.run(_release_in_thread, job.id, wait=False, on_error="ignore")
             raise
-        for outcome in client.run(_release_in_thread, job.id).values():
+        for outcome in client.run(_release_in_thread, job.id, on_error="ignore").values():
             if isinstance(outcome, TaskError):
                 raise outcome
             if outcome is not None:
                 yield None, *outcome
 
+    def _map_all(
+        self, launch: "Launch", job: Job, kit: Any, futures: list[Any], ahead: int
+    ) -> Generator[_News, None, list[bytes]]:
+        """Returns the id of each task's attempt."""
+        attempts, reports = [], deque[tuple[Source | None, Any]]()
+
+        def next_report() -> _News:
+            source, future = reports.popleft()
+            node, report, attempt, pieces = self._result(launch, future)
+            if source is not None and pieces:
+                source.note_read(pieces)
+            attempts.append(attempt)
+            return None, node, report
+
+        for split, source, data in _inputs(launch, job):
+            futures.append(self._client.submit(_map, kit, split, self._scatter(data), pure=False))
+            reports.append((source, self._client.submit(operator.getitem, futures[-1], -1)))
+            if len(reports) > ahead:  # so that the input streams
+                yield next_report()
+        while reports:
+            yield next_report()
+        return attempts
+
+    def _count_workers(self, launch: "Launch", wait_s: float) -> int:
+        deadline = time.monotonic() + wait_s
+        while not (workers := len(self._client.nthreads())):
+            launch.stop.check()
+            if time.monotonic() >= deadline:
+                raise NoClusterError("the Dask cluster has no workers")
+            time.sleep(_POLL_S)
+        return workers
+
     def _scatter(self, data: Any) -> Any:
         return self._client.scatter([data], hash=False)[0]
-
-    def _mapped(self, launch: "Launch", source: Source | None, future: Any) -> tuple[str, TaskDone]:
-        node, report, pieces = self._result(launch, future)
-        if source is not None and pieces:
-            source.note_read(pieces)
-        return node, report
 
     def _result(self, launch: "Launch", future: Any) -> Any:
         while True:
@@ -166,11 +211,11 @@ class DaskRunner(Runner):
             try:
                 return future.result(_POLL_S)
             except TimeoutError:
-                continue
+                self._count_workers(launch, _WAIT_FOR_WORKERS_S)
             except TaskError as error:
                 raise TaskError(error.raised) from None
             except Exception as error:
-                raise JobError(f"Dask lost a task: {type(error).__name__}: {error}") from error
+                raise _LostError(f"{type(error).__name__}: {error}") from error
 
 
 def _inputs(launch: "Launch", job: Job) -> Iterator[tuple[Split | None, Source | None, bytes]]:

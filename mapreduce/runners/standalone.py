@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ...transport.frames import Done, Message
+from ..failures import describe
 from ..messages import Chunks, Job, PutChunks, RunTask, TaskDone, TaskRaised
+from ..worker.job import LoadedJob, Surroundings, ending_forks
 from ..worker.mapping import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
 from ..worker.reducing import ReduceTask
-from ..worker.session import NO_KEY, LoadedJob, Surroundings, Task, describe
+from ..worker.task import Task
 
 Batches = Callable[[], Iterator[tuple[list[Any], list[Any]]]]
 
@@ -36,14 +38,17 @@ def _run(job: LoadedJob, order: RunTask, work: Callable[[Task], object]) -> Task
         sent.extend(message.chunks)
         return Done()
 
-    job.worker.ask_node = keep
-    with job.entered():
+    def run() -> TaskDone:
         try:
-            job.prepare(task)
-            work(task)
-            report = task.done([], 0)
+            with ending_forks():
+                task.prepare()
+                work(task)
+            return task.done([], 0)
         except (Exception, SystemExit) as error:
-            raise TaskError(describe(error, job.worker.node_name, task.stage, task.key)) from error
+            raise TaskError(task.raised(error)) from error
+
+    job.worker.ask_node = keep
+    report = job.run(run)
     report.last_chunks = sent + report.last_chunks
     return report
 
@@ -59,12 +64,11 @@ def run_reduce(job: LoadedJob, chunks: list[bytes]) -> TaskDone:
 
 
 def clean_up(job: LoadedJob) -> TaskDone:
-    with job.entered():
-        try:
-            job.clean_up()
-        except (Exception, SystemExit) as error:
-            raise TaskError(describe(error, job.worker.node_name, "cleanup", NO_KEY)) from error
-        return TaskDone([], dict(job.context.counts), [], [])
+    try:
+        job.run(job.clean_up)
+    except (Exception, SystemExit) as error:
+        raise TaskError(describe(error, job.worker.node_name, "cleanup", None)) from error
+    return TaskDone([], dict(job.context.counts), [], [])
 
 
 def by_partition(report: TaskDone, partitions: int) -> list[list[bytes]]:

@@ -1,5 +1,7 @@
 """The collector that a mapper emits into. `emit` is the hottest code of most jobs."""
 
+import os
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,6 +21,18 @@ _TOO_LATE = (
 )
 
 
+_FORKED = "what a forked process emits would be lost; return it to the mapper, which can emit it"
+_buffers: "weakref.WeakSet[Buffer]" = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    for buffer in list(_buffers):
+        buffer.refuse(_FORKED)
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
+
 class Buffer(Collector):
     """Groups values by key, unless keys hardly repeat. The commonest value, 1, is only counted."""
 
@@ -30,7 +44,7 @@ class Buffer(Collector):
         self.loose_values: list[Any] = []
         self.is_full = False
         self.has_only_atoms = True
-        self._is_closed = False
+        self._why_closed = ""
         self._flush, self._counts_values = flush, counts_values
         self._is_grouping, self._has_judged = True, False
         groups, note = self.groups, self.uncounted.append
@@ -58,13 +72,14 @@ class Buffer(Collector):
         choose_paths()
         self._choose_paths = choose_paths
         self.emit = emit
+        _buffers.add(self)
 
     def emit(self, key: Any, value: Any) -> None:
         self._emit_slowly(key, value)
 
     def _emit_slowly(self, key: Any, value: Any) -> None:
-        if self._is_closed:
-            raise JobError(_TOO_LATE)
+        if self._why_closed:
+            raise JobError(self._why_closed)
         if self.is_full:
             self.flush()
         if self._counts_values:
@@ -87,7 +102,10 @@ class Buffer(Collector):
 
     def close(self) -> None:
         self.flush()
-        self._is_closed = True
+        self.refuse(_TOO_LATE)
+
+    def refuse(self, reason: str) -> None:
+        self._why_closed = reason
         self.mark_full()
 
     def count(self) -> None:
@@ -120,13 +138,15 @@ class RecordBuffer(Collector):
     """Checks each key at once. With no `target` it holds the pairs, so that they can be skipped."""
 
     def __init__(self, target: Collector | None) -> None:
-        self._target = target
+        self._target, self._pid = target, os.getpid()
         self._pairs: list[tuple[Any, Any]] | None = []
 
     def emit(self, key: Any, value: Any) -> None:
         encode_key(key)
         if self._pairs is None:
             raise JobError(_TOO_LATE)
+        if self._pid != os.getpid():
+            raise JobError(_FORKED)
         if self._target is None:
             self._pairs.append((key, snapshot(value)))
         else:

@@ -10,7 +10,7 @@ from ...transport.errors import JobError
 from ...transport.keys import encode_keys, segments_of
 from .chunks import Chunker, load_chunk
 from .grouping import Grouping
-from .session import Task
+from .task import Task
 
 _MARK = b"C"  # no pickle begins so
 _CHUNK_BYTES = 256 << 10

@@ -9,7 +9,7 @@ from ..files.sources import SharedFile
 from ..files.split import Split
 from ..files.streams import FETCH_BYTES, Fetch, open_split
 from ..messages import Job, NextInput, Parcel, Piece, ReadSplit, SplitData
-from .session import Task
+from .task import Task
 
 
 def pieces(task: Task) -> Iterator[Piece]:

@@ -12,7 +12,7 @@ from typing import Any
 from ...transport.errors import JobError
 from ..ordering import sole_natural_type, sort_key, sorted_keys
 from .chunks import Chunker, Columns, groups_of, load_chunk
-from .session import Task
+from .task import Task
 
 _RUN_CHUNK_BYTES = 64 << 10
 _MAX_RUNS = 64

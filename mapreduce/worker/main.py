@@ -5,56 +5,25 @@ import functools
 import gc
 import logging
 import os
-import socket
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...transport.blocking import BlockingLink
 from ...transport.errors import LinkError
-from ...transport.frames import NOTICE, REPLY, REQUEST, Codec, Done, Message
+from ...transport.frames import NOTICE, REPLY, Codec, Done, Message
 from ...transport.pickling import dump_value
 from ...transport.records import check_size
-from ..messages import DEPTH_VARIABLE, Job, Release, RunTask, TaskDone, WorkerReady
+from ..failures import describe
+from ..messages import Job, Release, RunTask, Spoiled, TaskDone, WorkerReady
+from .job import ShippedJob, Surroundings, ending_forks
 from .mapping import MapTask
 from .marks import Marks
 from .memory import Watchdog
+from .node_link import NodeLink
 from .reducing import ReduceTask
-from .session import NO_KEY, LoadedJob, Surroundings, Task, describe
-
-
-class NodeLink:
-    """Users' threads may read caches, so requests take turns."""
-
-    def __init__(self, link: BlockingLink) -> None:
-        self.link = link
-        self._turn = threading.Lock()
-        self._put_off: deque[tuple[int, Message]] = deque()
-
-    def next_order(self) -> tuple[int, Message]:
-        with self._turn:
-            while not self._put_off:
-                self._read()
-            return self._put_off.popleft()
-
-    def ask(self, message: Message, on_partial: Callable[[Message], None] | None = None) -> Message:
-        with self._turn:
-            self.link.write(REQUEST, 1, message)
-            while True:
-                kind, answer = self._read()
-                if kind == REPLY:
-                    return answer
-                if kind != REQUEST and on_partial:
-                    on_partial(answer)
-
-    def _read(self) -> tuple[int, Message]:
-        kind, call, message = self.link.read()
-        if kind == REQUEST:
-            self._put_off.append((call, message))
-        return kind, message
+from .task import Task
 
 
 def _die_with(parent: int) -> None:
@@ -69,35 +38,46 @@ def _die_with(parent: int) -> None:
 
 
 def serve(codec: Codec, open_cache: Callable[[NodeLink, Job, str], Mapping[Any, Any]]) -> None:
-    parent, link_fd, marks_fd, budget_bytes = map(int, sys.argv[1:5])
-    node_name, spill_folder = sys.argv[5:7]
+    parent, link_fd, door_fd, marks_fd, budget_bytes = map(int, sys.argv[1:6])
+    node_name, spill_folder = sys.argv[6:8]
     del sys.argv[1:]
     if sys.platform != "linux":
         _die_with(parent)
-    os.set_inheritable(link_fd, False)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
-    node = NodeLink(BlockingLink(socket.socket(fileno=link_fd), codec))
-    marks, watchdog = Marks(marks_fd), Watchdog(budget_bytes)
+    node, marks, watchdog = (
+        NodeLink(link_fd, door_fd, codec),
+        Marks(marks_fd),
+        Watchdog(budget_bytes),
+    )
     worker = Surroundings(
         node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
     gc.freeze()
-    jobs: dict[str, LoadedJob] = {}
+    jobs: dict[str, ShippedJob] = {}
     with contextlib.suppress(LinkError):
         node.link.write(NOTICE, 0, WorkerReady())
         while True:
             call, order = node.next_order()
-            leftovers: list[object] = []
+            garbage: list[object] = []
             if isinstance(order, RunTask):
                 if order.plan is not None:
-                    jobs[order.job] = LoadedJob(order.plan, order.paths, worker)
-                reply = _run(Task(jobs[order.job], order), leftovers)
+                    jobs[order.job] = ShippedJob(order.plan, order.paths, worker, order.threads)
+                job = jobs[order.job]
+                reply = job.run(functools.partial(_run, Task(job, order), garbage))
             else:
                 assert isinstance(order, Release)
-                reply = _release(jobs.pop(order.job, None))
-            _flush_output()
+                job = jobs.pop(order.job, None)
+                job = job if job and job.plan.job.has_cleanup else None
+                reply = job.run(functools.partial(_clean_up, job)) if job else Done()
+            if job and job.has_spoiled_process:
+                node.link.write(NOTICE, 0, Spoiled())
             node.link.write(REPLY, call, reply)
-            del leftovers, order, reply  # freeing a large task takes time, so the reply goes first
+            del (
+                garbage,
+                order,
+                reply,
+                job,
+            )  # freeing a large task takes time, so the reply goes first
             watchdog.disarm()
 
 
@@ -107,45 +87,36 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _note_depth(job: LoadedJob) -> None:
-    # In the environment, so that it reaches a job that a subprocess starts as well.
-    os.environ[DEPTH_VARIABLE] = str(job.plan.job.depth + 1)
-
-
-def _run(task: Task, leftovers: list[object]) -> Message:
-    job, segments, pid = task.job, [], os.getpid()
-    _note_depth(job)
-    with job.entered():
-        try:
-            job.prepare(task)
+def _run(task: Task, garbage: list[object]) -> Message:
+    segments = []
+    try:
+        with ending_forks():
+            task.prepare()
             began = time.monotonic()
             if task.order.phase == "map":
-                leftovers.append(mapping := MapTask(task))
+                garbage.append(mapping := MapTask(task))
                 segments = mapping.run()
             elif task.order.phase == "reduce":
-                leftovers.append(reducing := ReduceTask(task))
+                garbage.append(reducing := ReduceTask(task))
                 reducing.run()
             else:
                 task.stage = "function"
-                function, arguments, keywords = job.code
+                function, arguments, keywords = task.job.code
                 result = dump_value(function(*arguments, **keywords))
                 check_size(result)
                 task.send(0, result)
-            return task.done(segments, time.monotonic() - began)
-        except BaseException as error:
-            return describe(error, task.worker.node_name, task.stage, task.key)
-        finally:
-            if os.getpid() != pid:  # users' code forked, and the child must not answer too
-                os._exit(0)
+        return task.done(segments, time.monotonic() - began)
+    except BaseException as error:
+        return task.raised(error)
+    finally:
+        _flush_output()
 
 
-def _release(job: LoadedJob | None) -> Message:
-    if job is None:
-        return Done()
-    _note_depth(job)
-    with job.entered():
-        try:
-            job.clean_up()
-        except BaseException as error:
-            return describe(error, job.worker.node_name, "cleanup", NO_KEY)
+def _clean_up(job: ShippedJob) -> Message:
+    try:
+        job.clean_up()
         return TaskDone([], dict(job.context.counts), [], [])
+    except BaseException as error:
+        return describe(error, job.worker.node_name, "cleanup", None)
+    finally:
+        _flush_output()

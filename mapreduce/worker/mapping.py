@@ -22,7 +22,7 @@ from .buffer import Buffer, Groups, RecordBuffer
 from .chunks import Chunker
 from .claims import send_claims
 from .feeding import pieces, split_batches
-from .session import NO_KEY, Task
+from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
 _COUNT_EVERY = 2048  # keys; few enough to be still in the processor's cache

@@ -26,6 +26,7 @@ class Watchdog:
         self._limit = self._glanced_bytes = self._stride = 0
         self._armed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
+        os.register_at_fork(after_in_child=gc.enable)  # a child has no thread to do that
 
     def resident_bytes(self) -> int:
         if self._statm is not None:

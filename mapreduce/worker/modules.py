@@ -1,18 +1,22 @@
 """Imports the caller's own modules, each job from its own copy."""
 
 import importlib.abc
-import importlib.machinery
+import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from functools import lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 import msgspec
 
-# By module name: its file on the caller's host, its source, and whether it is a package.
-Bundle = dict[str, tuple[bytes, bytes, bool]]
+from ..inheritance import Bundle, Module, Value
+from ..installed import file_of, is_in_python, is_own, top_of
+from .module_values import apply_values
+from .trees import Trees
 
 
 @lru_cache(maxsize=1024)
@@ -20,40 +24,103 @@ def _compile(source: bytes, path: str) -> CodeType:
     return compile(source, path, "exec", dont_inherit=True)
 
 
-class JobModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, bundle_path: str | None) -> None:
-        data = Path(bundle_path).read_bytes() if bundle_path else b"\x80"
-        self._bundle = msgspec.msgpack.decode(data, type=Bundle)
-        self._set_aside: dict[str, ModuleType] = {}
+@lru_cache(maxsize=4)
+def _read_bundle(path: str | None) -> Bundle:
+    return msgspec.msgpack.decode(Path(path).read_bytes(), type=Bundle) if path else Bundle()
 
-    def enter(self) -> None:
-        if self._bundle:
-            self._swap()
-            sys.meta_path.insert(0, self)
 
-    def leave(self) -> None:
-        if self._bundle:
-            sys.meta_path.remove(self)
-            self._swap()
+class _Loader(SourceFileLoader):
+    """Runs the source as it was when the job began. Data files are read from beside `path`."""
 
-    def _swap(self) -> None:
-        current = {name: sys.modules.pop(name) for name in self._bundle if name in sys.modules}
-        sys.modules.update(self._set_aside)
-        self._set_aside = current
+    def __init__(self, name: str, path: str, module: Module, modules: "JobModules") -> None:
+        super().__init__(name, path)
+        self._module, self._modules = module, modules
 
-    def find_spec(
-        self, fullname: str, path: Any = None, target: Any = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if fullname not in self._bundle:
-            return None
-        file, _, is_package = self._bundle[fullname]
-        origin = os.fsdecode(file) or None
-        spec = importlib.machinery.ModuleSpec(fullname, self, origin=origin)
-        spec.has_location = origin is not None
-        if is_package:
-            spec.submodule_search_locations = [os.path.dirname(origin)] if origin else []
-        return spec
+    def get_code(self, fullname: str) -> CodeType:
+        return _compile(self._module.source or b"", os.fsdecode(self._module.file))
 
     def exec_module(self, module: ModuleType) -> None:
-        file, source, _ = self._bundle[module.__name__]
-        exec(_compile(source, os.fsdecode(file)), vars(module))
+        self._modules.execute(
+            module, self._module, lambda: SourceFileLoader.exec_module(self, module)
+        )
+
+
+class JobModules(importlib.abc.MetaPathFinder):
+    """Between `enter` and `leave`, `sys.modules` has this job's modules, and no other job's."""
+
+    def __init__(
+        self, bundle: str | None, trees: str | None, values: dict[str, dict[str, Value]]
+    ) -> None:
+        self._loaded: dict[str, Any] = {"__main__": ModuleType("__main__")}
+        self.on_import: Callable[[ModuleType, list[str]], None] = lambda module, imports: None
+        self.cannot_be_unloaded = False
+        self._modules = _read_bundle(bundle).modules
+        self._trees, self._values = Trees(_read_bundle(bundle).trees, trees), values
+        self._set_aside: dict[str, Any] = {}
+        self._known: set[str] = set()
+        self._finished: list[ModuleType] = []
+        self._depth = 0
+
+    @property
+    def names(self) -> set[str]:
+        return self._modules.keys() | self._loaded.keys()
+
+    def enter(self) -> None:
+        names = self.names
+        self._set_aside = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+        sys.modules.update(self._loaded)
+        self._known = set(sys.modules)
+        sys.meta_path.insert(0, self)
+
+    def leave(self, usual_path: list[str]) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        new = {name for name in sys.modules.keys() - self._known if self._take(name, usual_path)}
+        names = self._loaded.keys() | new
+        self._loaded = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+        sys.modules.update(self._set_aside)
+
+    def _take(self, name: str, usual_path: list[str]) -> bool:
+        """Whether a new module is the job's. It may have come from anywhere on its `sys.path`."""
+        file = file_of(sys.modules[name])
+        if name in self._modules or (file and is_own(name, file)):
+            # The system loads a compiled file once, whatever becomes of it.
+            self.cannot_be_unloaded |= file.endswith(tuple(EXTENSION_SUFFIXES))
+            return True
+        if not file:  # a folder without an __init__.py, if anything
+            spec = getattr(sys.modules[name], "__spec__", None)
+            folders = list(getattr(spec, "submodule_search_locations", None) or ())
+            return bool(folders) and all(is_own(name, f"{each}/__init__.py") for each in folders)
+        is_foreign = (
+            not is_in_python(file) and os.path.dirname(top_of(name, file)) not in usual_path
+        )
+        is_within_own = name.partition(".")[0] in self._modules
+        self.cannot_be_unloaded |= is_within_own or (is_foreign and not name.startswith("gridnode"))
+        return False
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if (module := self._modules.get(fullname)) is None:
+            return None
+        file = os.fsdecode(self._trees.locate(module.file))
+        folders = [os.path.dirname(file)] if module.is_package else None
+        if module.is_namespace and folders:  # other parts of it may be installed here
+            others = PathFinder.find_spec(fullname, path)
+            folders += (others and others.submodule_search_locations) or []
+        loader = None if module.source is None else _Loader(fullname, file, module, self)
+        return importlib.util.spec_from_file_location(
+            fullname, file, loader=loader, submodule_search_locations=folders
+        )
+
+    def execute(self, module: ModuleType, bundled: Module, run: Callable[[], None]) -> None:
+        """Values are set once all imports in progress are over, as the caller set them after."""
+        self.on_import(module, bundled.imports)
+        self._depth += 1
+        try:
+            run()
+            self._finished.append(module)
+        finally:
+            self._depth -= 1
+        while self._finished and not self._depth:
+            each = self._finished.pop(0)
+            apply_values(each, self._values.get(each.__name__, {}))
+            self.on_import(each, self._modules[each.__name__].imports)

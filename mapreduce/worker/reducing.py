@@ -19,7 +19,7 @@ from ..shapes import JobCode, reduce_function
 from .chunks import Chunker, load_chunk
 from .claims import without_claims
 from .grouping import Grouping
-from .session import NO_KEY, Task
+from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
 _MAX_BATCH = 1 << 15

@@ -64,7 +64,7 @@ class Cache(CacheReader, MutableMapping[Any, Any]):
         super().__init__(name, segments, functools.partial(gateway.perform, name, segments))
         self.gateway = gateway
 
-    @functools.cached_property
+    @property
     def aio(self) -> AsyncCache:
         """The same operations, awaitable."""
         from .awaitable import AsyncCache

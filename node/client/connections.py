@@ -18,6 +18,7 @@ from ...transport.errors import (
     OutcomeUnknownError,
     RefusedError,
 )
+from ...transport.forks import between_forks
 from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
 from ...transport.hello import Address, Hello
 from ..codec import CODEC
@@ -53,7 +54,8 @@ class Connections:
         self.lineage = 0
         self.opened: dict[str, int] = {}  # the lineage in which each cache in use was last seen
         self._only_lineage = 0
-        self._tls = config.secret().client_tls
+        with between_forks:
+            self._tls = config.secret().client_tls
         self._idle: list[_Session] = []
         self._pid = os.getpid()
         self._is_closed = self._takes_any_node = False
@@ -68,6 +70,10 @@ class Connections:
     @property
     def identity(self) -> object:
         return self.config.cluster
+
+    @property
+    def is_private(self) -> bool:
+        return self.config.private_key is not None
 
     def close(self) -> None:
         self._is_closed = True

@@ -85,7 +85,14 @@ class Node:
         budget = config.worker_memory_bytes or min(host_memory // (4 * usable_cores()), 2 << 30)
         command = [sys.executable, "-P", "-u", "-m", "gridnode.node.worker"]
         setup = WorkerSetup(
-            command, CODEC, name, workers, budget, self.home.spill_folder, self.home.scratch
+            command,
+            CODEC,
+            name,
+            workers,
+            budget,
+            self.home.spill_folder,
+            self.home.scratch,
+            usable_cores(),
         )
         self.jobs = Service(
             self.grid, setup, config.side_file_bytes, self.clients.on_worker_message

@@ -7,7 +7,14 @@ import threading
 
 import pytest
 
-from gridnode.mapreduce import JobError, Mapper, MapReduceTask, Sum, current_task
+from gridnode.mapreduce import (
+    DistributedExecutor,
+    JobError,
+    Mapper,
+    MapReduceTask,
+    Sum,
+    current_task,
+)
 
 
 @pytest.fixture
@@ -61,7 +68,7 @@ def test_the_error_names_type_message_key_node_and_line(numbers, fault, words, s
         (lambda k, v, collector: [(k, v)], "would be ignored"),
         (lambda k, v, c: (c.emit(k, v) for _ in "a"), "would be ignored"),
         (lambda k, v: None, "must yield pairs"),
-        (lambda k, v: ("ab", "cd"), "pairs, not 'ab'"),
+        (lambda k, v: ["ab", "cd"], "pairs, not 'ab'"),
         (lambda k, v, collector: collector.emit_all("word", 1), "not one string"),
         (lambda k, v: [([k], 1)], "list"),
         (lambda k, v: [(float("nan") if k == 7 else k, 2)], "on the key 7 .*NaN"),
@@ -158,3 +165,30 @@ def test_bad_records_are_skipped_whole_and_reported(numbers, capsys):
     assert task.counters["seen"] == 97 and capsys.readouterr().err.count("skipped the map") == 3
     with pytest.raises(JobError, match="more than 2 records are bad"):
         task.skip_bad_records(2).execute()
+
+
+def test_the_causes_of_an_exception_are_shown_and_kept(new_cache):
+    def fail(*_):
+        try:
+            {}["missing"]
+        except KeyError as error:
+            try:
+                raise OSError("in between") from error
+            except OSError:
+                raise ValueError("last")  # noqa: B904
+
+    cache, story = (
+        new_cache({0: 0}),
+        r"(?s)last.*While handling: OSError.*Caused by: KeyError.*{}\[",
+    )
+    with pytest.raises(JobError, match=story) as raised:
+        MapReduceTask(cache).mapped_with(fail).reduced_with(Sum()).execute()
+    with DistributedExecutor(cache) as executor:
+        for error in (raised.value.__cause__, executor.submit(fail).exception()):
+            assert repr(error.__context__.__cause__) == "KeyError('missing')"
+
+
+def test_a_returned_pair_is_not_taken_for_two(new_cache):
+    task = MapReduceTask(new_cache({"bolt": 3})).reduced_with(Sum())
+    with pytest.raises(JobError, match="yield each pair, or return a list"):
+        task.mapped_with(lambda item, units: ((item, "2013"), (1, units))).execute()

@@ -14,6 +14,7 @@ from random import Random
 from zoneinfo import ZoneInfo
 
 import numpy
+import pandas
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -188,3 +189,31 @@ def test_a_local_job_within_a_job_and_a_thread_within_a_task_find_their_context(
             yield from [("outer", own_name()), ("thread", threads.submit(own_name).result())]
 
     assert task(outer, "out").execute() == {"inner": "in", "outer": "out", "thread": "out"}
+
+
+def test_the_times_of_pandas_and_numpy_are_pythons_as_keys(new_cache):
+    noon, hour = datetime.datetime(2024, 1, 2, 12), datetime.timedelta(hours=1)
+    aware = noon.replace(tzinfo=datetime.UTC)
+    for plain, *others in (
+        (noon, pandas.Timestamp(noon), *(numpy.datetime64(noon, u) for u in ("h", "us", "ns"))),
+        (aware, pandas.Timestamp(aware).tz_convert("Asia/Tokyo")),
+        (noon.date(), numpy.datetime64("2024-01-02")),
+        (hour, pandas.Timedelta(hour), numpy.timedelta64(60, "m"), numpy.timedelta64(hour, "ns")),
+    ):
+        assert {encode_key(("in", other)) for other in others} == {encode_key(("in", plain))}
+    for bad in (
+        pandas.NaT,
+        numpy.datetime64("NaT"),
+        pandas.Timestamp(1),
+        numpy.datetime64(1, "ns"),
+    ):
+        with pytest.raises(UnsupportedKeyError, match=r"NaT|microseconds"):
+            encode_key(bad)
+    cache, target = new_cache(enumerate([noon, pandas.Timestamp(noon), noon + hour])), new_cache()
+    task = MapReduceTask(cache).mapped_with(lambda key, time: [(time, 1)]).reduced_with(Sum())
+    task.partitions(3).ordered().store_in(target)
+    assert task.execute() == target == {noon: 2, noon + hour: 1}
+    assert target[numpy.datetime64(noon)] == 2
+    task.mapped_with(lambda key, time: [(time.date(), 1), (numpy.datetime64(time.date()), 1)])
+    with pytest.raises(JobError, match="one key in a cache"):
+        task.ordered(False).store_in(target, replace=True)

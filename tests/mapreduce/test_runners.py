@@ -1,10 +1,17 @@
 """One job, three runners, one result."""
 
+import contextlib
+import decimal
+import importlib
 import json
+import os
+import random
+import signal
 import socket
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -24,9 +31,9 @@ from harness.cluster import GRIDNODE
 from harness.waiting import wait_until
 
 
-@pytest.fixture(scope="module")
-def scheduler(tmp_path_factory):
-    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
+@contextlib.contextmanager
+def dask_cluster(folder):
+    file = folder / "scheduler.json"
     common = ["--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", str(file)]
     common += ["--dashboard-address", "127.0.0.1:0"]
     commands = [["scheduler", "--port", "0"], *[["worker", "--no-nanny", "--nthreads", "2"]] * 2]
@@ -48,6 +55,12 @@ def scheduler(tmp_path_factory):
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as address:
+        yield address
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +102,79 @@ def test_the_runners_agree_with_a_plain_loop(
         result = task.execute()
         assert result == expected and task.counters["lines"] == len(lines)
         assert not ranged or list(result) == sorted(result, key=lambda k: (type(k) is tuple, k))
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    (folder / "tariff").mkdir()
+    (folder / "tariff/__init__.py").write_text("RATE = 1\nOFFSETS = [0]\nBUMPED = 0")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield importlib.import_module("tariff")
+    del sys.modules["tariff"]
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.decimals(-1000, 1000, places=3), min_size=1, max_size=12),
+    *(st.integers(1, 9), st.lists(st.integers(0, 9), min_size=1), st.integers(1, 99)),
+    st.integers(2, 8),
+)
+def test_the_runners_agree_on_settings_decimals_data_and_randomness(
+    runners, package, tmp_path_factory, amounts, rate, offsets, divisor, precision
+):
+    draw = random.random
+
+    def priced(text):
+        from importlib.resources import files
+
+        by = int((files("tariff") / "divisor.txt").read_text())
+        return (decimal.Decimal(text) * package.RATE + sum(package.OFFSETS)) / by + package.BUMPED
+
+    def mapper(place, line):
+        yield place[1], str(priced(line))
+        yield "draws", draw()
+
+    def reducer(key, values):
+        return len(set(values)) if key == "draws" else next(values)
+
+    def meddle(context):
+        decimal.getcontext().prec, package.BUMPED = 1, 1
+
+    path, lines = tmp_path_factory.mktemp("agree") / "in.txt", [f"{a:9}" for a in amounts]
+    path.write_text("\n".join(lines))
+    Path(package.__file__).with_name("divisor.txt").write_text(str(divisor))
+    for runner in runners:
+        package.RATE, package.OFFSETS[:], package.BUMPED = rate, offsets, 0
+        task = MapReduceTask(runner.read(path, split_size=20)).with_hooks(cleanup=meddle)
+        with decimal.localcontext(prec=precision):
+            expected = {10 * n: str(priced(line)) for n, line in enumerate(lines)}
+            result = task.mapped_with(mapper).reduced_with(reducer).execute()
+            assert decimal.getcontext().prec == precision
+        assert result == expected | {"draws": len(lines)}
+
+
+@pytest.mark.parametrize("phase", ["map", "reduce"])
+def test_a_job_outlives_a_dask_worker(tmp_path, phase):
+    (tmp_path / "in.txt").write_text("".join(f"{n}\n" for n in range(1000)))
+
+    def die_once(now):
+        with contextlib.suppress(FileExistsError):
+            if now == phase:
+                (tmp_path / "died").touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def mapper(place, line):
+        if line == "700":
+            die_once("map")
+        yield random.randrange(20), int(line)  # so that mixing two attempts cannot go unseen
+
+    with dask_cluster(tmp_path) as address, DaskRunner(address) as runner:
+        task = MapReduceTask(runner.read(tmp_path / "in.txt", split_size=300), True)
+        task.mapped_with(mapper).reduced_with(lambda k, values: die_once("reduce") or list(values))
+        assert sorted(n for values in task.execute().values() for n in values) == list(range(1000))
+    assert (tmp_path / "died").exists() and task.counters["gridnode.map_input_records"] == 1000
 
 
 def test_errors_skips_and_hooks_are_alike(runners, tmp_path):

@@ -1,0 +1,116 @@
+"""An exception in a job's code: as a worker describes it, and as people get to see it."""
+
+import contextlib
+import linecache
+import traceback
+from pathlib import Path
+
+from ..transport.errors import GridError, InputError, JobError, UnsupportedValueError, printable
+from ..transport.pickling import dump_value, load_value
+from .messages import Raised, TaskRaised
+
+_OWN_CODE = str(Path(__file__).parent), str(Path(__file__).parents[1] / "transport")
+_MAX_PICKLED_BYTES = 1 << 20
+_MAX_FRAMES = 50
+_MAX_CAUSES = 8
+
+
+def summary_of(error: BaseException) -> str:
+    text = "".join(traceback.format_exception_only(error)).strip()[:10_000]
+    return printable(text.removeprefix(f"{JobError.__module__}.").removeprefix("JobError: "))
+
+
+def _described(error: BaseException, relation: str) -> Raised:
+    frames = [
+        (
+            printable(frame.filename),
+            frame.lineno or 0,
+            frame.name,
+            printable((frame.line or "")[:300]),
+        )
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_OWN_CODE) or "examples" in frame.filename
+    ]
+    try:
+        pickled = dump_value(error)
+    except UnsupportedValueError:
+        pickled = None
+    small = pickled if pickled and len(pickled) < _MAX_PICKLED_BYTES else None
+    return Raised(relation, summary_of(error), frames[-_MAX_FRAMES:], small)
+
+
+def describe(error: BaseException, node: str, stage: str, key: str | None) -> TaskRaised:
+    if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__  # Python wraps one that passes through a generator
+    chain, seen = [_described(error, "")], [error]
+    while len(chain) <= _MAX_CAUSES:
+        if error.__cause__ is not None:
+            error, relation = error.__cause__, "cause"
+        elif error.__context__ is not None and not error.__suppress_context__:
+            error, relation = error.__context__, "context"
+        elif isinstance(error, BaseExceptionGroup):
+            error, relation = error.exceptions[0], "member"
+        else:
+            break
+        if any(error is other for other in seen):
+            break
+        chain.append(_described(error, relation))
+        seen.append(error)
+    return TaskRaised(node, stage, key, chain)
+
+
+def _unpickled(raised: Raised) -> BaseException | None:
+    with contextlib.suppress(UnsupportedValueError):
+        if raised.pickled and isinstance(error := load_value(raised.pickled), BaseException):
+            return error
+    return None
+
+
+def original_error(raised: TaskRaised) -> BaseException | None:
+    """With its causes, which pickling leaves out. A node never calls this."""
+    first = error = _unpickled(raised.chain[0])
+    for link in raised.chain[1:]:
+        if error is None or link.relation == "member":
+            break
+        earlier = _unpickled(link)
+        setattr(error, f"__{link.relation}__", earlier)
+        error = earlier
+    return first
+
+
+_RELATIONS = {"cause": "Caused by", "context": "While handling", "member": "The first of which is"}
+
+
+def remote_traceback(raised: TaskRaised, has_sources: bool = True) -> str:
+    """The caller looks the lines up itself, as the node's host may not have the files."""
+    lines = []
+    for link in raised.chain:
+        if link.relation:
+            lines.append(f"{_RELATIONS[link.relation]}: {link.summary}")
+        if link.frames:
+            lines.append(f"Traceback on node {raised.node} (most recent call last):")
+        for file, number, function, source in link.frames:
+            lines.append(f'  File "{file}", line {number}, in {function}')
+            if has_sources:
+                linecache.checkcache(file)
+                source = linecache.getline(file, number).strip() or source
+            if source:
+                lines.append(f"    {source}")
+    return "\n".join(lines)
+
+
+def error_text(raised: TaskRaised, has_sources: bool = True) -> str:
+    key = "" if raised.key is None else f" on the key {raised.key}"
+    text = f"the {raised.stage} failed{key} on node {raised.node}: {raised.summary}"
+    if raised.summary.startswith("ModuleNotFoundError"):
+        text += f"\nInstall that package for the Python that runs node {raised.node}."
+    return f"{text}\n{remote_traceback(raised, has_sources)}".strip()
+
+
+def job_error(raised: TaskRaised) -> GridError:
+    original = original_error(raised)
+    if raised.stage == "reader" and isinstance(original, InputError):
+        return original
+    error = JobError(error_text(raised))
+    error.__cause__ = original
+    return error

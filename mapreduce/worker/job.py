@@ -1,0 +1,198 @@
+"""A job as one process holds it. All of its code runs within `run`."""
+
+import contextlib
+import contextvars
+import decimal
+import functools
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from ...transport.frames import Message
+from ...transport.generators import reseed_process
+from ...transport.pickling import ClassScope, enter_scope, load_code
+from ..context import Params, TaskContext, running
+from ..messages import DEPTH_VARIABLE, MODULES, TREES, Job, Plan
+from . import process_state
+from .leftovers import Leftovers
+from .marks import Marks
+from .memory import NoBudget, Watchdog
+from .modules import JobModules
+from .numeric_threads import limit_threads
+from .randomness import Randomness
+
+T = TypeVar("T")
+
+
+class Surroundings:
+    """What all jobs in a worker share."""
+
+    def __init__(
+        self,
+        node_name: str,
+        marks: Marks,
+        watchdog: Watchdog | NoBudget,
+        spill_folder: str,
+        ask_node: Callable[[Message], Message],
+        open_cache: Callable[[Job, str], Mapping[Any, Any]],
+    ) -> None:
+        self.node_name, self.marks, self.watchdog = node_name, marks, watchdog
+        self.spill_folder, self.ask_node, self.open_cache = spill_folder, ask_node, open_cache
+        self.resting_bytes = watchdog.resident_bytes()
+        self.leftovers = Leftovers()
+
+
+class LoadedJob:
+    """In the caller's own process, where the code is called as it is."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        paths: dict[str, str],
+        worker: Surroundings,
+        variables: contextvars.Context,
+        code: Any = None,
+    ) -> None:
+        self.plan, self.worker, self.code = plan, worker, code
+        files = {name: Path(path) for name, path in paths.items() if name not in (MODULES, TREES)}
+        open_cache = functools.partial(worker.open_cache, plan.job)
+        self.context = TaskContext(worker.node_name, files, plan.job.cache, open_cache)
+        self.own_bytes = 0  # what its code and setup hold, which is no part of the budget
+        self._variables = variables  # with the contexts of decimal and numpy
+        self._phases: list[str] = []
+
+    def run(self, work: Callable[[], T]) -> T:
+        return self._variables.run(self._run, work)
+
+    def _run(self, work: Callable[[], T]) -> T:
+        self.context.counts.clear()
+        with running(self.context):
+            return work()
+
+    def prepare(self, phase: str, note_stage: Callable[[str], None]) -> None:
+        """Before each task."""
+        if phase not in self._phases:
+            before = self.worker.watchdog.resident_bytes()
+            self._set_up(phase, note_stage)
+            self._phases.append(phase)
+            self.own_bytes += max(0, self.worker.watchdog.resident_bytes() - before)
+
+    def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
+        if phase != "call":
+            note_stage("setup")
+            self.context.params = Params(self.code.params)
+            for setup in self.code.hooks(phase, "setup"):
+                setup(self.context)
+
+    def clean_up(self) -> None:
+        for phase in self._phases:
+            for cleanup in self.code.hooks(phase, "cleanup") if phase != "call" else ():
+                with ending_forks():
+                    cleanup(self.context)
+
+
+class ShippedJob(LoadedJob):
+    """In a process that runs other jobs too, in turns. It starts clean, and like its caller."""
+
+    def __init__(
+        self, plan: Plan, paths: dict[str, str], worker: Surroundings, threads: int
+    ) -> None:
+        super().__init__(plan, paths, worker, contextvars.copy_context())
+        assert plan.job.inheritance is not None
+        self._inheritance, self._threads = plan.job.inheritance, threads
+        self._scope, self._randomness = ClassScope(), Randomness()
+        self._modules = JobModules(paths.get(MODULES), paths.get(TREES), self._inheritance.values)
+        self._modules.on_import = self._on_import
+        self._modules_used = {"builtins", *self._inheritance.modules_used}
+        self._state: process_state.State | None = None
+
+    @property
+    def has_spoiled_process(self) -> bool:
+        leftovers, used = self.worker.leftovers, self._modules_used - self._modules.names
+        is_patched = leftovers.is_patched(used)
+        return self._modules.cannot_be_unloaded or is_patched or leftovers.has_users_thread()
+
+    def _run(self, work: Callable[[], T]) -> T:
+        outer, outer_scope, path = (
+            process_state.capture(),
+            enter_scope(self._scope),
+            sys.path.copy(),
+        )
+        process_state.switch(outer, self._state or outer)
+        self._modules.enter()
+        self._note_modules()
+        try:
+            return super()._run(work)
+        finally:
+            self._modules.leave(path)
+            self._state = process_state.capture()
+            process_state.switch(self._state, outer)
+            enter_scope(outer_scope)
+
+    def prepare(self, phase: str, note_stage: Callable[[str], None]) -> None:
+        if self.code is None:
+            note_stage("loading of the job's code")
+            self._inherit()
+        if self._threads:
+            limit_threads(self._threads)
+        super().prepare(phase, note_stage)
+        self._randomness.before_task()
+
+    def _inherit(self) -> None:
+        inherited, job = self._inheritance, self.plan.job
+        decimal.setcontext(pickle.loads(inherited.decimal))
+        logging.getLogger().setLevel(job.log_level)
+        path = list(map(os.fsdecode, inherited.path))
+        if inherited.folder is not None and inherited.environment is not None:
+            os.chdir(inherited.folder)
+            process_state.set_environment(inherited.environment)
+            sys.path[:] = dict.fromkeys([*path, *sys.path])
+        else:
+            sys.path[:] = dict.fromkeys([*sys.path, *path])
+        # In the environment, so that it reaches a job that a subprocess starts as well.
+        os.environ[DEPTH_VARIABLE] = str(job.depth + 1)
+
+    def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
+        reseed_process()  # an earlier job may have seeded it
+        if self.code is None:
+            self.code, generators, of_script = load_code(self.plan.job.code)
+            self._randomness.add(generators)
+            # So that pickle finds them by name, as a multiprocessing.Pool needs.
+            vars(sys.modules["__main__"]).update(of_script)
+            self._note_modules()
+        self._randomness.before_setup()
+        super()._set_up(phase, note_stage)
+        for holder in self.code.holders() if phase != "call" else ():
+            self._randomness.add_those_in(holder)
+        for name in self._modules.names & sys.modules.keys():
+            self._randomness.add_those_in(vars(sys.modules[name]))
+
+    def _on_import(self, module: ModuleType, imports: list[str]) -> None:
+        self._modules_used.update(imports)
+        self._note_modules()
+        self._randomness.add_those_in(vars(module))
+
+    def _note_modules(self) -> None:
+        self.worker.leftovers.note_modules(self._modules_used - self._modules.names)
+
+
+@contextlib.contextmanager
+def ending_forks() -> Iterator[None]:
+    """A child that users' code has forked must not go on as if it were its parent."""
+    pid, status = os.getpid(), 0
+    try:
+        yield
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        raise
+    except BaseException:
+        status = 1
+        raise
+    finally:
+        if os.getpid() != pid:
+            os._exit(status)

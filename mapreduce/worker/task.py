@@ -1,0 +1,89 @@
+"""One task of a job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...transport.errors import (
+    CacheChangedError,
+    DataLostError,
+    JobError,
+    NoClusterError,
+    NoQuorumError,
+    UnavailableError,
+)
+from ...transport.frames import Done, expect
+from ..failures import describe, summary_of
+from ..messages import PutChunks, RunTask, Skipped, TaskDone, TaskRaised
+from .job import LoadedJob
+from .marks import show_key
+
+NO_KEY: Any = object()
+_SEND_BYTES = 1 << 20
+# A record whose lookup meets one of these is not bad, and skipping it would shrink the answer.
+_OUTAGES = CacheChangedError, DataLostError, NoClusterError, NoQuorumError, UnavailableError
+
+
+class Task:
+    def __init__(self, job: LoadedJob, order: RunTask) -> None:
+        self.job, self.order, self.worker = job, order, job.worker
+        self.stage = "worker"  # with `key`: where to say that an exception came from
+        self.key: Any = NO_KEY
+        self.is_guarded = order.careful or job.plan.job.skip_limit > 0
+        self._skipped: list[Skipped] = []
+        self._unsent: list[tuple[int, bytes]] = []
+        self._unsent_bytes = 0
+
+    def prepare(self) -> None:
+        self.job.prepare(self.order.phase, lambda stage: setattr(self, "stage", stage))
+
+    def count(self, name: str, amount: int) -> None:
+        self.job.context.counter(f"gridnode.{name}").increment(amount)
+
+    def watch_memory(self, on_full: Callable[[], None] | None) -> None:
+        self.worker.watchdog.arm(self.worker.resting_bytes + self.job.own_bytes, on_full)
+
+    def send(self, partition: int, chunk: bytes) -> None:
+        if self._unsent_bytes + len(chunk) > _SEND_BYTES and self._unsent:
+            self.send_now()
+        self._unsent.append((partition, chunk))
+        self._unsent_bytes += len(chunk)
+
+    def send_now(self) -> None:
+        chunks, self._unsent, self._unsent_bytes = self._unsent, [], 0
+        expect(self.worker.ask_node(PutChunks(chunks)), Done)
+
+    def guard(self, key: Any, encoded_key: bytes, work: Callable[[], None]) -> bool:
+        """Run one record so that it can be blamed, or skipped. False if it was skipped."""
+        limit, counts = self.job.plan.job.skip_limit, self.job.context.counts
+        before = counts.copy()
+        reason = self.order.skip.get(self.worker.marks.set(key, encoded_key))
+        try:
+            if reason is None:
+                work()
+                return True
+        except _OUTAGES:
+            raise
+        except (Exception, SystemExit) as error:
+            if len(self._skipped) >= limit:
+                if limit:
+                    error.add_note(f"more than {limit} records are bad")
+                raise
+            reason = summary_of(error)
+        finally:
+            self.worker.marks.clear()
+        counts.clear()
+        counts.update(before)
+        self._skipped.append(
+            Skipped(self.order.phase, show_key(key), reason, self.worker.node_name)
+        )
+        return False
+
+    def done(self, segments: list[int], seconds: float) -> TaskDone:
+        counts = dict(self.job.context.counts)
+        if too_large := [name for name, count in counts.items() if abs(count) >= 2**62]:
+            raise JobError(f"the counter {too_large[0]!r} has passed 2**62")
+        return TaskDone(segments, counts, self._skipped, self._unsent, seconds)
+
+    def raised(self, error: BaseException) -> TaskRaised:
+        key = None if self.key is NO_KEY else show_key(self.key)
+        return describe(error, self.worker.node_name, self.stage, key)
