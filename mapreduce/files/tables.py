@@ -147,7 +147,9 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     delimiter, is_padded = hints.delimiter, False
     if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0][2])):  # as Excel writes it
         delimiter, lines = delimiter or declared[1], lines[1:]
-    candidates = delimiter or ("\t" if is_tsv else _DELIMITERS)
+    # A .tsv file without a single tab may have been saved as CSV.
+    has_tabs = is_tsv and (hints.columns is not None or any("\t" in line[2] for line in lines))
+    candidates = delimiter or ("\t" if has_tabs else _DELIMITERS)
     readings = [reading for each in candidates if (reading := _try(text, lines, each, hints))]
     readings.sort(key=lambda reading: (-reading.agreement, len(reading.titles)))
     if readings:
@@ -162,14 +164,35 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
             _check_header(text, best)
         delimiter, header, is_padded = best.delimiter, best.header, best.is_padded
     else:  # a single column
-        delimiter = candidates[0]
-        rows = rows_of(text, iter(lines), delimiter, hints.quotes)
-        header = next((r for r in rows if r.filled or (hints.columns and r.is_quoted)), None)
+        delimiter = delimiter or ("\t" if is_tsv else ",")
+        header = _lone_header(text, rows_of(text, iter(lines), delimiter, hints.quotes), hints)
     if header is None:
         return None
     if hints.columns is not None:
         return Table(delimiter, hints.columns, header.start, hints.quotes)
     return Table(delimiter, _names(text, header), header.stop, hints.quotes, is_padded)
+
+
+def _lone_header(text: Text, rows: Iterator[Row], hints: TableHints) -> Row | None:
+    """With one column, only its looks or a gap below can tell a title from the header."""
+    header = next((row for row in rows if row.filled or (hints.columns and row.is_quoted)), None)
+    if header is None or hints.skip_lines is not None or hints.columns is not None:
+        return header
+    below: list[Row] = []
+    with contextlib.suppress(InputError):
+        below.extend(rows)
+    filled = [row for row in below if row.filled]
+    is_set_off = (
+        len(filled) > 1 and header.stop < filled[0].start and filled[0].stop == filled[1].start
+    )
+    name = header.cells[0].strip()
+    if filled and (name.startswith(("# ", "```")) or (is_set_off and " " in name)):
+        raise text.error(
+            header.start,
+            f"{name!r:.60} may be the header or a title; say how many lines stand above the header "
+            "with --skip-lines",
+        )
+    return header
 
 
 def _has_number(row: Row) -> bool:
@@ -189,7 +212,8 @@ def _check_header(text: Text, reading: _Reading) -> None:
             else None
         )
     else:
-        is_odd = _has_number(header) or (bool(data) and data[0].start > header.stop)
+        has_gap = "" in header.cells[1:-1]  # as merged cells leave one
+        is_odd = has_gap or _has_number(header) or (bool(data) and data[0].start > header.stop)
         heads_numbers = (
             len(data) > 1 and not _has_number(data[0]) and all(map(_has_number, data[1:]))
         )

@@ -81,6 +81,9 @@ def test_encodings(read):
         ("a.csv", b"Sales, 2024\na,b\n1,2\n", "--skip-lines"),
         ("a.csv", b"Acme, Inc.\n\nitem,units\nbolt,3\n", "--skip-lines"),
         ("a.csv", b"id,\n1,x\n2,y\n", "--skip-lines"),
+        ("a.csv", b"Details,,Values\nid,name,amount\n1,Ann,2\n2,Bo,3\n", "--skip-lines"),
+        ("a.csv", b"Staff list\n\nname\nAnn\n", "--skip-lines"),
+        ("a.csv", b"# Exported today\nname\nAnn\n", "--skip-lines"),
         ("a.csv", b"price\n1,5\n2,5\n", "--delimiter"),
         ("a.csv", "a,b\n1,2\n\ufeffa,b\n".encode(), "header comes again"),
         ("a.tsv", b'size\titem\n"5\tnail\n6\tbolt\n7"\tnut\n', "--no-quotes"),
@@ -161,6 +164,8 @@ def test_other_formats(read):
     ]
     assert read("long.bz2", bz2.compress(b"line\n" * 200_000) * 2, False) == ["line"] * 400_000
     assert read("t.csv", "name\nZoë\nBo\n") == [{"name": "Zoë"}, {"name": "Bo"}]
+    assert read("t.tsv", "name;size\nZoë;1,5\nBo;2\n") == ROWS
+    assert read("t.tsv", "name\nAnn, B\nBo\nCy\n") == [{"name": n} for n in ("Ann, B", "Bo", "Cy")]
     assert read("t.tsv", "name\tsize\nZoë\t1,5\nBo\t2\n") == ROWS
     assert read("t.jsonl", codecs.BOM_UTF8 + b'{"a": 1}\r\n\n[2]') == [{"a": 1}, [2]]
     assert read("t.csv", "a\r\nb\n", format="whole") == ["a\r\nb\n"]
