@@ -14,10 +14,10 @@ from ...transport.pickling import CodePickler, dump_code
 from ...transport.records import MAX_VALUE_BYTES
 from ..inheritance import Bundle, Inheritance
 from ..installed import installed_files, is_in_python
-from ..messages import FILE_PIECE_BYTES, MODULES, TREES, Data, ReadFile, SideFile
+from ..messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
 from .imports import imports_in
 from .module_values import module_values
-from .modules import Blob, bundle_modules, loaded_own_modules, tree_files
+from .modules import own_modules
 from .side_files import LocalFile
 
 
@@ -31,13 +31,9 @@ class Package:
         self.files = [file.describe(self._sources[file.name]) for file in files]
         named = {name for each in pickler.code_objects for name in imports_in(each, "")}
         named |= pickler.module_names
-        # Cached values may be instances of the loaded ones' classes, so they go in any case.
-        bundle = bundle_modules([*loaded_own_modules(), *named])
-        self.inheritance = _inheritance(bundle, sorted(named), is_private)
-        self._blobs = {MODULES: Blob.of(bundle)} if bundle.modules else {}
-        # A private cluster sees this host's folders, and needs copies only of what is in a zip.
-        if trees := tree_files([t for t in bundle.trees if not (is_private and t.witness)]):
-            self._blobs[TREES] = trees
+        modules = own_modules(frozenset(named), is_private)
+        self.inheritance = _inheritance(modules.bundle, sorted(named), is_private)
+        self._blobs = modules.blobs
         for name, blob in self._blobs.items():
             self.files.append(SideFile(name, "modules", blob.digest, len(blob.content), "modules"))
 

@@ -18,6 +18,7 @@ from ..archives import unpack
 from ..files.sources import SharedFile, Source
 from ..files.split import Split
 from ..messages import Job, Plan, TaskDone
+from ..worker import process_state
 from ..worker.feeding import read_split
 from ..worker.job import ShippedJob
 from .base import Runner, StartOver, plan_for
@@ -65,6 +66,15 @@ def _load(kit: Kit) -> ShippedJob:
     return _loaded[plan.job.id][0]
 
 
+@contextlib.contextmanager
+def _entered(job: ShippedJob) -> Iterator[None]:
+    job.enter(process_state.capture())
+    try:
+        yield
+    finally:
+        job.leave()
+
+
 def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
     shared = SharedFile(split.path if split else b"")
 
@@ -79,16 +89,14 @@ def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
             return iter([load_value(data)])
         return read_split(split, fetch, job.code.reader, job.plan.job)
 
-    with _turn:
-        job = _load(kit)
+    with _turn, _entered(job := _load(kit)):
         report, attempt = run_map(job, batches), os.urandom(8)
         blocks = [(attempt, block) for block in by_partition(report, job.plan.partitions)]
         return *blocks, (job.worker.node_name, report, attempt, shared.pieces)
 
 
 def _reduce(kit: Kit, *blocks: tuple[bytes, list[bytes]]) -> tuple[str, TaskDone, list[bytes]]:
-    with _turn:
-        job = _load(kit)
+    with _turn, _entered(job := _load(kit)):
         report = run_reduce(job, [chunk for _, block in blocks for chunk in block])
         return job.worker.node_name, report, [attempt for attempt, _ in blocks]
 
@@ -99,7 +107,7 @@ def _release(job_id: str) -> tuple[str, TaskDone] | TaskError | None:
             return None
         job, folder = _loaded.pop(job_id)
         try:
-            with folder:
+            with folder, _entered(job):
                 return job.worker.node_name, clean_up(job)
         except TaskError as error:
             return error

@@ -97,7 +97,10 @@ class LoadedJob:
 
 
 class ShippedJob(LoadedJob):
-    """In a process that runs other jobs too, in turns. It starts clean, and like its caller."""
+    """In a process that runs other jobs too, in turns. It starts clean, and like its caller.
+
+    It runs only between `enter` and `leave`.
+    """
 
     def __init__(
         self, plan: Plan, paths: dict[str, str], worker: Surroundings, threads: int
@@ -110,43 +113,38 @@ class ShippedJob(LoadedJob):
         self._modules.on_import = self._on_import
         self._modules_used = {"builtins", *self._inheritance.modules_used}
         self._state: process_state.State | None = None
+        self._outer, self._outer_scope = process_state.State(), self._scope
 
-    @property
-    def has_spoiled_process(self) -> bool:
-        leftovers, used = self.worker.leftovers, self._modules_used - self._modules.names
-        is_patched = leftovers.is_patched(used)
-        return self._modules.cannot_be_unloaded or is_patched or leftovers.has_users_thread()
-
-    def _run(self, work: Callable[[], T]) -> T:
-        outer, outer_scope, path = (
-            process_state.capture(),
-            enter_scope(self._scope),
-            sys.path.copy(),
-        )
-        process_state.switch(outer, self._state or outer)
+    def enter(self, outer: process_state.State) -> None:
+        """`outer` is the state of the process now, to which `leave` goes back."""
+        self._outer, self._outer_scope = outer, enter_scope(self._scope)
         self._modules.enter()
+        process_state.switch(outer, self._state or outer)
         self._note_modules()
-        try:
-            return super()._run(work)
-        finally:
-            self._modules.leave(path)
-            self._state = process_state.capture()
-            process_state.switch(self._state, outer)
-            enter_scope(outer_scope)
+
+    def leave(self) -> None:
+        self._modules.leave()
+        self._state = process_state.capture()
+        process_state.switch(self._state, self._outer)
+        enter_scope(self._outer_scope)
+
+    def has_spoiled_process(self) -> bool:
+        leftovers = self.worker.leftovers
+        is_patched = leftovers.is_patched(self._modules_used - self._modules.names)
+        return self._modules.cannot_be_unloaded() or is_patched or leftovers.has_users_thread()
 
     def prepare(self, phase: str, note_stage: Callable[[str], None]) -> None:
         if self.code is None:
             note_stage("loading of the job's code")
             self._inherit()
-        if self._threads:
-            limit_threads(self._threads)
         super().prepare(phase, note_stage)
         self._randomness.before_task()
 
     def _inherit(self) -> None:
         inherited, job = self._inheritance, self.plan.job
         decimal.setcontext(pickle.loads(inherited.decimal))
-        logging.getLogger().setLevel(job.log_level)
+        if logging.root.level != job.log_level:
+            logging.root.setLevel(job.log_level)
         path = list(map(os.fsdecode, inherited.path))
         if inherited.folder is not None and inherited.environment is not None:
             os.chdir(inherited.folder)
@@ -156,10 +154,12 @@ class ShippedJob(LoadedJob):
             sys.path[:] = dict.fromkeys([*sys.path, *path])
         # In the environment, so that it reaches a job that a subprocess starts as well.
         os.environ[DEPTH_VARIABLE] = str(job.depth + 1)
+        if self._threads:
+            limit_threads(self._threads)
 
     def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
-        reseed_process()  # an earlier job may have seeded it
         if self.code is None:
+            reseed_process()  # an earlier job may have seeded it
             self.code, generators, of_script = load_code(self.plan.job.code)
             self._randomness.add(generators)
             # So that pickle finds them by name, as a multiprocessing.Pool needs.

@@ -17,6 +17,7 @@ from ...transport.pickling import dump_value
 from ...transport.records import check_size
 from ..failures import describe
 from ..messages import Job, Release, RunTask, Spoiled, TaskDone, WorkerReady
+from . import process_state
 from .job import ShippedJob, Surroundings, ending_forks
 from .mapping import MapTask
 from .marks import Marks
@@ -53,32 +54,60 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, Job, str], Mapping[Any, 
         node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
     gc.freeze()
-    jobs: dict[str, ShippedJob] = {}
+    jobs = _Jobs(worker)
     with contextlib.suppress(LinkError):
         node.link.write(NOTICE, 0, WorkerReady())
         while True:
             call, order = node.next_order()
             garbage: list[object] = []
             if isinstance(order, RunTask):
-                if order.plan is not None:
-                    jobs[order.job] = ShippedJob(order.plan, order.paths, worker, order.threads)
-                job = jobs[order.job]
-                reply = job.run(functools.partial(_run, Task(job, order), garbage))
+                reply = jobs.run(order, garbage)
             else:
                 assert isinstance(order, Release)
-                job = jobs.pop(order.job, None)
-                job = job if job and job.plan.job.has_cleanup else None
-                reply = job.run(functools.partial(_clean_up, job)) if job else Done()
-            if job and job.has_spoiled_process:
+                reply = jobs.release(order.job)
+            if jobs.has_spoiled_process:
                 node.link.write(NOTICE, 0, Spoiled())
             node.link.write(REPLY, call, reply)
-            del (
-                garbage,
-                order,
-                reply,
-                job,
-            )  # freeing a large task takes time, so the reply goes first
+            del garbage, order, reply  # freeing a large task takes time, so the reply goes first
             watchdog.disarm()
+
+
+class _Jobs:
+    """A job stays entered until another has its turn, as a rule to its end."""
+
+    def __init__(self, worker: Surroundings) -> None:
+        self.has_spoiled_process = False
+        self._worker, self._clean = worker, process_state.capture()
+        self._jobs: dict[str, ShippedJob] = {}
+        self._entered: ShippedJob | None = None
+
+    def _turn_to(self, job: ShippedJob | None) -> None:
+        if job is not self._entered:
+            if self._entered is not None:
+                self._entered.leave()
+            if job is not None:
+                job.enter(self._clean)
+            self._entered = job
+
+    def _within(self, job: ShippedJob, work: Callable[[], Message]) -> Message:
+        self._turn_to(job)
+        reply = job.run(work)
+        self.has_spoiled_process = self.has_spoiled_process or job.has_spoiled_process()
+        return reply
+
+    def run(self, order: RunTask, garbage: list[object]) -> Message:
+        if order.plan is not None:
+            self._jobs[order.job] = ShippedJob(order.plan, order.paths, self._worker, order.threads)
+        job = self._jobs[order.job]
+        return self._within(job, functools.partial(_run, Task(job, order), garbage))
+
+    def release(self, job_id: str) -> Message:
+        job, reply = self._jobs.pop(job_id, None), Done()
+        if job is not None and job.plan.job.has_cleanup:
+            reply = self._within(job, functools.partial(_clean_up, job))
+        if job is self._entered:
+            self._turn_to(None)
+        return reply
 
 
 def _flush_output() -> None:

@@ -53,7 +53,8 @@ class JobModules(importlib.abc.MetaPathFinder):
     ) -> None:
         self._loaded: dict[str, Any] = {"__main__": ModuleType("__main__")}
         self.on_import: Callable[[ModuleType, list[str]], None] = lambda module, imports: None
-        self.cannot_be_unloaded = False
+        self._is_stuck = False
+        self._usual_path: list[str] = []
         self._modules = _read_bundle(bundle).modules
         self._trees, self._values = Trees(_read_bundle(bundle).trees, trees), values
         self._set_aside: dict[str, Any] = {}
@@ -69,33 +70,42 @@ class JobModules(importlib.abc.MetaPathFinder):
         names = self.names
         self._set_aside = {name: sys.modules.pop(name) for name in names if name in sys.modules}
         sys.modules.update(self._loaded)
-        self._known = set(sys.modules)
+        self._known, self._usual_path = set(sys.modules), sys.path.copy()
         sys.meta_path.insert(0, self)
 
-    def leave(self, usual_path: list[str]) -> None:
+    def cannot_be_unloaded(self) -> bool:
+        if len(sys.modules) != len(self._known):
+            self._sort_out_new()
+        return self._is_stuck
+
+    def _sort_out_new(self) -> None:
+        new = sys.modules.keys() - self._known
+        self._known |= new
+        self._loaded |= {name: sys.modules[name] for name in new if self._is_jobs(name)}
+
+    def leave(self) -> None:
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-        new = {name for name in sys.modules.keys() - self._known if self._take(name, usual_path)}
-        names = self._loaded.keys() | new
-        self._loaded = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+        self._sort_out_new()
+        self._loaded = {name: sys.modules.pop(name) for name in self._loaded if name in sys.modules}
         sys.modules.update(self._set_aside)
 
-    def _take(self, name: str, usual_path: list[str]) -> bool:
+    def _is_jobs(self, name: str) -> bool:
         """Whether a new module is the job's. It may have come from anywhere on its `sys.path`."""
         file = file_of(sys.modules[name])
         if name in self._modules or (file and is_own(name, file)):
             # The system loads a compiled file once, whatever becomes of it.
-            self.cannot_be_unloaded |= file.endswith(tuple(EXTENSION_SUFFIXES))
+            self._is_stuck |= file.endswith(tuple(EXTENSION_SUFFIXES))
             return True
         if not file:  # a folder without an __init__.py, if anything
             spec = getattr(sys.modules[name], "__spec__", None)
             folders = list(getattr(spec, "submodule_search_locations", None) or ())
             return bool(folders) and all(is_own(name, f"{each}/__init__.py") for each in folders)
         is_foreign = (
-            not is_in_python(file) and os.path.dirname(top_of(name, file)) not in usual_path
+            not is_in_python(file) and os.path.dirname(top_of(name, file)) not in self._usual_path
         )
         is_within_own = name.partition(".")[0] in self._modules
-        self.cannot_be_unloaded |= is_within_own or (is_foreign and not name.startswith("gridnode"))
+        self._is_stuck |= is_within_own or (is_foreign and not name.startswith("gridnode"))
         return False
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
