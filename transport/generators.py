@@ -1,6 +1,7 @@
 """Random number generators, whose copies would all draw the same numbers."""
 
 import contextlib
+import pickle
 import random
 import sys
 from collections.abc import Callable
@@ -34,6 +35,11 @@ def finder_of(generator: Any) -> Callable[[], Any] | None:
     if generator is _pythons_own():
         return _pythons_own
     return _numpys_own if _numpy_random() and generator is _numpys_own() else None
+
+
+def process_seeds() -> tuple[Any, bytes]:
+    numpy = _numpy_random()
+    return random.getstate(), pickle.dumps(numpy and numpy.get_state(legacy=False))
 
 
 def reseed_process() -> None:

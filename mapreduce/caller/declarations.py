@@ -13,52 +13,97 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
+_FILLS = frozenset({"add", "append", "setdefault", "update"})
+
 
 class Made(enum.Enum):
-    BY_DEF = enum.auto()  # a function, and no decorator
+    BY_DEF = enum.auto()  # a function with no decorator, and only literals for defaults
+    DECORATED = enum.auto()
     OTHERWISE = enum.auto()
     NOWHERE = enum.auto()
+
+
+class Imported(NamedTuple):
+    module: str
+    name: str = ""  # none for the module itself
 
 
 class Declarations(NamedTuple):
     values: dict[str, Any]  # by `name` or `Class.name`: the literal, or how it is made
     unlisted: Made  # how any other is made
-    managed: frozenset[str] = frozenset()  # those that the module's own functions assign to
+    managed: frozenset[str] = frozenset()  # variables and attributes that its functions set or fill
+    starred: tuple[str, ...] = ()  # modules of which it imports all
 
     def of(self, name: str) -> Any:
         return self.values.get(name, self.unlisted)
 
 
 @functools.lru_cache(maxsize=1024)
-def declarations_in(source: bytes) -> Declarations:
+def declarations_in(source: bytes, package: str) -> Declarations:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return Declarations({}, Made.OTHERWISE)
-    values = _declared(tree)
-    for cls in (node for node in tree.body if isinstance(node, ast.ClassDef)):
-        values |= {f"{cls.name}.{name}": value for name, value in _declared(cls).items()}
-    managed = {
-        name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names
-    }
-    return Declarations(
-        values, Made.OTHERWISE if "*" in values else Made.NOWHERE, frozenset(managed)
+    values = _declared(tree, package)
+    functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
+    managed = {name for each in functions for node in ast.walk(each) for name in _set_by(node)}
+    starred = tuple(
+        _source_of(node, package)
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
     )
+    unlisted = Made.OTHERWISE if "*" in values else Made.NOWHERE
+    return Declarations(values, unlisted, frozenset(managed), starred)
 
 
-def _declared(scope: ast.Module | ast.ClassDef) -> dict[str, Any]:
+def _set_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Global(names):
+            return names
+        case ast.Attribute(_, name, ast.Store()):
+            return [name]
+        case ast.Subscript(ast.Name(name) | ast.Attribute(_, name), _, ast.Store()):
+            return [name]
+        case ast.Attribute(ast.Name(name) | ast.Attribute(_, name), method) if method in _FILLS:
+            return [name]
+    return []
+
+
+def _source_of(statement: ast.ImportFrom, package: str) -> str:
+    within = package.rsplit(".", statement.level - 1)[0] if statement.level else ""
+    return ".".join(filter(None, [within, statement.module]))
+
+
+def _declared(scope: ast.Module | ast.ClassDef, package: str) -> dict[str, Any]:
     bindings = Counter(name for statement in scope.body for name in _bound(statement))
     values: dict[str, Any] = dict.fromkeys(bindings, Made.OTHERWISE)
     for statement in scope.body:
-        match statement:
-            case ast.FunctionDef(name=name, decorator_list=[]) if bindings[name] == 1:
-                values[name] = Made.BY_DEF
-            case ast.AnnAssign(ast.Name(name), _, value) if value and bindings[name] == 1:
-                values[name] = _literal(value)
-            case ast.Assign(targets, value):
-                names = [target.id for target in targets if isinstance(target, ast.Name)]
-                values |= {name: _literal(value) for name in names if bindings[name] == 1}
+        for name, made in _made_by(statement, package):
+            if bindings[name.partition(".")[0]] == 1:
+                values[name] = made
     return values
+
+
+def _made_by(statement: ast.stmt, package: str) -> Iterator[tuple[str, Any]]:
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() if statement.decorator_list:
+            yield statement.name, Made.DECORATED
+        case ast.FunctionDef(name, arguments) | ast.AsyncFunctionDef(name, arguments):
+            defaults = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
+            yield name, Made.OTHERWISE if Made.OTHERWISE in map(_literal, defaults) else Made.BY_DEF
+        case ast.ClassDef(name):
+            yield from ((f"{name}.{n}", v) for n, v in _declared(statement, package).items())
+        case ast.AnnAssign(ast.Name(name), _, value) if value:
+            yield name, _literal(value)
+        case ast.Assign(targets, value):
+            yield from ((t.id, _literal(value)) for t in targets if isinstance(t, ast.Name))
+        case ast.Import(aliases):
+            for alias in aliases:
+                top = alias.name.partition(".")[0]
+                yield alias.asname or top, Imported(alias.name if alias.asname else top)
+        case ast.ImportFrom(_, aliases):
+            source = _source_of(statement, package)
+            yield from ((a.asname or a.name, Imported(source, a.name)) for a in aliases)
 
 
 def _literal(expression: ast.expr) -> Any:

@@ -1,17 +1,25 @@
 """The variables of the caller's own modules, where an import alone might give other values."""
 
+import abc
 import enum
+import functools
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ...transport.errors import GridError, LimitError, UnsupportedValueError
-from ...transport.pickling import ATOMS
-from ..inheritance import Bundle, Value, pickled_variable
-from .declarations import Declarations, Made, before_an_edit, declarations_in
+import msgspec
+from xxhash import xxh3_64_intdigest
 
-_CONTAINERS = dict, list, set
+from ...transport.errors import LimitError
+from ...transport.pickling import ATOMS
+from ..inheritance import Bundle
+from ..module_state import ModuleState
+from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
+from .object_graph import ObjectGraph
+
+MAX_STATE_BYTES = 32 << 20
+_ABSENT = object()
 
 
 class _Import:
@@ -21,78 +29,98 @@ class _Import:
         self.spec = module.__spec__
         earlier = before_an_edit(module)
         self._source = None if earlier else source
-        self._declared: Declarations = earlier or declarations_in(source)
+        self.declared: Declarations = earlier or declarations_in(source, module.__package__ or "")
         self._first_seen: dict[str, int] | None = None
-        self._refused: dict[str, tuple[int, GridError]] = {}  # so as not to find out for each job
 
-    def values(self, module: ModuleType, source: bytes) -> dict[str, Value]:
-        values, in_doubt = {}, set()
+    def values(self, module: ModuleType, source: bytes, bundle: Bundle) -> dict[str, Any]:
+        values, computed, graph = {}, [], ObjectGraph(bundle.modules)
         for name, value in _variables(module):
-            declared = self._declared.of(name)
+            declared = self.declared.of(name)
             if "." in name and declared is Made.NOWHERE:  # perhaps by a decorator or a metaclass
                 declared = Made.OTHERWISE
-            if not _is_as_declared(name, value, declared, module):
-                if found := self._value(name, value, declared):
-                    values[name] = found
-                if declared is Made.OTHERWISE:
-                    in_doubt.add(name)
+            if not self._is_as_declared(name, value, declared, module, graph):
+                values[name] = value
+                if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
+                    computed.append(name)
         if self._first_seen is None:
-            self._first_seen = {n: hash(v.pickled) for n, v in values.items() if n in in_doubt}
-        if source == self._source:
-            return values
-        # What the old file has computed must not override what the new one does.
-        return {n: v for n, v in values.items() if self._first_seen.get(n) != hash(v.pickled)}
+            self._first_seen = {name: _digest(values[name], bundle) for name in computed}
+        if source != self._source:
+            # What the old file has computed must not override what the new one does.
+            for name in values.keys() & self._first_seen.keys():
+                if _digest(values[name], bundle) == self._first_seen[name]:
+                    del values[name]
+        return values
 
-    def _value(self, name: str, value: Any, declared: Any) -> Value | None:
-        length = len(value) if type(value) in _CONTAINERS else None
-        # An import may make anything that is no literal, and may fill a container that is one.
-        is_filled = length is not None and type(value) is type(declared)
-        kind = type(value).__qualname__ if declared is Made.OTHERWISE or is_filled else None
-        if isinstance(pickled := self._pickled(name, value), bytes):
-            # A registry of functions is best made anew, as copies would not share its globals.
-            is_registry = kind and length is not None and b"cloudpickle" in pickled
-            return Value(pickled, "", kind, length) if is_registry else Value(pickled)
-        if name in self._declared.managed:
-            return None  # as a rule it is opened on demand, and so it will be there too
-        kind = "" if declared is Made.NOWHERE else kind
-        return Value(None, str(pickled), kind, length if isinstance(pickled, LimitError) else None)
+    def _is_as_declared(
+        self, name: str, value: Any, declared: Any, module: ModuleType, graph: ObjectGraph
+    ) -> bool:
+        if declared is Made.BY_DEF:
+            return _is_function_of(module, name, value)
+        if declared is Made.DECORATED:  # what a library makes of a function is its own affair
+            if type(value) is FunctionType:
+                return value.__module__ != "__main__" and not graph.is_own_function(value)
+            return type(value) is not functools.partial and not graph.is_own_object(value)
+        if isinstance(declared, Imported):
+            return _is_imported(declared, value, graph)
+        if declared is Made.OTHERWISE:
+            sources = self.declared.starred
+            return any(_is_imported(Imported(each, name), value, graph) for each in sources)
+        if type(value) is not type(declared):
+            return False
+        return value == declared if type(value) in ATOMS else _is_same_literal(value, declared)
 
-    def _pickled(self, name: str, value: Any) -> bytes | GridError:
-        if name in self._refused and self._refused[name][0] == id(value):
-            return self._refused[name][1]
-        try:
-            return pickled_variable(value)
-        except (LimitError, UnsupportedValueError) as error:
-            refusal = type(error)(str(error))  # without the frames, which hold the value
-            if isinstance(error, LimitError) and type(value) not in _CONTAINERS:
-                self._refused[name] = id(value), refusal
-            return refusal
+
+def _digest(value: Any, bundle: Bundle) -> int:
+    graph = ObjectGraph(bundle.modules)
+    graph.add(value)
+    return xxh3_64_intdigest(msgspec.msgpack.encode(graph.parts))
 
 
 def _variables(module: ModuleType) -> Iterator[tuple[str, Any]]:
     for name, value in list(vars(module).items()):
-        if name.startswith("__") or not name.isidentifier() or issubclass(type(value), ModuleType):
+        if name.startswith("__") or not name.isidentifier():
             continue
+        is_module = issubclass(type(value), ModuleType)
+        if not is_module or sys.modules.get(f"{module.__name__}.{name}") is not value:
+            yield from _with_attributes(name, value, module)
+
+
+def _with_attributes(name: str, value: Any, module: ModuleType) -> Iterator[tuple[str, Any]]:
+    cls = type(value)
+    if not issubclass(cls, type) or (value.__module__, value.__qualname__) != (
+        module.__name__,
+        name,
+    ):
         yield name, value
-        is_class = issubclass(type(value), type) and type(value) is not enum.EnumType
-        if is_class and (value.__module__, value.__qualname__) == (module.__name__, name):
-            for attribute, each in list(vars(value).items()):
-                if not attribute.startswith("_") and not hasattr(type(each), "__get__"):
-                    yield f"{name}.{attribute}", each
+    elif not issubclass(cls, enum.EnumType):
+        # What a library's base class or metaclass keeps under private names is no setting.
+        is_plain = cls in (type, abc.ABCMeta) and not issubclass(value, tuple)
+        for attribute, each in list(vars(value).items()):
+            is_private = attribute.startswith(("__", "_abc_") if is_plain else "_")
+            if type(each) is FunctionType:
+                is_wanted = not is_private or attribute == "__init__"
+            else:
+                is_wanted = not is_private and not hasattr(type(each), "__get__")
+            if is_wanted:
+                yield from _with_attributes(f"{name}.{attribute}", each, module)
 
 
-def _is_as_declared(name: str, value: Any, declared: Any, module: ModuleType) -> bool:
-    if declared is Made.OTHERWISE:
-        return callable(value)
-    if declared is Made.BY_DEF:
-        return (
-            type(value) is FunctionType
-            and value.__globals__ is vars(module)
-            and (value.__qualname__ == name)
-        )
-    if type(value) is not type(declared):
+def _is_function_of(module: ModuleType, name: str, value: Any) -> bool:
+    is_function = type(value) is FunctionType
+    return is_function and value.__globals__ is vars(module) and value.__qualname__ == name
+
+
+def _is_imported(declared: Imported, value: Any, graph: ObjectGraph) -> bool:
+    source = sys.modules.get(declared.module)
+    if not declared.name:
+        return value is source
+    if value is not getattr(source, "__dict__", {}).get(declared.name, _ABSENT):
         return False
-    return value == declared if type(value) in ATOMS else _is_same_literal(value, declared)
+    if declared.module not in graph.own_modules:
+        return True
+    # The caller may have set it in the other module, before this one took it from there.
+    is_code = type(value) is FunctionType or issubclass(type(value), type)
+    return is_code and value.__name__ == declared.name and value.__module__ in graph.own_modules
 
 
 def _is_same_literal(value: Any, declared: Any) -> bool:
@@ -105,14 +133,22 @@ def _is_same_literal(value: Any, declared: Any) -> bool:
 _imports: dict[str, _Import] = {}
 
 
-def module_values(bundle: Bundle) -> dict[str, dict[str, Value]]:
-    found = {}
+def module_state(bundle: Bundle) -> ModuleState:
+    graph, variables, managed, sizes = ObjectGraph(bundle.modules), {}, set[str](), dict[str, int]()
     for name, bundled in bundle.modules.items():
         module = sys.modules.get(name)
         if module is None or bundled.source is None or not isinstance(module, ModuleType):
             continue
         if name not in _imports or _imports[name].spec is not module.__spec__:
             _imports[name] = _Import(module, bundled.source)
-        if values := _imports[name].values(module, bundled.source):
-            found[name] = values
-    return found
+        values, start = _imports[name].values(module, bundled.source, bundle), len(graph.parts)
+        variables[name] = {variable: graph.add(value) for variable, value in values.items()}
+        sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
+        managed |= _imports[name].declared.managed
+    if sum(sizes.values()) > MAX_STATE_BYTES:
+        raise LimitError(
+            "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
+            f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
+        )
+    is_whole = all(part.is_whole for part in graph.parts)
+    return ModuleState(graph.parts, variables, frozenset(() if is_whole else managed))

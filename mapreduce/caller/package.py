@@ -16,7 +16,7 @@ from ..inheritance import Bundle, Inheritance
 from ..installed import installed_files, is_in_python
 from ..messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
 from .imports import imports_in
-from .module_values import module_values
+from .module_values import module_state
 from .modules import own_modules
 from .side_files import LocalFile
 
@@ -68,15 +68,6 @@ def _pickled(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
 
 
 def _inheritance(bundle: Bundle, named: list[str], is_private: bool) -> Inheritance:
-    values = module_values(bundle)
-    sizes = {
-        name: sum(len(v.pickled or b"") for v in each.values()) for name, each in values.items()
-    }
-    if sum(sizes.values()) > MAX_VALUE_BYTES // 2:
-        raise LimitError(
-            "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
-            f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
-        )
     try:
         folder = os.getcwdb() if is_private else None
         path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
@@ -89,4 +80,5 @@ def _inheritance(bundle: Bundle, named: list[str], is_private: bool) -> Inherita
     context, environment = pickle.dumps(decimal.getcontext()), None
     if is_private:
         environment = dict(os.environb)
-    return Inheritance(context, values, named, list(map(os.fsencode, path)), folder, environment)
+    state = module_state(bundle)
+    return Inheritance(context, state, named, list(map(os.fsencode, path)), folder, environment)

@@ -108,9 +108,11 @@ class ShippedJob(LoadedJob):
         super().__init__(plan, paths, worker, contextvars.copy_context())
         assert plan.job.inheritance is not None
         self._inheritance, self._threads = plan.job.inheritance, threads
-        self._scope, self._randomness = ClassScope(), Randomness()
-        self._modules = JobModules(paths.get(MODULES), paths.get(TREES), self._inheritance.values)
-        self._modules.on_import = self._on_import
+        self._scope, self._randomness = ClassScope(), Randomness(self._is_jobs_module)
+        state = self._inheritance.module_state
+        self._modules = JobModules(paths.get(MODULES), paths.get(TREES), state)
+        self._modules.on_import, self._modules.around_import = self._on_import, self._importing
+        self._is_repeating = False
         self._modules_used = {"builtins", *self._inheritance.modules_used}
         self._state: process_state.State | None = None
         self._outer, self._outer_scope = process_state.State(), self._scope
@@ -169,8 +171,36 @@ class ShippedJob(LoadedJob):
         super()._set_up(phase, note_stage)
         for holder in self.code.holders() if phase != "call" else ():
             self._randomness.add_those_in(holder)
-        for name in self._modules.names & sys.modules.keys():
+        for name in self._modules.names & sys.modules.keys() if self._has_setup(phase) else ():
             self._randomness.add_those_in(vars(sys.modules[name]))
+
+    def _has_setup(self, phase: str) -> bool:
+        return phase != "call" and any(self.code.hooks(phase, "setup"))
+
+    def _is_jobs_module(self, name: str) -> bool:
+        return name == "__job__" or name in self._modules.names
+
+    @contextlib.contextmanager
+    def _importing(self, name: str) -> Iterator[None]:
+        """The caller has run this import too, and may have changed since what it sets."""
+        if self._is_repeating:
+            yield
+            return
+        self._is_repeating = name in self._inheritance.module_state.variables
+        context, level = decimal.getcontext().copy(), logging.root.level
+        is_private = self._inheritance.environment is not None
+        surroundings = (dict(os.environb), os.getcwdb()) if is_private else None
+        try:
+            with self._randomness.undoing_seeds():
+                yield
+        finally:
+            was_repeating, self._is_repeating = self._is_repeating, False
+        if was_repeating:
+            decimal.setcontext(context)
+            logging.root.setLevel(level)
+            if surroundings:
+                process_state.set_environment(surroundings[0])
+                os.chdir(surroundings[1])
 
     def _on_import(self, module: ModuleType, imports: list[str]) -> None:
         self._modules_used.update(imports)

@@ -1,40 +1,79 @@
 """Finds what a job has left in its process that cannot be undone, so that no other job meets it."""
 
+import builtins
+import operator
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ...transport.pickling import ATOMS
-from ..installed import is_in_python
+from ..installed import is_in_python, is_own
 
 _RESTORED = frozenset({"sys", "tempfile"})
+_FOLLOW_TZ = frozenset({"altzone", "daylight", "timezone", "tzname"})  # of the module `time`
+_IMMUTABLE_TYPE = 1 << 8
+
+
+class _Namespace:
+    def __init__(self, owner: Any) -> None:
+        self._now = now = getattr(owner, "__dict__", {})
+        names = (name for name in list(now) if name[:1] != "_" and name not in _FOLLOW_TZ)
+        self._names = [name for name in names if now[name] is not None]
+        self._values = [now[name] for name in self._names]
+
+    def has_changed(self) -> bool:
+        values = list(map(self._now.get, self._names))
+        if all(map(operator.is_, values, self._values)):
+            return False
+        return not all(map(_is_same, self._values, values))
+
+    def has_users_function(self) -> bool:
+        functions = (each for each in self._values if type(each) is FunctionType)
+        return any(each.__module__ == "__main__" or _is_users(each) for each in functions)
+
+
+def _is_users(function: FunctionType) -> bool:
+    file = function.__globals__.get("__file__")
+    return isinstance(file, str) and is_own(function.__globals__.get("__name__", ""), file)
+
+
+def _namespaces_of(name: str) -> list[Any]:
+    """The module, and those in it such as `os.path`; of Python's own, their classes too."""
+    module: Any = sys.modules[name]
+    found, is_pythons = [module], name.partition(".")[0] in sys.stdlib_module_names
+    for key, value in list(getattr(module, "__dict__", {}).items()):
+        if key.startswith("_"):
+            continue
+        is_part = type(value) is ModuleType and sys.modules.get(f"{name}.{key}") is value
+        is_open_class = type(value) is type and not value.__flags__ & _IMMUTABLE_TYPE
+        if is_part or (is_pythons and is_open_class):
+            found.append(value)
+    return found
 
 
 class Leftovers:
     def __init__(self) -> None:
         self._threads = set(threading.enumerate())
-        self._attributes: dict[str, dict[str, Any]] = {}
+        self._noted: dict[str, list[_Namespace]] = {}
+        self._builtins = len(vars(builtins))
 
     def note_modules(self, names: Iterable[str]) -> None:
         """As they are before a job can have patched them. To watch all would take too long."""
         for name in names:
-            if name not in self._attributes and name not in _RESTORED and name in sys.modules:
-                attributes = getattr(sys.modules[name], "__dict__", {})
-                self._attributes[name] = {
-                    key: value
-                    for key, value in attributes.items()
-                    if not key.startswith("_") and value is not None
-                }
+            if name not in self._noted and name not in _RESTORED and name in sys.modules:
+                self._noted[name] = list(map(_Namespace, _namespaces_of(name)))
 
-    def is_patched(self, names: Iterable[str]) -> bool:
-        for name in names:
-            now = getattr(sys.modules.get(name), "__dict__", {})
-            for key, old in self._attributes.get(name, {}).items():
-                if (new := now.get(key)) is not old and not _is_same_constant(old, new):
-                    return True
-        return False
+    def is_patched(self, names: Collection[str]) -> bool:
+        unseen = [name for name in names if name not in self._noted]
+        self.note_modules(unseen)  # which a task has imported, and may have patched at once
+        return (
+            len(vars(builtins)) != self._builtins
+            or any(each.has_users_function() for n in unseen for each in self._noted.get(n, ()))
+            or any(each.has_changed() for name in names for each in self._noted.get(name, ()))
+        )
 
     def has_users_thread(self) -> bool:
         """Libraries keep threads of their own, which are no harm."""
@@ -46,9 +85,9 @@ class Leftovers:
         )
 
 
-def _is_same_constant(old: Any, new: Any) -> bool:
+def _is_same(old: Any, new: Any) -> bool:
     is_constant = type(old) in ATOMS or (type(old) is tuple and ATOMS.issuperset(map(type, old)))
-    return is_constant and type(new) is type(old) and new == old
+    return new is old or (is_constant and type(new) is type(old) and new == old)
 
 
 def _runs_users_code(frame: Any) -> bool:

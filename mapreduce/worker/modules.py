@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -13,9 +14,10 @@ from typing import Any
 
 import msgspec
 
-from ..inheritance import Bundle, Module, Value
+from ..inheritance import Bundle, Module
 from ..installed import file_of, is_in_python, is_own, top_of
-from .module_values import apply_values
+from ..module_state import ModuleState
+from .module_values import ModuleValues
 from .trees import Trees
 
 
@@ -48,15 +50,15 @@ class _Loader(SourceFileLoader):
 class JobModules(importlib.abc.MetaPathFinder):
     """Between `enter` and `leave`, `sys.modules` has this job's modules, and no other job's."""
 
-    def __init__(
-        self, bundle: str | None, trees: str | None, values: dict[str, dict[str, Value]]
-    ) -> None:
+    def __init__(self, bundle: str | None, trees: str | None, state: ModuleState) -> None:
         self._loaded: dict[str, Any] = {"__main__": ModuleType("__main__")}
         self.on_import: Callable[[ModuleType, list[str]], None] = lambda module, imports: None
+        self.around_import: Callable[[str], AbstractContextManager[Any]] = nullcontext
         self._is_stuck = False
         self._usual_path: list[str] = []
         self._modules = _read_bundle(bundle).modules
-        self._trees, self._values = Trees(_read_bundle(bundle).trees, trees), values
+        self._trees = Trees(_read_bundle(bundle).trees, trees)
+        self._values = ModuleValues(state, self._trees.locate)
         self._set_aside: dict[str, Any] = {}
         self._known: set[str] = set()
         self._finished: list[ModuleType] = []
@@ -126,11 +128,12 @@ class JobModules(importlib.abc.MetaPathFinder):
         self.on_import(module, bundled.imports)
         self._depth += 1
         try:
-            run()
+            with self.around_import(module.__name__):
+                run()
             self._finished.append(module)
         finally:
             self._depth -= 1
         while self._finished and not self._depth:
             each = self._finished.pop(0)
-            apply_values(each, self._values.get(each.__name__, {}))
+            self._values.apply(each)
             self.on_import(each, self._modules[each.__name__].imports)

@@ -1,5 +1,8 @@
 """The settings of a process that code may change, and that can be put back."""
 
+import calendar
+import csv
+import decimal
 import locale
 import logging
 import os
@@ -67,6 +70,37 @@ def _set_logging(state: tuple[Any, ...]) -> None:
     logging.disable(disabled)
 
 
+def _loggers() -> dict[str, Any]:
+    return {
+        name: (each.level, each.handlers.copy(), each.propagate, each.disabled)
+        for name, each in logging.root.manager.loggerDict.copy().items()
+        if isinstance(each, logging.Logger)
+    }
+
+
+def _set_loggers(wanted: dict[str, Any]) -> None:
+    for name in _loggers():
+        # A library that a job has imported stays, with the logger as it has set it up.
+        if name in wanted or name.partition(".")[0] not in sys.modules:
+            logger = logging.getLogger(name)
+            state = wanted.get(name, (logging.NOTSET, [], True, False))
+            level, logger.handlers[:], logger.propagate, logger.disabled = state
+            logger.setLevel(level)
+
+
+def _decimal_defaults() -> dict[str, Any]:
+    return {name: getattr(decimal.DefaultContext, name) for name in ("prec", "rounding")}
+
+
+def _set_decimal_defaults(defaults: dict[str, Any]) -> None:
+    for name, value in defaults.items():
+        setattr(decimal.DefaultContext, name, value)
+
+
+def _set_arguments(arguments: list[str]) -> None:
+    sys.argv[:] = arguments
+
+
 def _signals() -> list[Any]:
     is_main = threading.current_thread() is threading.main_thread()
     return list(map(signal.getsignal, _SIGNALS)) if is_main else []
@@ -90,6 +124,11 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
     (socket.getdefaulttimeout, socket.setdefaulttimeout),
     (lambda: list(warnings.filters), _set_warnings),
     (_logging, _set_logging),
+    (_loggers, _set_loggers),
+    (_decimal_defaults, _set_decimal_defaults),
+    (lambda: sys.argv.copy(), _set_arguments),
+    (csv.field_size_limit, csv.field_size_limit),
+    (calendar.firstweekday, calendar.setfirstweekday),
     (_signals, _set_signals),
 ]
 

@@ -1,13 +1,26 @@
 """Makes tasks draw different numbers, although each has a copy of the same generators."""
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from ...transport.generators import generator_types, reseed, reseed_process, restorer
+from ...transport.generators import (
+    finder_of,
+    generator_types,
+    process_seeds,
+    reseed,
+    reseed_process,
+    restorer,
+)
+
+_MAX_DEPTH = 8  # of the search, which could otherwise wander through a whole library
 
 
 class Randomness:
-    def __init__(self) -> None:
+    def __init__(self, is_users_module: Callable[[str], bool]) -> None:
+        self._is_users_module = is_users_module
         self._generators: dict[int, tuple[Any, Callable[[], None]]] = {}
         self._is_in_task = False
 
@@ -19,12 +32,38 @@ class Randomness:
                     reseed(generator)
 
     def add_those_in(self, variables: Mapping[str, Any]) -> None:
-        kinds = generator_types()
-        # `draw = rng.random` holds one too.
-        values = [
-            getattr(v, "__self__", v) if _is_bound(v) else v for v in list(variables.values())
-        ]
-        self.add(value for value in values if issubclass(type(value), kinds))
+        kinds, seen = generator_types(), set[int]()
+        level = [value for name, value in list(variables.items()) if not name.startswith("__")]
+        for _ in range(_MAX_DEPTH):
+            below = []
+            for value in filter(gc.is_tracked, level):  # which leaves out numbers and text
+                if id(value) not in seen:
+                    seen.add(id(value))
+                    if not issubclass(type(value), kinds):
+                        below += self._held_by(value)
+                    elif not finder_of(value):
+                        self.add([value])
+            level = below
+
+    def _held_by(self, value: Any) -> list[Any]:
+        cls = type(value)
+        if cls is FunctionType:
+            is_users = self._is_users_module(value.__globals__.get("__name__", ""))
+            return [value.__defaults__, value.__kwdefaults__, value.__closure__] if is_users else []
+        if issubclass(cls, type):
+            return list(vars(value).values()) if self._is_users_module(value.__module__) else []
+        is_machinery = str(cls.__module__).startswith(("gridnode.", "logging"))
+        if is_machinery or issubclass(cls, ModuleType | FrameType):
+            return []
+        return gc.get_referents(value)
+
+    @contextlib.contextmanager
+    def undoing_seeds(self) -> Iterator[None]:
+        """For an import within a task, which would give that task in each worker the same seed."""
+        before = process_seeds() if self._is_in_task else None
+        yield
+        if before is not None and process_seeds() != before:
+            reseed_process()
 
     def before_setup(self) -> None:
         """What `setup` draws from a seeded generator is the same in every worker."""
@@ -37,7 +76,3 @@ class Randomness:
         reseed_process()
         for generator, _ in self._generators.values():
             reseed(generator)
-
-
-def _is_bound(value: Any) -> bool:
-    return type(value).__name__ in ("method", "builtin_function_or_method")

@@ -10,8 +10,6 @@ from xxhash import xxh3_64_hexdigest
 
 from ..inheritance import Tree, TreeFiles
 
-COPIES = "gridnode-packages"  # a folder in the path of every copy
-
 
 class Trees:
     def __init__(self, trees: list[Tree], packed: str | None) -> None:
@@ -32,7 +30,7 @@ class Trees:
         """Unpacked once, beside the packed files, which the node removes in time."""
         if self._packed is None:
             return None
-        home = Path(self._packed).with_name(COPIES)
+        home = Path(self._packed).with_name("packages")
         folder = home / xxh3_64_hexdigest(tree.path)
         if not folder.exists():
             everything = msgspec.msgpack.decode(Path(self._packed).read_bytes(), type=TreeFiles)

@@ -60,6 +60,10 @@ class JobFile:
             sys.path.insert(0, str(self.path.parent))
         with users_code(f"loading {job}", self.path):
             names = runpy.run_path(str(self.path), run_name="__job__")
+        for name, value in names.items():
+            if inspect.isfunction(value) and value.__module__ == "__job__":
+                value.__module__ = "__main__"  # where pickle finds it, as a Pool needs
+                vars(sys.modules["__main__"]).setdefault(name, value)
         self._parts: dict[str, Any] = {part: names.get(part) for part in _PARTS}
         if self._parts["mapper"] is None:
             raise JobError(f"{job} defines no `mapper`")

@@ -80,12 +80,12 @@ def test_a_job_cannot_spoil_a_side_file_for_the_next(spread, tmp_path):
 
 
 def test_side_files_are_evicted_under_the_limit(make_cluster, tmp_path):
-    cluster = make_cluster(jobs={"sideFileCache": "2.5MB"})
+    cluster = make_cluster(jobs={"sideFileCache": "12MB"})
     cluster.form("A")
     cache = cluster.connect().get_cache()
     cache[1] = 1
     for number in range(5):
-        (tmp_path / "big.bin").write_bytes(bytes([number]) * 1_000_000)
+        (tmp_path / "big.bin").write_bytes(bytes([number]) * 4_100_000)
         task = MapReduceTask(cache).add_cache_file(tmp_path / "big.bin", name="x")
         assert seen_by_mappers(task, lambda c: c.file("x").read_bytes()[-1]) == {"A": {number}}
     wait_until(lambda: sum("big.bin" in files for _, _, files in os.walk(cluster.home())) == 2)

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from harness.waiting import is_gone, wait_until
 
 PRELUDE = """
@@ -35,6 +37,20 @@ def test_a_pool_in_a_mapper_looks_keys_up(trio, manager):
         print(*(total(mapper, each).on_keys(range(6)).execute() for each in (cache, local)))
     """
     assert trio.script(PRELUDE + script).stdout == "{'sum': 240} {'sum': 240}\n"
+
+
+@pytest.mark.parametrize("runner", ["grid", "local"])
+def test_a_pool_in_a_job_file_runs_its_functions(trio, runner):
+    job = """
+        import multiprocessing
+        def square(n):
+            return n * n
+        def mapper(key, line):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                yield line, pool.apply(square, [int(line)])
+    """
+    files = trio.write("pooled.py", job), "--input", trio.write("three.txt", "3\n")
+    assert trio.run("submit", *map(str, files), "--runner", runner).stdout == "3\t9\n"
 
 
 def test_what_a_mappers_child_emits_or_counts_is_refused_and_its_exit_is_its_own(trio, manager):

@@ -1,5 +1,8 @@
 """A job starts clean, and like its caller."""
 
+import builtins
+import calendar
+import csv
 import decimal
 import json
 import locale
@@ -97,6 +100,8 @@ def settings():
         *(sys.path, sys.getrecursionlimit(), sys.stdout is sys.__stdout__, time.tzname),
         *(locale.setlocale(locale.LC_CTYPE), socket.getdefaulttimeout(), warnings.filters[0][0]),
         *(len(logging.root.handlers), signal.getsignal(signal.SIGALRM), "planted" in sys.modules),
+        *(csv.field_size_limit(), decimal.Context().prec, calendar.firstweekday()),
+        *(sys.argv, logging.getLogger("shop").level, len(logging.getLogger("shop").handlers)),
     )
 
 
@@ -119,6 +124,12 @@ def test_what_a_job_does_to_its_process_does_not_reach_the_next(private, tmp_pat
         warnings.simplefilter("error")
         logging.root.addHandler(logging.NullHandler())
         signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        csv.field_size_limit(5)
+        decimal.DefaultContext.prec = 3
+        calendar.setfirstweekday(6)
+        sys.argv.append("more")
+        logging.getLogger("shop").setLevel(logging.ERROR)
+        logging.getLogger("shop").addHandler(logging.NullHandler())
         return os.getpid()
 
     in_a_job(private, settings)  # whose imports add filters for warnings
@@ -147,7 +158,7 @@ def test_what_setup_has_set_holds_for_its_job_alone(private, tmp_path):
     assert future.result() == {0: ("yes", "3.70E+3")}
 
 
-@pytest.mark.parametrize("harm", ["patch", "thread"])
+@pytest.mark.parametrize("harm", ["patch", "class", "part", "builtin", "late", "thread"])
 def test_a_worker_that_cannot_be_put_right_is_replaced(private, harm):
     def keep_meddling():
         for _ in range(60_000):
@@ -157,6 +168,16 @@ def test_a_worker_that_cannot_be_put_right_is_replaced(private, harm):
     def meddle():
         if harm == "patch":
             json.dumps = repr
+        elif harm == "class":
+            json.JSONEncoder.encode = lambda self, value: "patched"
+        elif harm == "part":
+            os.path.getsize = len
+        elif harm == "builtin":
+            builtins.planted = 1
+        elif harm == "late":
+            import colorsys
+
+            colorsys.rgb_to_hls = lambda *_: None
         else:
             threading.Thread(target=keep_meddling).start()
         return os.getpid()

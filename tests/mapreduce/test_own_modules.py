@@ -66,7 +66,7 @@ import dataclasses, logging, pandas, threading
 RATE = 1
 TABLE = {"a": 1}
 DERIVED = RATE * 2
-MODEL = LOCK = _connection = None
+MODEL = ROWS = _connection = None
 log = logging.getLogger(__name__)
 SENTINEL = object()
 FRAME, GUARD = pandas.DataFrame({"n": [1]}), threading.Lock()
@@ -97,12 +97,12 @@ def connection():
 
 def test_what_the_caller_has_set_in_its_modules_holds(project):
     script = """
-        import conf, numpy, threading
+        import conf, numpy
         class Model:
             weight = 7
         conf.RATE, conf.TABLE["a"], conf.options.size, conf.Limits.most = 5, 2, 3, 4
         conf.DERIVED, conf.ADDED, conf.MODEL = numpy.arange(3), "new", Model()
-        conf.pick, conf.LOCK = lambda: "patched", threading.Lock()
+        conf.pick, conf.ROWS = lambda: "patched", (n for n in [1])
         conf.FRAME = conf.FRAME * 8
         conf.connection()
         def look():
@@ -113,11 +113,135 @@ def test_what_the_caller_has_set_in_its_modules_holds(project):
         def meddle():
             conf.RATE = conf.TABLE["a"] = 0
         run(meddle)
-        show(run(look), run(look, LocalRunner()), run(lambda: conf.LOCK.acquire()))
+        show(run(look), run(look, LocalRunner()), run(lambda: next(conf.ROWS)))
     """
     on_grid, local, error = project(script, {"conf.py": CONF})
     assert on_grid == local == [50, 2, 3, True, 4, [0, 1, 2], "new", 7, "patched", "lock"]
-    assert "conf.LOCK was set in the caller, and cannot travel" in error
+    assert "conf.ROWS was set in the caller, and cannot travel" in error
+
+
+SHOP = """
+import collections, dataclasses, functools, math, operator, sqlite3, threading, numpy
+from pathlib import Path
+RATE, CAST, BACKEND, MISSING = 1, int, math, object()
+KEY = lambda n: n
+scale = functools.partial(operator.mul, 1)
+
+class Unit:
+    def __init__(self, *names):
+        self.names, self.rate, self.lock = set(names), 1, threading.Lock()
+    def __call__(self, n):
+        return self.rate * n
+
+class Wrapper:
+    def __init__(self):
+        self._values = {"hosts": set("abcdefgh"), "rate": 1}
+    def __getattr__(self, name):
+        return self._values[name]
+
+class Service:
+    _instance = connection = None
+    class Inner:
+        rate = 1
+    def go(self):
+        return 1
+    @classmethod
+    def ask(cls):
+        if cls.connection is None:
+            cls.connection = sqlite3.connect(":memory:")
+        return cls.connection.execute("select 7").fetchone()[0]
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    rate: int = 1
+
+def pooled(name):
+    if name not in _pool:
+        _pool[name] = sqlite3.connect(":memory:")
+    return _pool[name].execute("select 8").fetchone()[0]
+
+KG, LB, wrapper, frozen, _pool = Unit(*"abcdefgh"), Unit(*"ijklmnop"), Wrapper(), Frozen(), {}
+FACTOR, CURRENT, BY_FROZEN = {KG: 1.0, LB: 0.45}, KG, {frozen: "old"}
+OPTIONS = {"rate": 1, "clean": lambda: RATE, "none": MISSING, "tags": set("abcdefgh")}
+PATHS = {"base": str(Path(__file__).parent), "rate": 1}
+WORDS = Path(__file__).parent / "words.txt"
+COUNTS = collections.defaultdict(lambda: RATE)
+CONFIG = {"db": {"port": 1}, "log": {"level": 1}}
+DB, LOG = CONFIG["db"], CONFIG["log"]
+BUFFER = numpy.zeros(4)
+HEAD = BUFFER[:2]
+"""
+LATER = """
+import dataclasses, shop
+def taxed(n, rate=shop.RATE):
+    return n * rate
+@dataclasses.dataclass
+class Order:
+    rate: int = shop.RATE
+"""
+LOOKS = {
+    "[shop.FACTOR[shop.LB], shop.CURRENT is shop.LB, shop.KG(1), shop.LB(1)]": [0.45, True, 1, 5],
+    "[shop.CAST(2.5), shop.KEY(1), shop.scale(2), shop.BACKEND.__name__]": [2.5, -1, 10, "cmath"],
+    "[shop.OPTIONS['rate'], shop.OPTIONS['clean']()]": [2, 5],
+    "[shop.OPTIONS['none'] is shop.MISSING, shop.wrapper.rate]": [True, 3],
+    "[shop.Service._instance(2), shop.Service.Inner.rate, shop.Service().go()]": [2, 4, 6],
+    "[shop.Service.ask(), shop.pooled('a')]": [7, 8],
+    "[shop.frozen.rate, shop.BY_FROZEN[shop.Frozen()]]": [9, "old"],
+    "[shop.PATHS['rate'], Path(shop.PATHS['base'], 'words.txt').read_text()]": [2, "one"],
+    "[shop.WORDS.read_text(), shop.COUNTS['set'], shop.COUNTS.default_factory()]": ["two", 3, 5],
+    "[shop.DB is shop.CONFIG['db'], shop.DB, shop.LOG, shop.CONFIG['log']]": [
+        *(True, {"port": 2}, {"level": 3}, {"level": 1})
+    ],
+    "[shop.HEAD.base is shop.BUFFER, shop.BUFFER.tolist()]": [True, [1, 0, 0, 2]],
+    "[later.taxed(2), later.Order().rate]": [10, 5],
+}
+
+
+def test_objects_keep_their_identity_and_get_only_what_was_changed(project):
+    script = f"""
+        import cmath, functools, operator, shop
+        from pathlib import Path
+        shop.RATE, shop.CAST, shop.KEY, shop.BACKEND = 5, float, lambda n: -n, cmath
+        import later
+        shop.scale, shop.frozen = functools.partial(operator.mul, 5), shop.Frozen(9)
+        shop.CURRENT, shop.LB.rate, shop.wrapper._values["rate"] = shop.LB, 5, 3
+        shop.OPTIONS["rate"] = shop.PATHS["rate"] = shop.DB["port"] = 2
+        shop.Service._instance, shop.Service.Inner.rate = shop.Unit(), 4
+        shop.Service.go, shop.LOG = lambda self: 6, dict(level=3)
+        shop.WORDS, shop.COUNTS["set"] = shop.WORDS.with_name("other.txt"), 3
+        shop.BUFFER[[0, 3]] = 1, 2
+        looks = [eval("lambda: " + text) for text in {list(LOOKS)!r}]
+        show([look() for look in looks], list(map(run, looks)))
+    """
+    files = {"shop/__init__.py": SHOP, "shop/words.txt": "one", "shop/other.txt": "two"}
+    assert project(script, files | {"later.py": LATER}) == [list(LOOKS.values())] * 2
+
+
+def test_a_large_value_that_modules_share_counts_once(project):
+    script = """
+        import data, one, two
+        data.TABLE[0] = 7
+        show(run(lambda: [int(one.TABLE.sum()), one.TABLE is two.TABLE]))
+    """
+    files = dict.fromkeys(["one.py", "two.py"], "from data import TABLE")
+    files["data.py"] = "import numpy\nTABLE = numpy.zeros(1_500_000)"
+    assert project(script, files) == [[7, True]]
+
+
+def test_the_caller_has_the_say_over_what_an_import_sets(project):
+    script = """
+        import decimal, os, money
+        decimal.getcontext().prec, os.environ["STAGE"] = 5, "live"
+        look = lambda: [str(money.third()), os.environ["STAGE"]]
+        with CacheManager(workers=1) as private:
+            show(run(look, private), run(look)[0])
+    """
+    source = """
+        import decimal, os
+        decimal.getcontext().prec, os.environ["STAGE"] = 3, "trial"
+        third = lambda: 1 / decimal.Decimal(3)
+    """
+    assert project(script, {"money.py": source}) == [["0.33333", "live"], "0.33333"]
 
 
 @pytest.mark.parametrize("runs_first", [True, False])
@@ -140,12 +264,23 @@ def test_a_seeded_generator_of_a_module_differs_between_calls(project):
         import early
         def draw(_):
             import late
-            return early.rng.random(), late.rng.random()
+            return *early.draws(), *late.draws()
         with DistributedExecutor(CacheManager.connect().get_cache()) as executor:
             show(len({n for pair in executor.map(draw, range(10)) for n in pair}))
     """
-    source = "import random\nrng = random.Random(1)"
-    assert project(script, {"early.py": source, "late.py": source}) == [20]
+    source = """
+        import random
+        random.seed(1)
+        class Sampler:
+            _shared = random.Random(2)
+            def __init__(self):
+                self.all = {"a": [random.Random(3)]}
+        rng, sampler = random.Random(4), Sampler()
+        def draws(default=random.Random(5)):
+            held = random, rng, Sampler._shared, sampler.all["a"][0], default
+            return [each.random() for each in held]
+    """
+    assert project(script, {"early.py": source, "late.py": source}) == [100]
 
 
 PACKAGE = {
