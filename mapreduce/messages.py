@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..membership.pins import Pin
 from ..transport.frames import Message
-from .files.split import Split
+from .files.split import Origin, Split
 from .fills import FillSpec, Staging, Ticket
 from .inheritance import Inheritance
 
@@ -26,6 +26,7 @@ class SideFile(Struct, frozen=True):
     digest: str
     size: int
     kind: Literal["file", "archive", "modules"]
+    origin: Origin = ""
 
     @property
     def title(self) -> str:

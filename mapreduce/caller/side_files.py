@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
-import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
 from ...transport.errors import InputError, printable
 from ..files.finding import find_sources
+from ..files.output import mark_copy
 from ..files.sources import Source
 from ..messages import FILE_PIECE_BYTES, SideFile
 
@@ -46,24 +47,36 @@ class LocalFile:
             raise InputError(f"the side file {source.label} is past the limit of 16 GiB")
 
     def usable_path(self, spare_folder: Path) -> Path:
-        """For a job that runs in this process."""
-        if self._kind == "file" and self.source.path:
-            return Path(self.source.path)
-        with self.source.opened() as file:
-            if self._kind == "archive":
-                from ..archives import unpack
+        """For a job that runs in this process. A copy, as on a node: the original may change."""
+        if self._kind == "archive":
+            from ..archives import unpack
 
+            with self.source.opened() as file:
                 unpack(file, spare_folder, self.source.label)
-                return spare_folder
+            return spare_folder
+        path = spare_folder / self._base_name
+        try:
             spare_folder.mkdir()
-            with (spare_folder / self._base_name).open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-        return spare_folder / self._base_name
+            with path.open("wb") as copy:
+                copy.writelines(self._pieces(self.source.pinned()))
+            path.chmod(0o400)
+            mark_copy(path, self.source.origin)
+        except OSError as error:
+            raise InputError(
+                f"cannot copy {self.source.label} to {path}: {error.strerror}"
+            ) from None
+        return path
+
+    def _pieces(self, pinned: Source) -> Iterator[bytes]:
+        self._check_size(pinned)
+        for offset in range(0, pinned.size, FILE_PIECE_BYTES):
+            yield pinned.read(offset, FILE_PIECE_BYTES)
+        pinned.check_unchanged()
 
     def describe(self, pinned: Source) -> SideFile:
-        self._check_size(pinned)
         digest = hashlib.sha256()
-        for offset in range(0, pinned.size, FILE_PIECE_BYTES):
-            digest.update(pinned.read(offset, FILE_PIECE_BYTES))
-        pinned.check_unchanged()
-        return SideFile(self.name, self._base_name, digest.hexdigest(), pinned.size, self._kind)
+        for piece in self._pieces(pinned):
+            digest.update(piece)
+        return SideFile(
+            self.name, self._base_name, digest.hexdigest(), pinned.size, self._kind, pinned.origin
+        )

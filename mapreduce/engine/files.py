@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...transport.errors import JobError, LinkError
 from ...transport.frames import Message, expect
+from ..files.output import mark_copy
 from ..files.sources import read_at
 from ..messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
 
@@ -33,15 +34,19 @@ def _fingerprint(folder: Path) -> list[tuple[Path, int, int]]:
     return sorted((path, (status := path.stat()).st_size, status.st_mtime_ns) for path in files)
 
 
+def _key(file: SideFile) -> tuple[str, ...]:
+    return file.digest, file.base_name, file.kind, file.origin
+
+
 class FileCache:
     def __init__(self, folder: Path, limit_bytes: int, node_name: str) -> None:
         self._folder, self._limit_bytes, self._node_name = folder, limit_bytes, node_name
-        self._entries: dict[tuple[str, str, str], _Entry] = {}  # least recently used first
+        self._entries: dict[tuple[str, ...], _Entry] = {}  # least recently used first
         self._numbers = itertools.count()
 
     async def acquire(self, file: SideFile, job: str, source: Source) -> Path:
         """The path for tasks to use until `release`."""
-        key = file.digest, file.base_name, file.kind
+        key = _key(file)
         entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
         entry.users.add(job)
         async with entry.turn:
@@ -70,6 +75,7 @@ class FileCache:
             if digest.hexdigest() != file.digest:
                 raise JobError(f"{file.title} changed while it was being sent")
             path.chmod(0o400)
+            mark_copy(path, file.origin)
             if file.kind == "archive":
                 from ..archives import unpack
 
@@ -90,7 +96,7 @@ class FileCache:
 
     async def read(self, request: ReadFile) -> Data:
         file = request.file
-        entry = self._entries.get((file.digest, file.base_name, file.kind))
+        entry = self._entries.get(_key(file))
         if entry is None or entry.folder is None:
             raise LinkError("the job's master no longer has that side file")
         path = entry.folder / "file" / file.base_name

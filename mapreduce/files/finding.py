@@ -1,6 +1,5 @@
 """From what the user typed to sources. Inputs and side files both come this way."""
 
-import contextlib
 import functools
 import os
 import posixpath
@@ -16,8 +15,9 @@ from urllib.parse import unquote
 from ...transport.errors import InputError, LimitError
 from ...transport.folders import user_scratch
 from .output import FINISHED, MARKER, PART
-from .selection import LocalTree, RemoteTree, has_wildcard, select
+from .selection import SUCCESS, LocalTree, RemoteTree, Tree, has_wildcard, select
 from .sources import Source
+from .split import Origin
 
 MAX_FILES = 100_000
 STDIN = "-"
@@ -86,13 +86,14 @@ def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder:
 def _local(pattern: str, takes_folders: bool) -> Iterator[Source]:
     paths = select(LocalTree(), pattern) if pattern else []
     _check_found(pattern, pattern, paths, not takes_folders and os.path.isdir(pattern))
-    is_own = _own_output(lambda path: open(path, "rb"))  # noqa: SIM115
+    origins = _Origins(LocalTree(), lambda path: open(path, "rb"))  # noqa: SIM115
     for path in paths:
+        is_named_outright = os.path.normpath(path) == os.path.normpath(pattern)
         if stat.S_ISREG(os.stat(path).st_mode):
             source = Source(os.path.abspath(path))
-            source.is_own_output = is_own(source.identity)
+            source.origin = origins.of(source.identity, is_named_outright)
             yield source
-        elif os.path.normpath(path) == os.path.normpath(pattern):
+        elif is_named_outright:
             with open(path, "rb") as pipe:
                 yield _spooled(path, functools.partial(shutil.copyfileobj, pipe))
         else:  # to open it might be to wait for ever
@@ -108,8 +109,8 @@ def _remote(url: str, takes_folders: bool) -> list[Source]:
     try:
         # A file system that is kept from an earlier read would keep its listings too.
         system, pattern = fsspec.core.url_to_fs(url, skip_instance_cache=True)
-        tree, is_own = RemoteTree(system), _own_output(system.open)
-        paths = select(tree, pattern)
+        tree = RemoteTree(system)
+        paths, origins = select(tree, pattern), _Origins(tree, system.open)
         is_folder = not takes_folders and paths != [pattern] and not has_wildcard(pattern)
         _check_found(without_secrets(url), pattern, paths, is_folder and bool(paths))
         for path in paths:
@@ -118,7 +119,7 @@ def _remote(url: str, takes_folders: bool) -> list[Source]:
                 source = _spooled(label, functools.partial(shutil.copyfileobj, stream))
                 if getattr(stream, "size", None) not in (None, source.size):
                     raise InputError(f"{label} was cut short, or changed while it was being read")
-            source.is_own_output = is_own(path)
+            source.origin = origins.of(path, path == pattern)
             sources.append(source)
     except Exception as error:  # each of fsspec's back ends has errors of its own
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
@@ -126,19 +127,40 @@ def _remote(url: str, takes_folders: bool) -> list[Source]:
     return sources
 
 
-def _own_output(open_file: Callable[[str], IO[bytes]]) -> Callable[[str], bool]:
-    @functools.cache
-    def is_marked(folder: str) -> bool:
-        with contextlib.suppress(FileNotFoundError), open_file(f"{folder}/{MARKER}") as marker:
-            if marker.read(len(FINISHED) + 1) != FINISHED:
-                raise InputError(
-                    f"{folder} is the output of a job that has not finished writing it"
-                )
-            return True
-        return False
+class _Origins:
+    """Tells the parts of a job's output by what stands beside them."""
 
-    def is_own(path: str) -> bool:
+    def __init__(self, tree: Tree, open_file: Callable[[str], IO[bytes]]) -> None:
+        self._tree, self._open_file = tree, open_file
+        self._missing: dict[str, list[str] | None] = {}
+
+    def of(self, path: str, is_named_outright: bool) -> Origin:
         folder, name = posixpath.split(path)
-        return PART.match(name) is not None and is_marked(folder)
+        if not PART.match(name):
+            return ""
+        if folder not in self._missing:
+            self._missing[folder] = self._missing_parts(folder)
+        missing = self._missing[folder]
+        if missing is None:
+            is_table = re.fullmatch(r"part-\d{5}\.[ct]sv", name)
+            return "unmarked" if is_table and self._tree.exists(f"{folder}/{SUCCESS}") else ""
+        if missing and not is_named_outright:
+            raise InputError(
+                f"{folder} is a job's output that has lost {missing[0]}; run the job again, "
+                "or name each part that you want"
+            )
+        return "own"
 
-    return is_own
+    def _missing_parts(self, folder: str) -> list[str] | None:
+        """None for a folder without the marker."""
+        try:
+            with self._open_file(f"{folder}/{MARKER}") as marker:
+                content = marker.read()
+        except FileNotFoundError:
+            return None
+        if not content.startswith(FINISHED):
+            raise InputError(f"{folder} is the output of a job that has not finished writing it")
+        written = os.fsdecode(content.removeprefix(FINISHED)).split()
+        # A part that was compressed since has one more suffix.
+        present = {part[0] for part in map(PART.match, self._tree.names_in(folder)) if part}
+        return [name for name in written if name not in present]

@@ -97,12 +97,12 @@ class FileInput:
         paths = os.fsencode(source.label), os.fsencode(source.path)
         whole = Split(*paths, 0, size, form, self._encoding, compression)
         whole.is_shared = self._shared and bool(source.path)
-        if source.is_own_output and name.endswith(f".{form}") and form in ("csv", "tsv"):
+        if source.origin == "own" and name.endswith(f".{form}") and form in ("csv", "tsv"):
             whole.is_own_output, whole.encoding = True, "utf-8"
             columns = self._hints.columns or ["key", "value"]
             whole.table = Table("," if form == "csv" else "\t", columns, 0, form == "csv")
         elif form in ("csv", "tsv"):
-            if self._hints.columns is None and _is_job_output(source):
+            if self._hints.columns is None and source.origin == "unmarked":
                 problem = f"{source.label} is a job's output, which has no header"
                 raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
             top = Text(whole, open_split(whole, source.read, BLOCK_BYTES))
@@ -141,13 +141,7 @@ def check_unchanged(plan: list[tuple[Split, Source]]) -> None:
 def _compression_of(source: Source) -> tuple[str, str]:
     name = source.label if source.path else re.split("[?#]", source.label)[0]
     # A job's output may begin with any key, so only its name can tell.
-    return compression_of(name.lower(), b"" if source.is_own_output else source.read(0, 16))
-
-
-def _is_job_output(source: Source) -> bool:
-    """Of another program, or copied without its marker."""
-    folder, name = os.path.split(source.path)
-    return bool(re.fullmatch(r"part-\d{5}\.[ct]sv", name)) and os.path.exists(f"{folder}/_SUCCESS")
+    return compression_of(name.lower(), b"" if source.origin == "own" else source.read(0, 16))
 
 
 def _line_end(source: Source, offset: int, size: int) -> int:

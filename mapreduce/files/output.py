@@ -11,11 +11,20 @@ from pathlib import Path
 
 from ...transport.errors import JobError
 from .selection import SUCCESS
+from .split import Origin
 
 MARKER = ".gridnode"  # says that the parts beside it have gridnode's marks and escapes
-FINISHED = b"output 1\n"
+FINISHED = b"output 1\n"  # the marker's first line; the names of the parts follow
 PART = re.compile(r"part-\d+\.\w+")
 _DRAFT = ".unfinished-"
+
+
+def mark_copy(copy: Path, origin: Origin) -> None:
+    """Put beside a copy what stood beside its original, so that both are read alike."""
+    if origin == "own":
+        copy.with_name(MARKER).write_bytes(FINISHED)
+    elif origin == "unmarked":
+        copy.with_name(SUCCESS).touch()
 
 
 class OutputFolder:
@@ -92,7 +101,8 @@ class OutputFolder:
                 with part.open("ab") as file:
                     os.fsync(file.fileno())
                 part.rename(new / f"part-{number:05}.{self._suffix}")
-            (new / MARKER).write_bytes(FINISHED)
+            names = "".join(f"{name}\n" for name in sorted(os.listdir(new)))
+            (new / MARKER).write_bytes(FINISHED + names.encode())
             (new / SUCCESS).touch()
             if self._draft.parent == self._folder:
                 self._move_in(new, old)

@@ -9,6 +9,7 @@ from typing import IO
 from xxhash import xxh3_64_intdigest
 
 from ...transport.errors import InputError
+from .split import Origin
 
 _END_BYTES = 4096
 
@@ -20,7 +21,7 @@ class Source:
         self.label = label  # it holds no secret
         self.path = label if spool is None else ""
         self.identity = os.path.realpath(label) if spool is None else label
-        self.is_own_output = False
+        self.origin: Origin = ""
         self.reached = 0  # the offset of the latest read, for a progress bar
         self._spool = spool  # nameless, so it goes with this object or this process
         self._seen = self._status()

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 Format = Literal["text", "whole", "csv", "tsv", "jsonl", "reader"]
 FORMATS = "text", "whole", "csv", "tsv", "jsonl"
+# Whether the file is a part of a job's output: with gridnode's marker beside it, or without.
+Origin = Literal["", "own", "unmarked"]
 
 
 class Table(Struct):

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ...transport.errors import ConfigError, JobError, NoClusterError
 from ...transport.pickling import dump_value, load_value
 from ..archives import unpack
+from ..files.output import mark_copy
 from ..files.sources import SharedFile, Source
 from ..files.split import Split
 from ..messages import Job, Plan, TaskDone
@@ -57,6 +58,7 @@ def _load(kit: Kit) -> ShippedJob:
             path = Path(folder.name, str(number), file.base_name)
             path.parent.mkdir()
             path.write_bytes(content)
+            mark_copy(path, file.origin)
             if file.kind == "archive":
                 with path.open("rb") as packed:
                     unpack(packed, path := Path(folder.name, f"{number}.unpacked"), file.name)

@@ -136,3 +136,16 @@ def test_a_folder_whose_writer_died_while_moving_parts_in_is_refused(tmp_path, m
     assert not (tmp_path / "_SUCCESS").exists()
     with pytest.raises(InputError, match="has not finished"):
         read(tmp_path)
+
+
+def test_a_folder_that_has_lost_a_part_is_refused(tmp_path):
+    cache = LocalRunner().get_cache()
+    cache.update({n: n for n in range(20)})
+    MapReduceTask(cache).mapped_with(lambda k, v: [(k, v)]).partitions(3).write_to(tmp_path)
+    subprocess.run(["gzip", tmp_path / "part-00001.tsv"], check=True)
+    assert len(read(tmp_path)) == 20
+    (tmp_path / "part-00002.tsv").unlink()
+    for pattern in (tmp_path, tmp_path / "part-*"):
+        with pytest.raises(InputError, match="has lost part-00002"):
+            read(pattern)
+    assert read(tmp_path / "part-00000.tsv")

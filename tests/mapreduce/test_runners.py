@@ -26,6 +26,7 @@ from gridnode.mapreduce import (
     RangePartitioner,
     Sum,
     current_task,
+    read_records,
 )
 from harness.cluster import GRIDNODE
 from harness.waiting import wait_until
@@ -102,6 +103,40 @@ def test_the_runners_agree_with_a_plain_loop(
         result = task.execute()
         assert result == expected and task.counters["lines"] == len(lines)
         assert not ranged or list(result) == sorted(result, key=lambda k: (type(k) is tuple, k))
+
+
+@pytest.mark.parametrize("form", ["tsv", "csv"])
+def test_a_jobs_output_is_the_same_side_file_on_every_runner(runners, tmp_path, form):
+    def rows(place, line):
+        yield 0, [row for _, row in read_records(current_task().file(part.name))]
+
+    def run(runner):
+        task = MapReduceTask(runner.read(tmp_path / "in")).add_cache_file(part).mapped_with(rows)
+        return task.reduced_with(lambda key, values: next(values)).execute()[0]
+
+    (tmp_path / "in").write_text("x")
+    task = MapReduceTask(LocalRunner().read(tmp_path / "in"))
+    task.mapped_with(lambda k, v: [("=a", "b\tc")]).write_to(tmp_path / "out", form)
+    part = tmp_path / "out" / f"part-00000.{form}"
+    for runner in runners:
+        assert run(runner) == [{"key": "=a", "value": "b\tc"}]
+    (tmp_path / "out" / ".gridnode").unlink()
+    for runner in runners:
+        with pytest.raises(JobError, match="has no header"):
+            run(runner)
+
+
+def test_a_side_file_that_is_rewritten_in_mid_job_stays_as_it_was(runners, tmp_path):
+    def mapper(place, line):
+        side.write_text("newer")
+        yield current_task().file("side").read_text(), 1
+
+    side = tmp_path / "side"
+    (tmp_path / "in").write_text("x\ny\n")
+    for runner in runners:
+        side.write_text("old")
+        task = MapReduceTask(runner.read(tmp_path / "in")).add_cache_file(side)
+        assert task.mapped_with(mapper).reduced_with(Sum()).execute() == {"old": 2}
 
 
 @pytest.fixture(scope="module")
