@@ -32,6 +32,8 @@ class LocalFile:
         if others:
             raise InputError(f"a side file is one file, but {others[0].label} matches as well")
         is_http = label.lower().startswith(("http://", "https://"))
+        # A label leaves out the user and the password, which may be what picks the file.
+        self.identity = self.source.identity if self.source.path else os.fspath(path_or_url)
         base_name = Path(unquote(re.split("[?#]", label)[0]) if is_http else label).name
         self._base_name = printable(base_name) if base_name.strip(".") else "file"
         self.name = printable(name or self._base_name)

@@ -181,7 +181,7 @@ class MapReduceTask:
         return self._add_file(LocalFile(path_or_url, name, "archive"))
 
     def _add_file(self, file: LocalFile) -> Self:
-        if self._files.setdefault(file.name, file).source.identity != file.source.identity:
+        if self._files.setdefault(file.name, file).identity != file.identity:
             raise JobError(f"two side files are named {file.name!r}; give one another name")
         return self
 

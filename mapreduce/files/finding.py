@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from ...transport.errors import InputError, LimitError
 from ...transport.folders import user_scratch
+from .masking import label_of, shown
 from .output import FINISHED, MARKER, PART
 from .selection import SUCCESS, LocalTree, RemoteTree, Tree, has_wildcard, select
 from .sources import Source
@@ -31,7 +32,7 @@ def find_sources(
     for index, pattern in enumerate(names):
         try:
             for source in _expand(pattern, takes_folders):
-                # Two URLs that differ only in a secret have one label.
+                # Two URLs that differ only in their user or password have one label.
                 if source.identity in sources and _is_http(pattern) and names.count(pattern) == 1:
                     source.identity = source.label = f"{source.label}#{index + 1}"
                 if sources.setdefault(source.identity, source) is not source:
@@ -39,7 +40,9 @@ def find_sources(
                 if len(sources) > MAX_FILES:
                     raise LimitError(f"an input may have at most {MAX_FILES:,} files")
         except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+            raise InputError(
+                f"cannot read {shown(str(error.filename))}: {error.strerror}"
+            ) from None
     if not sources:
         raise InputError("no input file is named")
     return list(sources.values())
@@ -53,9 +56,9 @@ def _expand(pattern: str, takes_folders: bool) -> Iterator[Source]:
     if pattern == STDIN:
         yield _spooled(STDIN, functools.partial(shutil.copyfileobj, sys.stdin.buffer))
     elif _is_http(pattern):  # a `?` there is no wildcard
-        from .urls import download, without_secrets
+        from .urls import download
 
-        yield _spooled(without_secrets(pattern), functools.partial(download, pattern))
+        yield _spooled(label_of(pattern), functools.partial(download, pattern))
     elif match := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", pattern):
         decoded = unquote(match[1], errors="surrogateescape")
         yield from _local(decoded if select(LocalTree(), decoded) else match[1], takes_folders)
@@ -71,15 +74,16 @@ def _spooled(label: str, copy_to: Callable[[IO[bytes]], object]) -> Source:
         copy_to(spool)
         spool.flush()
     except OSError as error:
-        raise InputError(f"cannot copy {label} to {user_scratch()}: {error}") from None
+        raise InputError(f"cannot copy {shown(label)} to {user_scratch()}: {error}") from None
     return Source(label, spool)
 
 
 def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder: bool) -> None:
     if is_unwanted_folder:
-        raise InputError(f"{label} is no plain file; send a folder as an archive")
+        raise InputError(f"{shown(label)} is no plain file; send a folder as an archive")
     if not paths:
         is_absent = not has_wildcard(pattern) and not os.path.isdir(label)
+        label = shown(label)
         raise InputError(f"there is no file {label}" if is_absent else f"{label} matches no file")
 
 
@@ -103,8 +107,9 @@ def _local(pattern: str, takes_folders: bool) -> Iterator[Source]:
 def _remote(url: str, takes_folders: bool) -> list[Source]:
     import fsspec
 
-    from .urls import cannot_read, without_secrets
+    from .urls import cannot_read, check_password
 
+    check_password(url)
     sources = []
     try:
         # A file system that is kept from an earlier read would keep its listings too.
@@ -112,10 +117,10 @@ def _remote(url: str, takes_folders: bool) -> list[Source]:
         tree = RemoteTree(system)
         paths, origins = select(tree, pattern), _Origins(tree, system.open)
         is_folder = not takes_folders and paths != [pattern] and not has_wildcard(pattern)
-        _check_found(without_secrets(url), pattern, paths, is_folder and bool(paths))
+        _check_found(url, pattern, paths, is_folder and bool(paths))
         for path in paths:
             with system.open(path) as stream:
-                label = without_secrets(system.unstrip_protocol(path))
+                label = label_of(system.unstrip_protocol(path))
                 source = _spooled(label, functools.partial(shutil.copyfileobj, stream))
                 if getattr(stream, "size", None) not in (None, source.size):
                     raise InputError(f"{label} was cut short, or changed while it was being read")

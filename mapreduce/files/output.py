@@ -8,8 +8,10 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from ...transport.errors import JobError
+from .masking import shown
 from .selection import SUCCESS
 from .split import Origin
 
@@ -27,9 +29,22 @@ def mark_copy(copy: Path, origin: Origin) -> None:
         copy.with_name(SUCCESS).touch()
 
 
+def _path_of(folder: str | os.PathLike[str]) -> str:
+    """`Path` leaves a URL only one of its slashes."""
+    name = os.fspath(folder)
+    if match := re.fullmatch(r"(?is)file:(?://(?:localhost)?(?=/)|(?!//))(/.*)", name):
+        return unquote(match[1], errors="surrogateescape")
+    if re.match(r"(?i)\s*(\w+::)*[a-z][a-z0-9+]+:/", name):
+        raise JobError(
+            f"the output must be a folder on this host, and {shown(name)} is a URL; "
+            "write to a folder, and copy that"
+        )
+    return os.path.expanduser(name)
+
+
 class OutputFolder:
     def __init__(self, folder: str | os.PathLike[str], suffix: str, overwrite: bool) -> None:
-        self._folder, self._suffix = Path(os.path.realpath(os.path.expanduser(folder))), suffix
+        self._folder, self._suffix = Path(os.path.realpath(_path_of(folder))), suffix
         self._overwrite = overwrite
         self._numbers = itertools.count()
         self._check()

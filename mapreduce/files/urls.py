@@ -1,4 +1,4 @@
-"""URLs: what of them may be shown, and downloads over HTTP."""
+"""Downloads over HTTP, and the errors of any URL."""
 
 import base64
 import gzip
@@ -11,31 +11,30 @@ import urllib.error
 import urllib.request
 import zlib
 from typing import IO, Any
-from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from ...transport.errors import InputError
 from ...transport.folders import user_scratch
+from .masking import scrubbed, shown
 
 _SILENCE_S = 300  # a download may take any time, as long as bytes keep coming
+_PIECE_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
-_USER = re.compile(r"(?<=://)([^/?#]*)@")
-_SECRET_PARAMETER = re.compile(
-    r"(?i)([?&;][\w.%-]*(?:sig|signature|token|key|keyid|secret|password|pwd|credential|auth)=)([^&#]*)"
-)
-
-
-def without_secrets(url: str) -> str:
-    return _SECRET_PARAMETER.sub(r"\1***", _USER.sub("", url))
+_COMPRESSIONS = "gzip", "x-gzip", "deflate"
+# What servers say of a body that is as it was stored.
+_NO_CODINGS = "identity", "none", "binary", "aws-chunked"
+# No port follows the colon, so it begins a password, and that holds what ends a host.
+_BROKEN_PASSWORD = re.compile(r"(?s)://[^/?#@:\[]*:(?!\d+[/?#]|//)[^/?#@]*(?<!:)[/?#].*@")
 
 
 def cannot_read(url: str, problem: object) -> InputError:
-    """The problem may be in a library's words, which may quote any part of the URL."""
-    text = without_secrets(str(problem))
-    secrets = [user.partition(":")[2] or user for user in _USER.findall(url)]
-    for secret in [*secrets, *(value for _, value in _SECRET_PARAMETER.findall(url))]:
-        if len(secret) > 3:  # a shorter one would be found everywhere
-            text = text.replace(secret, "***").replace(unquote(secret), "***")
-    return InputError(f"cannot read {without_secrets(url)}: {text}")
+    return InputError(f"cannot read {shown(url)}: {scrubbed(str(problem), url)}")
+
+
+def check_password(url: str) -> None:
+    """Before any of it is taken for a host's name, and sent to a resolver."""
+    if _BROKEN_PASSWORD.search(url.split("::")[-1]):
+        raise cannot_read(url, "in a password, write / as %2F, ? as %3F and # as %23")
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
@@ -43,6 +42,8 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
 
     def redirect_request(self, req: Any, *rest: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         request, password = super().redirect_request(req, *rest), req.get_header("Authorization")
+        if request and request.type != "ftp" and "@" in request.host:
+            return _request(request.full_url)
         if request and password and _origin(request) == _origin(req):
             request.add_unredirected_header("Authorization", password)
         return request
@@ -53,54 +54,130 @@ def _origin(request: urllib.request.Request) -> tuple[str, str]:
 
 
 def _request(url: str) -> urllib.request.Request:
+    scheme, authority, *_ = urlsplit(url)
+    user, _, host = authority.rpartition("@")
     # Only what cannot stand in a URL is quoted: a signature covers the rest as it is.
-    scheme, host, *_ = urlsplit(bare := _USER.sub("", url, count=1))
-    rest = quote(bare[len(f"{scheme}://{host}") :], safe=string.punctuation)
+    rest = quote(url[len(f"{scheme}://{authority}") :], safe=string.punctuation)
     request = urllib.request.Request(f"{scheme}://{host}{rest}")
-    if "@" in (authority := urlsplit(url).netloc):
-        name, _, password = authority.rpartition("@")[0].partition(":")
+    if user:
+        name, _, password = user.partition(":")
         pair = base64.b64encode(unquote_to_bytes(f"{name}:{password}")).decode()
         request.add_unredirected_header("Authorization", f"Basic {pair}")
     return request
 
 
 def download(url: str, copy: IO[bytes]) -> None:
-    """All of it, or an error."""
+    """Append all of it, or raise."""
+    check_password(url)
     try:
         opener = urllib.request.build_opener(_Redirects)  # anew, as it reads the proxy settings
         with opener.open(_request(url), timeout=_SILENCE_S) as response:
             if response.status not in (200, 203):
                 raise cannot_read(url, f"the server answered {response.status} {response.reason}")
-            shutil.copyfileobj(response, copy, 1 << 20)
-            if response.length:
-                raise http.client.IncompleteRead(b"", response.length)
-            _decode(url, response.headers.get("Content-Encoding", "").strip().lower(), copy)
+            _copy_body(url, response, copy)
+        return
     except urllib.error.HTTPError as error:
         error.close()
-        raise cannot_read(url, f"the server answered {error.code} {error.reason}") from None
+        problem = f"the server answered {error.code} {error.reason}"
     except urllib.error.URLError as error:
-        raise cannot_read(url, error.reason) from None
+        problem = str(error.reason)
     except (http.client.IncompleteRead, EOFError):
-        raise cannot_read(url, "the download was cut short") from None
+        problem = "the download was cut short"
     except (OSError, ValueError, http.client.HTTPException, zlib.error) as error:
-        raise cannot_read(url, f"{type(error).__name__}: {error}") from None
+        problem = f"{type(error).__name__}: {error}"
+    raise cannot_read(url, _with_proxy(url, problem))
 
 
-def _decode(url: str, encoding: str, copy: IO[bytes]) -> None:
-    if encoding in ("", "identity"):
+def _with_proxy(url: str, problem: str) -> str:
+    scheme, authority = re.split("://|[/?#]", url)[:2]
+    proxy = urllib.request.getproxies().get(scheme.lower())
+    if not proxy or urllib.request.proxy_bypass(authority.rpartition("@")[2]):
+        return problem
+    return (
+        f"{scrubbed(problem, proxy)} (through the proxy {shown(proxy)} of {scheme.lower()}_proxy)"
+    )
+
+
+def _listed(response: http.client.HTTPResponse, header: str) -> list[str]:
+    values = ",".join(response.headers.get_all(header, [])).lower().split(",")
+    return [value.strip() for value in values if value.strip()]
+
+
+def _find_end(url: str, response: http.client.HTTPResponse) -> None:
+    """http.client knows only the plainest spelling of each header, and else reads to the close."""
+    if codings := [c for c in _listed(response, "Transfer-Encoding") if c != "identity"]:
+        response.chunked, response.chunk_left = codings[-1] == "chunked", None
+        response.length = None
+    elif lengths := set(_listed(response, "Content-Length")):
+        if len(lengths) > 1 or not min(lengths).isdecimal():
+            raise cannot_read(url, f"the server gave its length as {', '.join(sorted(lengths))}")
+        response.length = int(min(lengths))
+    for stated in _listed(response, "Content-Range"):
+        whole = re.fullmatch(r"bytes[ =]0-(-?\d+)/(\d+)", stated)
+        if not whole or int(whole[1]) + 1 != int(whole[2]):
+            raise cannot_read(url, f"the server sent only a part of it, {stated}")
+        if not response.chunked:
+            response.length = max(response.length or 0, int(whole[2]))
+
+
+def _is_charset(name: str) -> bool:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def _copy_body(url: str, response: http.client.HTTPResponse, copy: IO[bytes]) -> None:
+    _find_end(url, response)
+    content, transfer = (
+        [c for c in _listed(response, header) if c not in _NO_CODINGS and not _is_charset(c)]
+        for header in ("Content-Encoding", "Transfer-Encoding")
+    )
+    codings = content + (transfer[:-1] if response.chunked else transfer)
+    for coding in codings:
+        if coding not in _COMPRESSIONS:
+            raise cannot_read(url, f"the server sent it as {coding!r}, which was not asked for")
+    # Many servers say "gzip" of a file that is itself a gzip file, and that is what was named.
+    stays_packed = bool(content) and urlsplit(url).path.lower().endswith((".gz", ".tgz"))
+    _copy_decoded(response, codings, stays_packed, copy)
+
+
+def _copy_decoded(
+    response: http.client.HTTPResponse, codings: list[str], stays_packed: bool, copy: IO[bytes]
+) -> None:
+    """The codings are in the order in which they were applied."""
+    if not codings:
+        shutil.copyfileobj(response, copy, _PIECE_BYTES)
+        if response.length:
+            raise http.client.IncompleteRead(b"", response.length)
         return
-    if encoding not in ("gzip", "x-gzip"):
-        raise cannot_read(url, f"the server sent it as {encoding!r}, which was not asked for")
-    if not copy.tell():
-        raise EOFError
-    copy.seek(0)
-    with gzip.open(copy, "rb") as decoded, tempfile.TemporaryFile(dir=user_scratch()) as plain:
-        shutil.copyfileobj(decoded, plain, 1 << 20)
-        plain.seek(0)
-        # Many servers say this of a file that is itself a gzip file, and that is what was named.
-        if urlsplit(url).path.lower().endswith((".gz", ".tgz")) and plain.read(2) != _GZIP:
+    with tempfile.TemporaryFile(dir=user_scratch()) as packed:
+        _copy_decoded(response, codings[1:], False, packed)
+        if not packed.tell():
+            raise EOFError
+        packed.seek(0)
+        if codings[0] == "deflate":
+            _inflate(packed, copy)
             return
-        plain.seek(0)
-        copy.seek(0)
-        copy.truncate()
-        shutil.copyfileobj(plain, copy, 1 << 20)
+        with gzip.open(packed, "rb") as plain:
+            if stays_packed and not plain.peek(2).startswith(_GZIP):
+                packed.seek(0)
+                shutil.copyfileobj(packed, copy, _PIECE_BYTES)
+            else:
+                shutil.copyfileobj(plain, copy, _PIECE_BYTES)
+
+
+def _inflate(packed: IO[bytes], copy: IO[bytes]) -> None:
+    data = packed.read(_PIECE_BYTES)
+    # Some servers leave out zlib's header.
+    has_header = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+    state = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+    while not state.eof:
+        piece = state.decompress(data, _PIECE_BYTES)
+        if not (piece or data):
+            raise EOFError
+        copy.write(piece)
+        data = state.unconsumed_tail or packed.read(_PIECE_BYTES)
+    if state.unused_data or data:
+        raise zlib.error("more follows the end of the deflated body")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...mapreduce import MapReduceTask, examples
+from ...mapreduce.files.masking import shown
 from ...mapreduce.grid import GridCache
 from ...mapreduce.shapes import callable_of
 from ...transport.errors import ConfigError, GridError, JobError
@@ -54,7 +55,7 @@ class JobFile:
         self.path = _EXAMPLES / f"{job}.py" if job in shipped else Path(job).absolute()
         if not self.path.is_file():
             raise ConfigError(
-                f"{job} is no file, and no shipped job; those are: {', '.join(shipped)}"
+                f"{shown(job)} is no file, and no shipped job; those are: {', '.join(shipped)}"
             )
         if job not in shipped:
             sys.path.insert(0, str(self.path.parent))

@@ -9,6 +9,7 @@ import os
 import subprocess
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy
 import pandas
@@ -149,3 +150,13 @@ def test_a_folder_that_has_lost_a_part_is_refused(tmp_path):
         with pytest.raises(InputError, match="has lost part-00002"):
             read(pattern)
     assert read(tmp_path / "part-00000.tsv")
+
+
+def test_the_output_is_a_path_or_a_file_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for url in ("s3://k:hunter2@b/out", Path("s3://b/out"), "file://host/x", "cache::S3://b/out"):
+        with pytest.raises(JobError, match="is a URL") as raised:
+            write(url, [(1, 2)])
+        assert "hunter" not in str(raised.value)
+    write((tmp_path / "a b").as_uri(), [(1, 2)])
+    assert os.listdir() == ["a b"] and read("a b") == [("1", "2")]

@@ -7,6 +7,7 @@ import os
 import tarfile
 import time
 import zipfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -126,6 +127,12 @@ PACKED = gzip.compress(LINES)
         (200, {"Content-Encoding": "br"}, LINES, "'br'"),
         (200, {"Content-Length": len(LINES) + 1}, LINES, "cut short"),
         (200, {"Transfer-Encoding": "chunked"}, [b"2\r\na\n\r\n"], "cut short"),
+        (200, {"Content-Length": "9, 9"}, b"a\n", "cut short"),
+        (200, {"Content-Length": "2, 4"}, b"a\nb\n", "length as 2, 4"),
+        (200, {"Content-Range": "bytes 0-1/4"}, b"a\n", "only a part"),
+        (200, {"Content-Range": "bytes 0-3/4"}, b"a\n", "cut short"),
+        (200, {"Content-Encoding": "deflate"}, zlib.compress(LINES)[:-3], "cut short"),
+        (200, {"Transfer-Encoding": "chunked "}, [b"2\r\na\n\r\n"], "cut short"),
         (202, {}, b"try later", "202 Accepted"),
         (204, {}, b"", "204"),
         (206, {}, LINES[:70], "206"),
@@ -183,8 +190,9 @@ def test_a_secret_goes_to_its_server_and_nowhere_else(fetch):
         records = read_records(
             f"{secret}/a?page=1&token=hunter3", f"{secret}/a?page=1&token=hunter4"
         )
-        label = f"{url}/a?page=1&token=***"
-        assert [key for key, _ in records] == [(label, 0), (f"{label}#2", 0)]
+        first, second = (key[0] for key, _ in records)
+        assert first != second
+        assert first.split("#")[0] == second.split("#")[0] == f"{url}/a?page=1&token=***"
         for bad in (
             f"{secret}/absent?X-Amz-Signature=hunter3",
             "http://ann:hunter2@127.0.0.1:port/a",
