@@ -12,7 +12,8 @@ from ...transport.errors import InputError
 SUCCESS = "_SUCCESS"
 _WILDCARD = re.compile(r"[*?[]")
 # What Hadoop, Spark, Hive and Dask put in a folder of output.
-_SIGN_OF_OUTPUT = re.compile(r"_SUCCESS$|part-([mr]-)?\d{5}|part\.\d+\.|\w+=.")
+_SIGN_OF_OUTPUT = re.compile(r"_SUCCESS$|part-([mr]-)?\d{5}|part\.\d+\.")
+_FOLDER_OF_OUTPUT = re.compile(r"_temporary$|\w+=.")
 
 
 class Tree(Protocol):
@@ -102,18 +103,26 @@ def _matches(tree: Tree, path: str, parts: list[str]) -> Iterator[str]:
     elif tree.is_folder(path):
         names, part = tree.names_in(path), parts[0]
         if part not in names:
-            names = _data(names, keeps_underscored=part.startswith("_"))
+            names = _data(tree, path, names, asked_for=part[0])
         for name in [part] if part in names else fnmatch.filter(names, part):
             yield from _matches(tree, posixpath.join(path, name), parts[1:])
 
 
-def _data(names: list[str], keeps_underscored: bool = False) -> list[str]:
-    """In a job's output, a name that starts with an underscore is the job's own bookkeeping."""
-    is_output = not keeps_underscored and any(map(_SIGN_OF_OUTPUT.match, names))
+def _is_output(tree: Tree, folder: str, names: list[str]) -> bool:
+    folders = (posixpath.join(folder, name) for name in filter(_FOLDER_OF_OUTPUT.match, names))
+    return any(map(_SIGN_OF_OUTPUT.match, names)) or any(map(tree.is_folder, folders))
+
+
+def _data(tree: Tree, folder: str, names: list[str], asked_for: str = "") -> list[str]:
+    """In a job's output, a name that starts with an underscore is the job's own bookkeeping.
+
+    A pattern asks for such names, or for hidden ones, by its first character.
+    """
+    is_output = asked_for != "_" and _is_output(tree, folder, names)
     return sorted(
         name
         for name in names
-        if not name.startswith(".")
+        if (asked_for == "." or not name.startswith("."))
         and name != SUCCESS
         and not (is_output and re.fullmatch(r"_[^_=][^=]*|lost\+found", name))
     )
@@ -128,7 +137,7 @@ def _entered(tree: Tree, folder: str, above: tuple[str, ...]) -> tuple[str, ...]
 def _folders(tree: Tree, folder: str, above: tuple[str, ...]) -> Iterator[str]:
     above = _entered(tree, folder, above)
     yield folder
-    for name in _data(tree.names_in(folder)):
+    for name in _data(tree, folder, tree.names_in(folder)):
         if tree.is_folder(path := posixpath.join(folder, name)):
             yield from _folders(tree, path, above)
 
@@ -138,5 +147,5 @@ def _files(tree: Tree, path: str, above: tuple[str, ...]) -> Iterator[str]:
         yield path
         return
     above = _entered(tree, path, above)
-    for name in _data(tree.names_in(path)):
+    for name in _data(tree, path, tree.names_in(path)):
         yield from _files(tree, posixpath.join(path, name), above)

@@ -63,6 +63,7 @@ TREE = [
     *("code/__init__.py", "code/_private.py", "code/.git/config", "code/deep/x.py"),
     *("out/part-00000", "out/_metadata", "out/_temporary/0/part-00001", "out/.part-00000.crc"),
     *("hive/_common_metadata", "hive/year=2024/part-00000", "hive/_c=1/part-00000"),
+    *("notes/_intro.md", "notes/e=mc2.md", "notes/.draft.md", "failed/_temporary/0/part-00000"),
 ]
 
 
@@ -89,12 +90,16 @@ def test_a_url_selects_what_the_same_path_would(tmp_path, request, way):
         "o*/**/part-*": ["out/part-00000"],
         "out/_m*": ["out/_metadata"],
         "out/_metadata": ["out/_metadata"],
+        "notes/*.md": ["notes/_intro.md", "notes/e=mc2.md"],
+        "notes/.*.md": ["notes/.draft.md"],
         "hive/": ["hive/_c=1/part-00000", "hive/year=2024/part-00000"],
     }.items():
         assert lines(f"{root}/{pattern}") == expected, pattern
     assert as_side_file(f"{root}/d [2024]/a.txt") == b"d [2024]/a.txt"
     with pytest.raises(InputError, match="no file"):
         lines(f"{root}/d [2024]/c.txt")
+    with pytest.raises(InputError, match="no file"):
+        lines(f"{root}/failed")
     with pytest.raises(InputError, match="as an archive"):
         as_side_file(f"{root}/d 2")
     with pytest.raises(InputError, match="matches as well"):
