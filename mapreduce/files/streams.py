@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -27,8 +28,6 @@ _COMPRESSIONS = {
     "lzma": ((".xz",), rb"\xfd7zXZ\x00"),
     ZSTD: ((".zst", ".zstd"), rb"\x28\xb5\x2f\xfd"),
 }
-# These modules' own readers take a later stream that they cannot read for the end of the file.
-_LENIENT = {"bz2": "BZ2Decompressor", "lzma": "LZMADecompressor"}
 
 
 def compression_of(name: str, head: bytes) -> tuple[str, str]:
@@ -67,27 +66,59 @@ class _Pieces(io.RawIOBase):
         return size
 
 
-def _every_stream(file: IO[bytes], decompressor: Callable[[], Any]) -> Iterator[bytes]:
+class _GzipDecompressor:
+    """zlib's, in the manner of bz2's and lzma's."""
+
+    def __init__(self) -> None:
+        self._state = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        self.needs_input, self.eof, self.unused_data = True, False, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        state = self._state
+        piece = state.decompress(state.unconsumed_tail + data, max_length)
+        self.needs_input = not state.unconsumed_tail and len(piece) < max_length
+        self.eof, self.unused_data = state.eof, state.unused_data
+        return piece
+
+
+def _decompressor(module: Any) -> Any:
+    if module.__name__ == "gzip":
+        return _GzipDecompressor()
+    return module.BZ2Decompressor() if module.__name__ == "bz2" else module.LZMADecompressor()
+
+
+def _every_stream(file: IO[bytes], module: Any) -> Iterator[bytes]:
+    """The modules' own readers pass over zeros, or take a damaged stream for the end."""
     data = file.read(BLOCK_BYTES)
+    if not any(data[:6]):  # which lzma would take for the header of its older format
+        raise ValueError("it begins with zeros")
     while data:
-        if data := data.lstrip(b"\0"):  # streams may have padding between them
-            state = decompressor()
-            while not state.eof:
-                if state.needs_input and not (data := data or file.read(BLOCK_BYTES)):
-                    raise EOFError("it ends in mid-stream")
-                if piece := state.decompress(data, BLOCK_BYTES):
-                    yield piece
-                data = b""
-            data = state.unused_data
-        data = data or file.read(BLOCK_BYTES)
+        state = _decompressor(module)
+        while not state.eof:
+            if state.needs_input and not (data := data or file.read(BLOCK_BYTES)):
+                raise EOFError("it ends in mid-stream")
+            if piece := state.decompress(data, BLOCK_BYTES):
+                yield piece
+            data = b""
+        data = _past_padding(file, state.unused_data, module.__name__)
 
 
-def _options(module: Any) -> dict[str, Any]:
+def _past_padding(file: IO[bytes], data: bytes, compression: str) -> bytes:
+    """xz allows zeros after any stream, in fours; gzip after the last; and bz2 none."""
+    zeros, rest = 0, b""
+    while not rest and (data := data or file.read(BLOCK_BYTES)):
+        rest = data.lstrip(b"\0")
+        zeros, data = zeros + len(data) - len(rest), b""
+    is_allowed = {"lzma": zeros % 4 == 0, "gzip": not rest, "bz2": False}[compression]
+    if zeros and not is_allowed:
+        raise ValueError(f"{zeros} zeros stand where a stream should")
+    return rest
+
+
+def _zstd_options(module: Any) -> dict[Any, int]:
     """Unasked, zstd refuses the largest windows, which `zstd --long` uses."""
-    if module.__name__ != ZSTD:
-        return {}
     window = module.DecompressionParameter.window_log_max
-    return {"options": {window: window.bounds()[1]}}
+    return {window: window.bounds()[1]}
 
 
 def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO[bytes]:
@@ -108,12 +139,11 @@ def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO
     if not split.stop:
         raise InputError(f"{label} is cut short at byte 0: a compressed file is never empty")
     module, done = importlib.import_module(split.compression), 0
-    if decompressor := _LENIENT.get(split.compression):
-        pieces = _every_stream(stream, getattr(module, decompressor))
+    if split.compression == ZSTD:
+        unpacked = module.open(stream, options=_zstd_options(module))
+        pieces = iter(functools.partial(unpacked.read, BLOCK_BYTES), b"")
     else:
-        pieces = iter(
-            functools.partial(module.open(stream, **_options(module)).read, BLOCK_BYTES), b""
-        )
+        pieces = _every_stream(stream, module)
 
     def decompressed() -> bytes:
         nonlocal done

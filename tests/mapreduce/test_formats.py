@@ -77,6 +77,11 @@ def test_encodings(read):
         ("a.zst", zstd.compress(b"line\n" * 999)[:-3], "cut short"),
         ("a.xz", lzma.compress(b"a\n") + b"junk and more junk", "damaged"),
         ("a.bz2", bz2.compress(b"a\n") + b"X" + bz2.compress(b"b\n")[1:], "damaged"),
+        *((f"a.{suffix}", bytes(64), "damaged") for suffix in ("gz", "bz2", "xz", "zst")),
+        ("a.bz2", bz2.compress(b"a\n") + bytes(40) + bz2.compress(b"c\n"), "40 zeros"),
+        ("a.bz2", bz2.compress(b"a\n") + bytes(40), "40 zeros"),
+        ("a.gz", gzip.compress(b"a\n") + bytes(40) + gzip.compress(b"c\n"), "40 zeros"),
+        ("a.xz", lzma.compress(b"a\n") + bytes(41), "41 zeros"),
         ("a.xlsx", b"PK\x03\x04\xff", "spreadsheet"),
         ("a.csv", b"Sales, 2024\na,b\n1,2\n", "--skip-lines"),
         ("a.csv", b"Acme, Inc.\n\nitem,units\nbolt,3\n", "--skip-lines"),
@@ -162,6 +167,8 @@ def test_other_formats(read):
         "a",
         "b",
     ]
+    padded = gzip.compress(b"line\n" * 200_000) * 2 + bytes(9)
+    assert read("long.gz", padded, False) == ["line"] * 400_000
     assert read("long.bz2", bz2.compress(b"line\n" * 200_000) * 2, False) == ["line"] * 400_000
     assert read("t.csv", "name\nZoë\nBo\n") == [{"name": "Zoë"}, {"name": "Bo"}]
     assert read("t.tsv", "name;size\nZoë;1,5\nBo;2\n") == ROWS
