@@ -17,21 +17,38 @@ from ...transport.folders import user_scratch
 from .masking import label_of, shown
 from .output import FINISHED, MARKER, PART
 from .selection import SUCCESS, LocalTree, RemoteTree, Tree, has_wildcard, select
-from .sources import Source
+from .sources import Copy, Source
 from .split import Origin
 
 MAX_FILES = 100_000
 STDIN = "-"
 
 
+class _Spool:
+    """One file for all the copies, as a process may have few files open."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+
+    def add(self, label: str, append_to: Callable[[IO[bytes]], object]) -> Source:
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=user_scratch())  # noqa: SIM115
+            start = self._file.tell()
+            append_to(self._file)
+            self._file.flush()
+        except OSError as error:
+            raise InputError(f"cannot copy {shown(label)} to {user_scratch()}: {error}") from None
+        return Source(label, Copy(self._file, start, self._file.tell() - start))
+
+
 def find_sources(
     patterns: Iterable[str | os.PathLike[str]], takes_folders: bool = True
 ) -> list[Source]:
     sources: dict[str, Source] = {}
-    names = [os.fspath(each) for each in patterns]
+    names, spool = [os.fspath(each) for each in patterns], _Spool()
     for index, pattern in enumerate(names):
         try:
-            for source in _expand(pattern, takes_folders):
+            for source in _expand(pattern, takes_folders, spool):
                 # Two URLs that differ only in their user or password have one label.
                 if source.identity in sources and _is_http(pattern) and names.count(pattern) == 1:
                     source.identity = source.label = f"{source.label}#{index + 1}"
@@ -52,30 +69,22 @@ def _is_http(pattern: str) -> bool:
     return pattern.lower().startswith(("http://", "https://"))
 
 
-def _expand(pattern: str, takes_folders: bool) -> Iterator[Source]:
+def _expand(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source]:
     if pattern == STDIN:
-        yield _spooled(STDIN, functools.partial(shutil.copyfileobj, sys.stdin.buffer))
+        yield spool.add(STDIN, functools.partial(shutil.copyfileobj, sys.stdin.buffer))
     elif _is_http(pattern):  # a `?` there is no wildcard
         from .urls import download
 
-        yield _spooled(label_of(pattern), functools.partial(download, pattern))
+        yield spool.add(label_of(pattern), functools.partial(download, pattern))
     elif match := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", pattern):
         decoded = unquote(match[1], errors="surrogateescape")
-        yield from _local(decoded if select(LocalTree(), decoded) else match[1], takes_folders)
+        yield from _local(
+            decoded if select(LocalTree(), decoded) else match[1], takes_folders, spool
+        )
     elif re.match(r"[a-z][a-z0-9+]+://", pattern):
-        yield from _remote(pattern, takes_folders)
+        yield from _remote(pattern, takes_folders, spool)
     else:
-        yield from _local(os.path.expanduser(pattern), takes_folders)
-
-
-def _spooled(label: str, copy_to: Callable[[IO[bytes]], object]) -> Source:
-    try:
-        spool = tempfile.TemporaryFile(dir=user_scratch())  # noqa: SIM115 (the Source keeps it)
-        copy_to(spool)
-        spool.flush()
-    except OSError as error:
-        raise InputError(f"cannot copy {shown(label)} to {user_scratch()}: {error}") from None
-    return Source(label, spool)
+        yield from _local(os.path.expanduser(pattern), takes_folders, spool)
 
 
 def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder: bool) -> None:
@@ -87,24 +96,34 @@ def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder:
         raise InputError(f"there is no file {label}" if is_absent else f"{label} matches no file")
 
 
-def _local(pattern: str, takes_folders: bool) -> Iterator[Source]:
+def _local(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source]:
     paths = select(LocalTree(), pattern) if pattern else []
     _check_found(pattern, pattern, paths, not takes_folders and os.path.isdir(pattern))
     origins = _Origins(LocalTree(), lambda path: open(path, "rb"))  # noqa: SIM115
     for path in paths:
         is_named_outright = os.path.normpath(path) == os.path.normpath(pattern)
-        if stat.S_ISREG(os.stat(path).st_mode):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and not status.st_size and _hides_its_size(path):
+            with open(path, "rb") as file:
+                yield spool.add(os.path.abspath(path), functools.partial(shutil.copyfileobj, file))
+        elif stat.S_ISREG(status.st_mode):
             source = Source(os.path.abspath(path))
             source.origin = origins.of(source.identity, is_named_outright)
             yield source
         elif is_named_outright:
             with open(path, "rb") as pipe:
-                yield _spooled(path, functools.partial(shutil.copyfileobj, pipe))
+                yield spool.add(path, functools.partial(shutil.copyfileobj, pipe))
         else:  # to open it might be to wait for ever
             raise InputError(f"{path} is a pipe, a socket or a device, and no file")
 
 
-def _remote(url: str, takes_folders: bool) -> list[Source]:
+def _hides_its_size(path: str) -> bool:
+    """As those in /proc do. A log that has just got its first line has a size by then."""
+    with open(path, "rb", buffering=0) as file:
+        return bool(file.read(1)) and not os.fstat(file.fileno()).st_size
+
+
+def _remote(url: str, takes_folders: bool, spool: _Spool) -> list[Source]:
     import fsspec
 
     from .urls import cannot_read, check_password
@@ -121,7 +140,7 @@ def _remote(url: str, takes_folders: bool) -> list[Source]:
         for path in paths:
             with system.open(path) as stream:
                 label = label_of(system.unstrip_protocol(path))
-                source = _spooled(label, functools.partial(shutil.copyfileobj, stream))
+                source = spool.add(label, functools.partial(shutil.copyfileobj, stream))
                 if getattr(stream, "size", None) not in (None, source.size):
                     raise InputError(f"{label} was cut short, or changed while it was being read")
             source.origin = origins.of(path, path == pattern)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
@@ -16,14 +16,22 @@ _END_BYTES = 4096
 Piece = tuple[int, int, int]  # an offset, a length, and the digest of those bytes
 
 
+class Copy(NamedTuple):
+    """A stretch of a nameless file, which goes with its last source or with this process."""
+
+    file: IO[bytes]
+    start: int
+    size: int
+
+
 class Source:
-    def __init__(self, label: str, spool: IO[bytes] | None = None) -> None:
+    def __init__(self, label: str, spool: Copy | None = None) -> None:
         self.label = label  # it holds no secret
         self.path = label if spool is None else ""
         self.identity = os.path.realpath(label) if spool is None else label
         self.origin: Origin = ""
         self.reached = 0  # the offset of the latest read, for a progress bar
-        self._spool = spool  # nameless, so it goes with this object or this process
+        self._spool = spool
         self._seen = self._status()
         self._ends: list[Piece] = []
         self._pieces: set[Piece] = set()
@@ -31,11 +39,11 @@ class Source:
 
     @property
     def size(self) -> int:
-        return self._seen.st_size
+        return self._spool.size if self._spool else self._seen.st_size
 
     def _status(self) -> os.stat_result:
         try:
-            return os.fstat(self._spool.fileno()) if self._spool else os.stat(self.path)
+            return os.fstat(self._spool.file.fileno()) if self._spool else os.stat(self.path)
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror}") from None
 
@@ -50,10 +58,10 @@ class Source:
         return run
 
     def read(self, offset: int, length: int) -> bytes:
-        self.reached = offset
+        self.reached, length = offset, max(0, min(length, self.size - offset))
         if self._spool is not None:
-            return os.pread(self._spool.fileno(), length, offset)
-        data = read_at(self.path, offset, max(0, min(length, self.size - offset)))
+            return os.pread(self._spool.file.fileno(), length, self._spool.start + offset)
+        data = read_at(self.path, offset, length)
         self.note_read([piece_of(offset, data)])
         return data
 
@@ -83,9 +91,9 @@ class Source:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
-        """For a library that seeks. Only one at a time."""
+        """For a library that seeks. Only one at a time, and only of a source found alone."""
         try:
-            file = open(os.dup(self._spool.fileno()) if self._spool else self.path, "rb")  # noqa: SIM115
+            file = open(os.dup(self._spool.file.fileno()) if self._spool else self.path, "rb")  # noqa: SIM115
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror}") from None
         with file:

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import fsspec
+import psutil
 import pytest
 
 from gridnode.mapreduce import (
@@ -314,3 +315,18 @@ def test_a_jobs_output_in_a_bucket_is_known_for_one(bucket):
     with pytest.raises(InputError, match="has lost part-00001"):
         lines("s3://b/out")
     assert [row["key"] for row in lines("s3://b/out/part-00000.tsv")] == ["a", "b"]
+
+
+def test_copies_take_no_descriptor_each(bucket):
+    bucket.update({f"{n:02}.txt": b"%d" % n for n in range(60)})
+    lines("s3://b/00.txt")  # which opens what s3fs keeps
+    before = psutil.Process().num_fds()
+    records = read_records("s3://b/*.txt")
+    assert psutil.Process().num_fds() < before + 30
+    assert [line for _, line in records] == list(map(str, range(60)))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/version"), reason="needs /proc")
+def test_a_file_that_says_it_has_no_size_is_read_to_its_end(fetch):
+    with open("/proc/version", "rb") as file:
+        assert fetch("/proc/version") == file.read() != b""
