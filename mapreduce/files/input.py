@@ -1,5 +1,6 @@
 """`FileInput`: files in place of a cache, and their cutting into splits."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -54,6 +55,10 @@ class FileInput:
         names = None if columns is None else list(several_keys(columns, "columns"))
         if (names is not None and not 0 < len(set(names)) == len(names)) or (skip_lines or 0) < 0:
             raise ConfigError("columns must be distinct names, and skip_lines zero or more")
+        if skip_lines and self._format in ("whole", "reader"):
+            raise ConfigError(
+                "skip_lines does not apply to a file that is read whole, or by a reader"
+            )
         self._hints = TableHints(
             delimiter=delimiter, skip_lines=skip_lines, columns=names, quotes=quotes
         )
@@ -100,7 +105,9 @@ class FileInput:
         if source.origin == "own" and name.endswith(f".{form}") and form in ("csv", "tsv"):
             whole.is_own_output, whole.encoding = True, "utf-8"
             columns = self._hints.columns or ["key", "value"]
-            whole.table = Table("," if form == "csv" else "\t", columns, 0, form == "csv")
+            whole.table = Table(
+                "," if form == "csv" else "\t", columns, self._skipped(whole, source), form == "csv"
+            )
         elif form in ("csv", "tsv"):
             if self._hints.columns is None and source.origin == "unmarked":
                 problem = f"{source.label} is a job's output, which has no header"
@@ -109,16 +116,27 @@ class FileInput:
             whole.table = find_table(top, self._hints, form == "tsv")
             if whole.table is None:
                 return
+        else:
+            whole.skipped_bytes = self._skipped(whole, source)
         if compression or form in ("whole", "reader") or not can_be_cut(whole.encoding):
             yield whole
             return
-        start = whole.table.data_start if whole.table else 0
+        start = whole.table.data_start if whole.table else whole.skipped_bytes
         while start < size:
             stop = _line_end(source, start + step - 1, size)
             if whole.table and stop < size:
                 stop = _row_end(replace(whole, start=start), source, stop)
             yield replace(whole, start=start, stop=stop)
             start = stop
+
+    def _skipped(self, whole: Split, source: Source) -> int:
+        """The offset after the lines that `skip_lines` leaves out."""
+        if not self._hints.skip_lines:
+            return 0
+        lines = lines_of(Text(whole, open_split(whole, source.read, BLOCK_BYTES)))
+        return max(
+            (stop for _, stop, _ in itertools.islice(lines, self._hints.skip_lines)), default=0
+        )
 
 
 def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tuple[Any, Any]]:
@@ -160,5 +178,5 @@ def _row_end(rest: Split, source: Source, line_end: int) -> int:
         return line_end
     text = Text(rest, open_split(rest, source.read, BLOCK_BYTES))
     table = rest.table
-    rows = rows_of(text, lines_of(text), table.delimiter, table.has_quotes, table.is_padded)
+    rows = rows_of(text, lines_of(text), table.delimiter, table.has_quotes, table.padding)
     return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

@@ -45,7 +45,10 @@ def _batches(split: Split, text: Text, stream: IO[bytes], reader: Reader | None)
     if split.table is not None:
         rows = (own_records_of if split.is_own_output else records_of)(text, split.table)
         return _batched(((text.label, at), row) for at, row in rows)
-    return {"text": _lines, "jsonl": _json_lines, "whole": _whole}[split.format](text)
+    if split.format == "whole":
+        return _whole(text)
+    lines = _lines(text, split.skipped_bytes)
+    return _json_lines(text, lines) if split.format == "jsonl" else lines
 
 
 def _checked_pair(pair: Any) -> tuple[Any, Any]:
@@ -59,8 +62,12 @@ def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[Batch]:
         yield [key for key, _ in batch], [value for _, value in batch]
 
 
-def _lines(text: Text) -> Iterator[Batch]:
+def _lines(text: Text, start: int) -> Iterator[Batch]:
     for offset, block in text.blocks():
+        if offset < start:
+            offset, block = start, block[start - offset :]
+        if not block:
+            continue
         content, raw = text.decode(offset, block), block.splitlines(keepends=True)
         if "\r" in content:
             content = content.replace("\r\n", "\n").replace("\r", "\n")
@@ -69,8 +76,8 @@ def _lines(text: Text) -> Iterator[Batch]:
         yield list(zip(itertools.repeat(text.label, len(lines)), offsets, strict=False)), lines
 
 
-def _json_lines(text: Text) -> Iterator[Batch]:
-    for keys, lines in _lines(text):
+def _json_lines(text: Text, batches: Iterator[Batch]) -> Iterator[Batch]:
+    for keys, lines in batches:
         batch: Batch = [], []
         for key, line in zip(keys, lines, strict=True):
             if line.strip():

@@ -10,12 +10,19 @@ FORMATS = "text", "whole", "csv", "tsv", "jsonl"
 Origin = Literal["", "own", "unmarked"]
 
 
+class Padding(Struct, frozen=True):
+    """Spaces that are no part of a value, unless they are within its quotes."""
+
+    leading: bool = False
+    trailing: bool = False
+
+
 class Table(Struct):
     delimiter: str
     header: list[str]
     data_start: int  # the offset after the header
     has_quotes: bool = True
-    is_padded: bool = False  # spaces after a delimiter are no part of the value
+    padding: Padding = Padding()
 
 
 class TableHints(Struct, kw_only=True):
@@ -36,5 +43,6 @@ class Split(Struct):
     encoding: str
     compression: str = ""
     table: Table | None = None
+    skipped_bytes: int = 0  # the lines that `skip_lines` leaves out, if there is no header
     is_own_output: bool = False
     is_shared: bool = False  # the worker opens `path` itself

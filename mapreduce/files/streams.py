@@ -28,6 +28,13 @@ _COMPRESSIONS = {
     "lzma": ((".xz",), rb"\xfd7zXZ\x00"),
     ZSTD: ((".zst", ".zstd"), rb"\x28\xb5\x2f\xfd"),
 }
+_BOMS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # which begins as UTF-16's does
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 
 
 def compression_of(name: str, head: bytes) -> tuple[str, str]:
@@ -167,16 +174,20 @@ class Text:
         self.label = os.fsdecode(split.label)
         self._stream, self._start, self._encoding = stream, split.start, split.encoding
         self.is_own_output = split.is_own_output  # then even its first bytes are a key's
-        self._recoder = None
+        self._recoder, self._named_encoding = None, split.encoding
+        self._may_have_bom = not split.start and not split.is_own_output
         if not can_be_cut(split.encoding):
             self._recoder = codecs.getincrementaldecoder(split.encoding)()
-            self._named_encoding, self._encoding, self._recoded = split.encoding, "utf-8", 0
+            self._encoding, self._recoded = "utf-8", 0
 
     def error(self, offset: int, problem: str) -> InputError:
         return InputError(f"{self.label}, at byte {offset}: {problem}")
 
     def _read(self) -> bytes:
         data = self._stream.read(BLOCK_BYTES)
+        if self._may_have_bom and (problem := _wrong_bom(data, self._named_encoding)):
+            raise self.error(0, problem)
+        self._may_have_bom = False
         if self._recoder is None:
             return data
         try:
@@ -192,7 +203,7 @@ class Text:
         offset, rest, rest_bytes = self._start, list[bytes](), 0
         while data := self._read():
             is_head = not offset and not rest and not self.is_own_output
-            if is_head and (problem := _not_text(data, self._encoding)):
+            if is_head and (problem := _not_text(data)):
                 raise self.error(0, problem)
             cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if cut:
@@ -214,16 +225,20 @@ class Text:
         return text if offset or self.is_own_output else text.removeprefix("\ufeff")
 
 
-def _not_text(head: bytes, encoding: str) -> str | None:
+def _wrong_bom(head: bytes, encoding: str) -> str | None:
+    declared = next((name for bom, name in _BOMS.items() if head.startswith(bom)), encoding)
+    family = declared.removesuffix("-le").removesuffix("-be")
+    if encoding in (declared, family):
+        return None
+    return f"this file says that it is {declared.upper()}, not {encoding}; pass --encoding {family}"
+
+
+def _not_text(head: bytes) -> str | None:
     """Beginnings that would decode without an error, or with a misleading one."""
     if head.startswith(b"PK\x03\x04") or (head[257:262] == b"ustar" and b"\0" in head[:257]):
         return "this is an archive or a spreadsheet; unpack it, save it as CSV, or give a reader"
     if head.startswith(b"gridnode dump "):
         return "this is a dump; `gridnode load` it, with no other kind of file"
-    if encoding != "utf-8":
-        is_marked = head.startswith(codecs.BOM_UTF8)
-        return f"this file says that it is UTF-8, not {encoding}" if is_marked else None
-    has_zeros = len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1))
-    if has_zeros or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1)):
         return "this looks like UTF-16; if so, pass --encoding utf-16"
     return None

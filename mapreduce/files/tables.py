@@ -11,14 +11,16 @@ from typing import NamedTuple
 from ...transport.errors import InputError
 from ...transport.records import MAX_VALUE_BYTES
 from .rendering import unescaped_tsv, unmarked_csv
-from .split import Table, TableHints
+from .split import Padding, Table, TableHints
 from .streams import Text
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;|\t"  # from the commonest within values to the rarest
+_NO_PADDING = Padding()
 _ROWS_TO_JUDGE_BY = 60
 _MAX_TITLE_ROWS = 10
 _PLAIN_QUOTES = "if quotes are plain text in this file, pass --no-quotes"
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
+_COMMENT = re.compile(r"#+ |#\S+ \S|//")
 
 
 class BadRecord(NamedTuple):
@@ -51,15 +53,15 @@ def rows_of(
     lines: Iterator[tuple[int, int, str]],
     delimiter: str,
     has_quotes: bool,
-    is_padded: bool = False,
+    padding: Padding = _NO_PADDING,
 ) -> Iterator[Row]:
-    span, first_line = [-1, 0], ""
+    span, raw = [0, 0], list[str]()
 
     def noting_offsets() -> Iterator[str]:
-        nonlocal first_line
         for start, span[1], line in lines:
-            if span[0] < 0:
-                span[0], first_line = start, line
+            if not raw:
+                span[0] = start
+            raw.append(line)
             yield line
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
@@ -69,15 +71,50 @@ def rows_of(
             noting_offsets(),
             delimiter=delimiter,
             quoting=quoting,
-            skipinitialspace=is_padded,
+            skipinitialspace=padding.leading,
             strict=True,
         ):
-            yield Row(span[0], span[1], cells, first_line.startswith('"'))
-            span[0] = -1
+            if padding.trailing:
+                fields = _fields("".join(raw), cells, has_quotes, padding.leading)
+                cells = [
+                    field.text if field.is_quoted else field.text.rstrip(" ") for field in fields
+                ]
+            yield Row(span[0], span[1], cells, raw[0].startswith('"'))
+            raw.clear()
     except csv.Error as error:
         raise text.error(
             span[0], f"this row's quotes do not pair up ({error}); {_PLAIN_QUOTES}"
         ) from None
+
+
+class _Field(NamedTuple):
+    text: str
+    is_quoted: bool
+    is_indented: bool
+
+
+def _fields(raw: str, cells: list[str], has_quotes: bool, skips_spaces: bool) -> Iterator[_Field]:
+    """How a row's cells were written, which `csv` does not tell."""
+    at = 0
+    for cell in cells:
+        start = at
+        while skips_spaces and raw.startswith(" ", at):
+            at += 1
+        is_quoted = has_quotes and raw.startswith('"', at)
+        yield _Field(cell, is_quoted, at > start)
+        at += len(cell) + 1 + (cell.count('"') + 2 if is_quoted else 0)
+
+
+def _padding_of(rows: list[list[_Field]]) -> Padding:
+    """A space at every delimiter is a manner of typing, where one alone may be a slip."""
+    after = [field for fields in rows for field in fields[1:] if field.text]
+    leading = bool(after) and (
+        all(field.is_indented for field in after)
+        or any(field.is_indented and field.is_quoted for field in after)
+    )
+    before = [f.text.endswith(" ") for fields in rows for f in fields[:-1] if not f.is_quoted]
+    # Columns that are lined up have no space after their longest value.
+    return Padding(leading, any(before) and (leading or all(before)))
 
 
 class _Reading(NamedTuple):
@@ -88,7 +125,7 @@ class _Reading(NamedTuple):
     header: Row
     data: list[Row]
     agreement: float  # the share of the data rows that are as wide as the header
-    is_padded: bool
+    padding: Padding
 
 
 def _top(lines: Iterator[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
@@ -105,17 +142,15 @@ def _top(lines: Iterator[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
 def _try(
     text: Text, lines: list[tuple[int, int, str]], delimiter: str, hints: TableHints
 ) -> _Reading | None:
-    """A file has spaces after its delimiters, as people type them, if its header has."""
-    if hints.columns is None and delimiter != " ":
-        padded = _read_top(text, lines, delimiter, hints, is_padded=True)
-        if padded is not None:
-            header = (line for line in lines if padded.header.start <= line[0] < padded.header.stop)
-            plain = next(csv.reader((line[2] for line in header), delimiter=delimiter))
-            if any(cell.strip() and cell[0] == " " for cell in plain[1:]) and (
-                plain[1:] != padded.header.cells[1:]
-            ):
-                return padded
-    return _read_top(text, lines, delimiter, hints, is_padded=False)
+    """A file has spaces around its delimiters, as people type them, if its header has."""
+    padding = _NO_PADDING
+    if delimiter not in " \t" and (top := _read_top(text, lines, delimiter, hints, Padding(True))):
+        samples = []
+        for row in [top.header] if hints.columns is None else [top.header, *top.data]:
+            raw = "".join(line for start, _, line in lines if row.start <= start < row.stop)
+            samples.append(list(_fields(raw, row.cells, hints.quotes, skips_spaces=True)))
+        padding = _padding_of(samples)
+    return _read_top(text, lines, delimiter, hints, padding)
 
 
 def _read_top(
@@ -123,11 +158,11 @@ def _read_top(
     lines: list[tuple[int, int, str]],
     delimiter: str,
     hints: TableHints,
-    is_padded: bool,
+    padding: Padding,
 ) -> _Reading | None:
     rows: list[Row] = []
     with contextlib.suppress(InputError):  # the sample may end within a quoted field
-        every_row = rows_of(text, iter(lines), delimiter, hints.quotes, is_padded)
+        every_row = rows_of(text, iter(lines), delimiter, hints.quotes, padding)
         rows.extend(row for row in every_row if row.filled)
     is_placed = hints.skip_lines is not None or hints.columns is not None
     for index, row in enumerate(rows[: 1 if is_placed else _MAX_TITLE_ROWS + 1]):
@@ -136,7 +171,7 @@ def _read_top(
             fits = [len(other.cells) == len(row.cells) for other in data]
             agreement = sum(fits) / len(fits) if fits else 0.5 * (not index)
             if agreement >= 0.5 or not index:
-                return _Reading(delimiter, rows[:index], row, data, agreement, is_padded)
+                return _Reading(delimiter, rows[:index], row, data, agreement, padding)
             return None
     return None
 
@@ -144,33 +179,42 @@ def _read_top(
 def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     """None for a file with no rows at all."""
     lines = _top(itertools.islice(lines_of(text), hints.skip_lines, None))
-    delimiter, is_padded = hints.delimiter, False
+    delimiter, padding = hints.delimiter, _NO_PADDING
     if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0][2])):  # as Excel writes it
         delimiter, lines = delimiter or declared[1], lines[1:]
     # A .tsv file without a single tab may have been saved as CSV.
     has_tabs = is_tsv and (hints.columns is not None or any("\t" in line[2] for line in lines))
     candidates = delimiter or ("\t" if has_tabs else _DELIMITERS)
     readings = [reading for each in candidates if (reading := _try(text, lines, each, hints))]
-    readings.sort(key=lambda reading: (-reading.agreement, len(reading.titles)))
     if readings:
-        best = readings[0]
-        for other in readings[1:]:
-            if (other.agreement, other.header.start) == (best.agreement, best.header.start):
-                problem = (
-                    f"the columns may be separated by {best.delimiter!r} or {other.delimiter!r}"
-                )
-                raise text.error(best.header.start, f"{problem}; say which with --delimiter")
+        best = _best(text, readings)
         if hints.skip_lines is None and hints.columns is None:
             _check_header(text, best)
-        delimiter, header, is_padded = best.delimiter, best.header, best.is_padded
+        delimiter, header, padding = best.delimiter, best.header, best.padding
     else:  # a single column
         delimiter = delimiter or ("\t" if is_tsv else ",")
         header = _lone_header(text, rows_of(text, iter(lines), delimiter, hints.quotes), hints)
     if header is None:
         return None
     if hints.columns is not None:
-        return Table(delimiter, hints.columns, header.start, hints.quotes)
-    return Table(delimiter, _names(text, header), header.stop, hints.quotes, is_padded)
+        return Table(delimiter, hints.columns, header.start, hints.quotes, padding)
+    return Table(delimiter, _names(text, header), header.stop, hints.quotes, padding)
+
+
+def _best(text: Text, readings: list[_Reading]) -> _Reading:
+    best, *others = sorted(readings, key=lambda reading: (-reading.agreement, len(reading.titles)))
+    for other in others:
+        is_tie = (other.agreement, other.header.start) == (best.agreement, best.header.start)
+        # Commas may fit by chance where a few faulty rows spoil the true delimiter's score.
+        is_likelier = (
+            _DELIMITERS.index(other.delimiter) > _DELIMITERS.index(best.delimiter)
+            and other.agreement >= 0.5
+            and other.header.start <= best.header.start
+        )
+        if is_tie or is_likelier:
+            problem = f"the columns may be separated by {best.delimiter!r} or {other.delimiter!r}"
+            raise text.error(best.header.start, f"{problem}; say which with --delimiter")
+    return best
 
 
 def _lone_header(text: Text, rows: Iterator[Row], hints: TableHints) -> Row | None:
@@ -220,6 +264,10 @@ def _check_header(text: Text, reading: _Reading) -> None:
         rival = (
             data[0] if is_odd and heads_numbers and data[0].filled == len(data[0].cells) else None
         )
+    # A header may itself be written as a comment, which is plain if numbers follow it.
+    is_comment = not header.is_quoted and _COMMENT.match(header.cells[0])
+    if is_comment and data and (not _has_number(data[0]) or _COMMENT.match(data[0].cells[0])):
+        rival = rival or data[0]
     if rival is not None:
         first, second = (reading.delimiter.join(row.cells) for row in sorted([header, rival]))
         raise text.error(
@@ -245,11 +293,21 @@ def _names(text: Text, header: Row) -> list[str]:
     return names
 
 
+def _is_header(cells: list[str], header: list[str]) -> bool:
+    """After a BOM or a space, quotes are read as text. One column may hold its own name."""
+
+    def bare(cell: str) -> str:
+        return cell.lstrip("\ufeff").replace('"', "").strip()
+
+    is_same = all(bare(cell) == bare(name) for cell, name in zip(cells, header, strict=False))
+    return is_same and (len(header) > 1 or cells[0].startswith("\ufeff"))
+
+
 def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
-    header, width = table.header, len(table.header)
+    header, width, last_name = table.header, len(table.header), table.header[-1]
     lines = lines_of(text, table.data_start)
     for start, _, cells, is_quoted in rows_of(
-        text, lines, table.delimiter, table.has_quotes, table.is_padded
+        text, lines, table.delimiter, table.has_quotes, table.padding
     ):
         joined = "".join(cells)
         # Quotes are the one way to tell a single column's empty value from an empty line.
@@ -266,7 +324,7 @@ def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] |
             if "\n" in joined or "\r" in joined:  # a stray quote may have taken good rows in
                 raise error
             yield start, BadRecord(error)
-        elif width > 1 and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]:
+        elif last_name in cells[width - 1] and _is_header(cells, header):
             yield (
                 start,
                 BadRecord(text.error(start, "the header comes again; were two files joined?")),
@@ -278,7 +336,9 @@ def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] |
 def own_records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
     """Of a job's output, where every line is a key and a value, however blank."""
     plain = unmarked_csv if table.has_quotes else unescaped_tsv
-    for start, _, cells, _ in rows_of(text, lines_of(text), table.delimiter, table.has_quotes):
+    for start, _, cells, _ in rows_of(
+        text, lines_of(text, table.data_start), table.delimiter, table.has_quotes
+    ):
         if any(cells[len(table.header) :]) or len(cells) > 2:
             problem = f"a job wrote this row, which has more fields than {', '.join(table.header)}"
             yield start, BadRecord(text.error(start, problem))

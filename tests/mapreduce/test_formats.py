@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from gridnode.mapreduce import InputError, read_records
 from gridnode.mapreduce.files import streams
+from gridnode.transport.errors import ConfigError
 
 zstd = __import__(streams.ZSTD, fromlist=["compress"])
 ROWS = [{"name": "Zoë", "size": "1,5"}, {"name": "Bo", "size": "2"}]
@@ -241,3 +242,62 @@ def test_a_header_with_a_blank_line_in_a_name(read):
 )
 def test_spaces_after_the_delimiters_go_if_the_header_has_them(read, text, name):
     assert read("t.csv", text) == [{"id": "1", "name": name}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,\n1,2,\n",
+        "a,b \n1,2\n",
+        "a , b\n1 , 2\n",
+        '\ufeff"a","b"\n1,2\n',
+        "\ufeffa\n1\n",
+        '\ufeff"a"\n1\n',
+    ],
+)
+def test_two_joined_files_are_found_out(read, text):
+    assert len(read("t.csv", text)) == 1
+    with pytest.raises(InputError, match="header comes again"):
+        read("t.csv", text * 2)
+
+
+def test_padding_goes_only_if_it_is_the_files_manner(read):
+    ann = [{"id": "1", "name": "Ann"}]
+    for text in ("id , name\n1 , Ann \n", "id ,name\n1 ,Ann\n", 'id  , name\n1   , "Ann"\n'):
+        assert read("t.csv", text) == ann
+    assert read("t.csv", 'a , b, c\n"""1 ", 1 , " 2 "\n') == [{"a": '"1 ', "b": "1", "c": " 2 "}]
+    assert read("t.csv", '1, "Ann"\n', columns=["id", "name"]) == ann
+    assert read("t.csv", "1, Ann\n2,Bo\n", columns=["id", "name"])[0]["name"] == " Ann"
+    assert read("t.tsv", "id\t code\n1\t  x\n") == [{"id": "1", "code": "  x"}]
+    assert read("t.csv", "a,b, c\n1,  x,y\n") == [{"a": "1", "b": "  x", "c": "y"}]
+
+
+def test_a_comment_is_no_header_and_a_short_row_picks_no_delimiter(read):
+    for top in ("# made by x, v1\n", "#made by x, v1\n", "# a\n# b, c\n", "# a, b\n# c, 2\n"):
+        with pytest.raises(InputError, match="--skip-lines"):
+            read("t.csv", f"{top}id,name\nx,Ann\n")
+    assert read("t.csv", "#,name\nx,Ann\n") == [{"#": "x", "name": "Ann"}]
+    assert read("t.csv", "# of items,name\n1,Ann\n") == [{"# of items": "1", "name": "Ann"}]
+    with pytest.raises(InputError, match="--delimiter"):
+        read("t.csv", "name;size, cm\nAnn;1,5\nBo, B\nCy;2,5\n")
+    assert len(read("t.csv", "name;size, cm\nAnn;1,5\nBo;2\nCy;2,5\n")) == 3
+
+
+@pytest.mark.parametrize("written", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_bom_must_agree_with_the_encoding(read, written):
+    data = "\ufeffa,b\n1,2\n".encode(written)
+    assert read("t.csv", data, encoding=written) == [{"a": "1", "b": "2"}]
+    for named in {"utf-8", "cp1252", "utf-16-le", "utf-16-be"} - {written}:
+        with pytest.raises(InputError, match=f"says that it is {written.upper()}"):
+            read("t.csv", data, encoding=named)
+
+
+def test_lines_are_skipped_in_text_and_json_lines(read):
+    text = "title\r\n\n1\n2"
+    assert read("t.txt", text, format="text", skip_lines=2) == ["1", "2"]
+    assert read("t.jsonl", text, skip_lines=1) == [1, 2]
+    assert read("t.jsonl", text, skip_lines=9) == []
+    assert read("t.jsonl.gz", gzip.compress(text.encode()), skip_lines=3) == [2]
+    assert read("t.jsonl", text.encode("utf-16"), encoding="utf-16", skip_lines=3) == [2]
+    with pytest.raises(ConfigError, match="skip_lines does not apply"):
+        read("t.txt", text, format="whole", skip_lines=1)
