@@ -6,6 +6,7 @@ import csv
 import dataclasses
 import datetime
 import enum
+import functools
 import io
 import ipaddress
 import json
@@ -29,7 +30,7 @@ _ESCAPED = re.compile(r"\\(u[0-9a-f]{4}|.)")
 _FORMULA = re.compile(r"['\s]*(=|[+\-@](?![\d.]*\Z))")
 # The `str` of each of these says all of it.
 _SPELLED_OUT = (
-    *(Decimal, Fraction, complex, bytes, bytearray, range, enum.Enum, uuid.UUID, pathlib.PurePath),
+    *(Decimal, Fraction, complex, bytes, bytearray, range, uuid.UUID, pathlib.PurePath),
     *(datetime.date, datetime.time, datetime.timedelta),
     *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
 )
@@ -51,18 +52,55 @@ def jsonable(value: Any) -> Any:
         return list(map(jsonable, value))
     if isinstance(value, Set):
         return sorted(map(jsonable, value), key=_text)
-    if isinstance(value, _SPELLED_OUT):
-        return str(value)
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
-        # As Python's, times finer than a microsecond would turn into bare ints.
-        is_finer = value.dtype.char in "gG" or value.dtype.name.endswith(("ns]", "ps]", "fs]"))
-        return jsonable((value.astype(str) if is_finer else value).tolist())
+        return _from_numpy(numpy, value)
+    if isinstance(value, enum.Enum) or (
+        isinstance(value, _SPELLED_OUT) and _has_known_str(type(value))
+    ):
+        return str(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
     raise JobError(
         f"a {type(value).__qualname__} cannot be written as text, as its str() may leave some "
         "of it out; turn it into text, numbers, lists or dicts first"
     )
+
+
+@functools.lru_cache(256)
+def _has_known_str(kind: type) -> bool:
+    """A subclass's own may say less. Without a `__str__`, `str` calls `__repr__`."""
+    method = "__repr__" if kind.__str__ is object.__str__ else "__str__"
+    author = next(base for base in kind.__mro__ if method in vars(base))
+    package = author.__module__.partition(".")[0]
+    return package == "pandas" or package in sys.stdlib_module_names
+
+
+def _from_numpy(numpy: Any, value: Any) -> Any:
+    """`tolist` makes bare ints of the times that Python has no type for, and `astype` cuts text."""
+    kind = value.dtype
+    if not kind.names and kind.char not in "mMgG":
+        return jsonable(value.tolist())
+    if value.ndim:
+        rows = value.A if isinstance(value, numpy.matrix) else value  # whose rows are matrices
+        return list(map(jsonable, rows))
+    if kind.names:
+        return [jsonable(value[name]) for name in kind.names]
+    if isinstance(value, numpy.ndarray):
+        return jsonable(value[()])
+    if kind.char == "g":
+        return _long_float(numpy, value)
+    if kind.char == "G":
+        real, imaginary = _long_float(numpy, value.real), _long_float(numpy, value.imag)
+        return f"({real}{'' if imaginary.startswith('-') else '+'}{imaginary}j)"
+    plain = value.item()
+    return str(value if plain is None or isinstance(plain, int) else plain)
+
+
+def _long_float(numpy: Any, value: Any) -> str:
+    """Its `str` follows `numpy.printoptions`."""
+    if not value or 1e-4 <= abs(value) < 1e16:
+        return numpy.format_float_positional(value, trim="0")
+    return numpy.format_float_scientific(value, trim="-")
 
 
 def _text(value: Any) -> str:

@@ -4,6 +4,7 @@ import collections
 import csv
 import dataclasses
 import datetime
+import enum
 import json
 import os
 import subprocess
@@ -160,3 +161,36 @@ def test_the_output_is_a_path_or_a_file_url(tmp_path, monkeypatch):
         assert "hunter" not in str(raised.value)
     write((tmp_path / "a b").as_uri(), [(1, 2)])
     assert os.listdir() == ["a b"] and read("a b") == [("1", "2")]
+
+
+def test_numpys_times_and_long_floats_are_written_whole(tmp_path):
+    moment, third = "2024-01-02T03:04:05.000000006", numpy.longdouble(1) / 3
+    cases = [
+        (numpy.timedelta64(5, "M"), "5 months"),
+        (numpy.timedelta64(5, "Y"), "5 years"),
+        (numpy.timedelta64(5, "s"), "0:00:05"),
+        (numpy.array([123456789012345678], "m8[ns]"), ["123456789012345678 nanoseconds"]),
+        (numpy.array([(moment, 1)], [("at", "M8[ns]"), ("n", int)]), [[moment, 1]]),
+        (numpy.datetime64("12000-01-01"), "12000-01-01"),
+        (numpy.array(["NaT"], "M8[s]"), ["NaT"]),
+        (numpy.ma.array([1, 2], mask=[False, True], dtype="m8[M]"), ["1 months", None]),
+        (third, str(third)),
+        (numpy.array([third - 1j]), [f"({third!s}-1.0j)"]),
+        (pandas.Timestamp(moment), moment.replace("T", " ")),
+    ]
+    with numpy.printoptions(legacy="1.13", precision=2):
+        write(tmp_path, [(0, [value for value, _ in cases])], "jsonl")
+    assert read(tmp_path) == [(0, [written for _, written in cases])]
+
+
+def test_subclasses_and_enums(tmp_path):
+    for value in (type("Own", (Terse, Decimal), {})("1.234"), type("Own", (Terse, bytes), {})()):
+        with pytest.raises(JobError, match="a Own cannot be written"):
+            write(tmp_path, [(0, value)])
+    members = [
+        enum.Enum("E", "a").a,
+        enum.IntEnum("I", "a").a,
+        enum.Enum("S", {"a": "x"}, type=str).a,
+    ]
+    write(tmp_path, enumerate([type("Plain", (Decimal,), {})("1.234"), *members]))
+    assert [value for _, value in read(tmp_path)] == ["1.234", "E.a", "1", "x"]
