@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from harness.cluster import GRIDNODE
+from harness.servers import serving
 
 
 @pytest.fixture
@@ -49,6 +50,16 @@ def test_load_keys_lines_by_path_and_offset(trio, manager, name):
     trio.run("load", "ends.txt", "--cache", name)
     lines = {0: "é", 7: "q\x0c\u2028", 13: "", 14: "r"}
     assert dict(manager.get_cache(name).items()) == {(str(path), at): s for at, s in lines.items()}
+
+
+def test_urls_that_differ_in_a_masked_value_are_appended_once_each(trio, name):
+    with serving(lambda request: (200, {}, request.path[-1].encode())) as url:
+        trio.run("load", f"{url}/get?key=hunter1", "--cache", name)
+        trio.run("load", f"{url}/get?key=hunter2", "--cache", name, "--append")
+        complaint = trio.fails("load", f"{url}/get?key=hunter2", "--cache", name, "--append")
+    assert "already" in complaint and "hunter" not in complaint
+    counts = trio.run("submit", "wordcount", "--cache", name, "--json").stdout
+    assert json.loads(counts) == {"1": 1, "2": 1}
 
 
 def test_a_second_load_is_refused_unless_told_what_to_do(trio, name):
