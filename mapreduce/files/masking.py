@@ -16,6 +16,7 @@ _SECRET_NAME = re.compile(
 )
 _PLAIN_KEY = re.compile(r"(?i)(sort|order|group|partition|primary|foreign|row)[_.-]?keys?")
 _VALUE_OR_SEGMENT = re.compile(r"(?<==)[^&#]+|[^/?&#=]+")
+_PASSWORD = re.compile(r"(?i)((?:pass(?:wd|word|phrase)?|pwd)(?:=|%3D))[^&#]*")
 _MASK = "***"
 _HASH_ROUNDS = 20_000  # to make guessing a secret from its fingerprint slow
 
@@ -46,7 +47,8 @@ def without_secrets(url: str) -> str:
 
 def label_of(url: str) -> str:
     """For keys. What is masked may be what picks the file, so a fingerprint stands in for it."""
-    bare, masked = _USER.sub("", url, count=1), without_secrets(url)
+    # People choose passwords, which could be guessed from it, and none of them picks a file.
+    bare, masked = _PASSWORD.sub(rf"\1{_MASK}", _USER.sub("", url, count=1)), without_secrets(url)
     if masked == bare:
         return bare
     secret = bare.encode(errors="backslashreplace")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gridnode.mapreduce import InputError, JobError, LocalRunner, MapReduceTask, read_records
+from gridnode.mapreduce.files.masking import label_of
 from gridnode.node.cli.job_file import JobFile
 from gridnode.transport.errors import ConfigError
 from harness.servers import serving
@@ -109,3 +110,9 @@ def test_urls_that_differ_only_in_a_secret_are_different_files():
         for other in (second, first.replace("//", "//ann:pw@")):
             with pytest.raises(JobError, match="two side files are named 'get'"):
                 task.add_cache_file(other)
+
+
+@pytest.mark.parametrize("rest", ["", "&token=abc"])
+def test_a_key_does_not_depend_on_a_password(rest):
+    one, other = (label_of(f"http://u:{word}@h/f?password={word}{rest}") for word in ("a", "b"))
+    assert one == other and ("#" in one) == bool(rest)
