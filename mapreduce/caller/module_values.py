@@ -34,17 +34,22 @@ class _Import:
 
     def values(self, module: ModuleType, source: bytes, bundle: Bundle) -> dict[str, Any]:
         values, computed, graph = {}, [], ObjectGraph(bundle.modules)
+        is_edited = source != self._source
         for name, value in _variables(module):
             declared = self.declared.of(name)
             if "." in name and declared is Made.NOWHERE:  # perhaps by a decorator or a metaclass
                 declared = Made.OTHERWISE
-            if not self._is_as_declared(name, value, declared, module, graph):
+            # Other variables may share it, so it must be paired even if it is as declared.
+            is_shared = type(value) in (dict, list, set, tuple) and type(value) is type(declared)
+            if (is_shared and not is_edited) or not self._is_as_declared(
+                name, value, declared, module, graph
+            ):
                 values[name] = value
                 if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
                     computed.append(name)
         if self._first_seen is None:
             self._first_seen = {name: _digest(values[name], bundle) for name in computed}
-        if source != self._source:
+        if is_edited:
             # What the old file has computed must not override what the new one does.
             for name in values.keys() & self._first_seen.keys():
                 if _digest(values[name], bundle) == self._first_seen[name]:

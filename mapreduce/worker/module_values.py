@@ -113,7 +113,8 @@ class ModuleValues:
         if type(cls) is Missing or place in self._made:  # by the import of the class's module
             return self._made.get(place, cls)
         fill = {Form.MAPPING: self._mapping, Form.OBJECT: self._object}.get(part.form)
-        return (fill or self._collection)(here if type(here) is cls else ABSENT, cls, place, label)
+        is_alike = type(here) is cls and self._data.claim(here)
+        return (fill or self._collection)(here if is_alike else ABSENT, cls, place, label)
 
     def _unpickled(self, here: Any, part: Part) -> Any:
         is_class = part.kind.startswith("class ")
@@ -130,7 +131,8 @@ class ModuleValues:
         if _can_take(here, theirs):  # so that its views go on showing it
             here[...] = theirs
             return here
-        return refill(here, theirs) if type(here) in (dict, list, set) else theirs
+        is_open = type(here) in (dict, list, set) and self._data.claim(here)
+        return refill(here, theirs) if is_open else theirs
 
     def _entries(self, places: list[int], label: str) -> list[bool]:
         """Which to take in. A pool of connections that the module fills starts empty."""

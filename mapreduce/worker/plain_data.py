@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...transport.pickling import ATOMS
+
 ABSENT: Any = object()
+_CONTAINERS = dict, list, set, tuple
 
 
 class DataPatcher:
@@ -16,12 +19,19 @@ class DataPatcher:
         self._unlisted.append(value)  # most jobs patch nothing, and need not look inside
         return value
 
-    def patch(self, here: Any, theirs: Any) -> Any:
+    def claim(self, container: Any) -> bool:
+        """False if it is in use as something else already."""
         while self._unlisted:
             value = self._unlisted.pop()
-            if isinstance(value, dict | list | set | tuple) and id(value) not in self._settled:
+            if isinstance(value, _CONTAINERS) and id(value) not in self._settled:
                 self._settled[id(value)] = value
-                self._unlisted += value.values() if isinstance(value, dict) else value
+                items = value.values() if isinstance(value, dict) else value
+                self._unlisted += () if ATOMS.issuperset(map(type, items)) else items
+        is_free = id(container) not in self._settled
+        self._settled[id(container)] = container
+        return is_free
+
+    def patch(self, here: Any, theirs: Any) -> Any:
         return self.settle(self._patch(here, theirs))
 
     def _patch(self, here: Any, theirs: Any) -> Any:
@@ -29,11 +39,10 @@ class DataPatcher:
             return theirs
         if type(here) is str:  # a path that was made from `__file__` is right for this host
             return here if here == self._on_this_host(theirs) else theirs
-        if not isinstance(here, dict | list | set | tuple):
+        if not isinstance(here, _CONTAINERS):
             return theirs
-        if id(here) in self._settled:
+        if not self.claim(here):
             return here if repr(here) == repr(theirs) else theirs
-        self._settled[id(here)] = here
         if isinstance(here, dict):
             theirs = {key: self._patch(here.get(key, ABSENT), v) for key, v in theirs.items()}
         elif isinstance(here, list | tuple):
