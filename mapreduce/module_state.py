@@ -2,17 +2,22 @@
 
 import collections
 import enum
+import functools
 import io
+import os
 import pickle
+import sys
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 from msgspec import Struct
 
 from ..transport.errors import LimitError, UnsupportedValueError
 from ..transport.pickling import PROTOCOL, dump_value
 
 MAX_PART_BYTES = 16 << 20
+_MAX_SORTED_BYTES = 1 << 20
 MAPPINGS = dict, collections.defaultdict, collections.OrderedDict, collections.Counter
 _PLAIN_MODULES = frozenset({"builtins", "collections", "datetime", "decimal", "fractions"})
 
@@ -22,10 +27,11 @@ class Form(enum.IntEnum):
     PICKLE = enum.auto()  # anything that is not looked into
     REFUSED = enum.auto()
     LOCK = enum.auto()
+    INSTALLED = enum.auto()  # a variable of an installed module, such as `os.environ`
     MAPPING = enum.auto()  # children: its type, its default factory, then keys and values in turn
     COLLECTION = enum.auto()  # children: its type, then its items
     OBJECT = enum.auto()  # children: its class, then its attributes
-    FUNCTION = enum.auto()  # children: its defaults, those by keyword, then what it closes over
+    FUNCTION = enum.auto()  # children: defaults, keyword defaults, attributes, then its closure
 
 
 class Part(Struct, array_like=True):
@@ -35,7 +41,7 @@ class Part(Struct, array_like=True):
     kind: str
     pickled: bytes = b""
     children: list[int] = []
-    names: list[str] = []  # of an object's attributes; of a function's module, and its own
+    names: list[str] = []  # of an object's attributes; else of a module, and within that
     is_whole: bool = True  # nothing in it is refused
     problem: str = ""
     length: int | None = None  # of a container that is refused
@@ -56,6 +62,19 @@ def kind_of(value: Any) -> str:
 
 def length_of(value: Any) -> int | None:
     return len(value) if issubclass(type(value), dict | list | set | tuple) else None
+
+
+def containers_of(name: str) -> dict[int, tuple[str, Any]]:
+    """Those of an installed module, by their ids, with their names."""
+    variables = getattr(sys.modules.get(name), "__dict__", {})
+    return _containers_of(name, len(variables)) if variables else {}
+
+
+@functools.lru_cache(maxsize=4096)
+def _containers_of(name: str, _size: int) -> dict[int, tuple[str, Any]]:
+    kinds = dict, list, set, type(os.environ)
+    variables = list(vars(sys.modules[name]).items())
+    return {id(v): (n, v) for n, v in variables if issubclass(type(v), kinds) and n[:2] != "__"}
 
 
 class _LimitedFile(io.BytesIO):
@@ -93,6 +112,27 @@ def pickled_object(value: Any) -> bytes:
     if issubclass(type(value), io.TextIOWrapper):  # cloudpickle would copy what is in it
         raise UnsupportedValueError("it is an open file")
     return dump_value(_steady(value), _LimitedFile())
+
+
+class _SortingPickler(cloudpickle.Pickler):
+    def persistent_id(self, obj: Any) -> Any:
+        is_set = type(obj) is set or type(obj) is frozenset
+        return [type(obj), *sorted(map(_sorted_pickle, obj))] if is_set else None
+
+
+def _sorted_pickle(value: Any) -> bytes:
+    pickler = _SortingPickler(file := _LimitedFile(), PROTOCOL)
+    pickler.fast = True
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def is_same_but_for_order(one: Any, other: Any, size: int) -> bool:
+    """Pickles differ by the order of sets, and by which equal strings are one object."""
+    try:
+        return size < _MAX_SORTED_BYTES and _sorted_pickle(one) == _sorted_pickle(other)
+    except Exception:  # it holds itself, say
+        return False
 
 
 def _steady(value: Any) -> Any:

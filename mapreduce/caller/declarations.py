@@ -13,11 +13,13 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from ...transport.pickling import ATOMS
+
 _FILLS = frozenset({"add", "append", "setdefault", "update"})
 
 
 class Made(enum.Enum):
-    BY_DEF = enum.auto()  # a function with no decorator, and only literals for defaults
+    BY_DEF = enum.auto()  # a function with no decorator, and only constants for defaults
     DECORATED = enum.auto()
     OTHERWISE = enum.auto()
     NOWHERE = enum.auto()
@@ -33,6 +35,8 @@ class Declarations(NamedTuple):
     unlisted: Made  # how any other is made
     managed: frozenset[str] = frozenset()  # variables and attributes that its functions set or fill
     starred: tuple[str, ...] = ()  # modules of which it imports all
+    set_once: frozenset[str] = frozenset()  # by a function that a flag keeps from running again
+    rebound: frozenset[str] = frozenset()  # with `global`
 
     def of(self, name: str) -> Any:
         return self.values.get(name, self.unlisted)
@@ -45,15 +49,35 @@ def declarations_in(source: bytes, package: str) -> Declarations:
     except (SyntaxError, ValueError):
         return Declarations({}, Made.OTHERWISE)
     values = _declared(tree, package)
-    functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
-    managed = {name for each in functions for node in ast.walk(each) for name in _set_by(node)}
+    managed, set_once = set[str](), set[str]()
+    for function in ast.walk(tree):
+        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+            names = {name for node in ast.walk(function) for name in _set_by(node)}
+            managed |= names
+            set_once |= names if _runs_once(function, names) else set()
     starred = tuple(
         _source_of(node, package)
         for node in tree.body
         if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
     )
     unlisted = Made.OTHERWISE if "*" in values else Made.NOWHERE
-    return Declarations(values, unlisted, frozenset(managed), starred)
+    rebound = frozenset(n for g in ast.walk(tree) if isinstance(g, ast.Global) for n in g.names)
+    return Declarations(values, unlisted, frozenset(managed), starred, frozenset(set_once), rebound)
+
+
+def _runs_once(function: ast.FunctionDef | ast.AsyncFunctionDef, names_set: set[str]) -> bool:
+    """It must run in the worker too, as what it prepares may be beyond the module."""
+    shared, tested, raised = set[str](), set[str](), set[str]()
+    for node in ast.walk(function):
+        match node:
+            case ast.Global(names):
+                shared.update(names)
+            case ast.If(ast.Name(name) | ast.UnaryOp(ast.Not(), ast.Name(name))):
+                tested.add(name)
+            case ast.Assign([ast.Name(name)], ast.Constant(True)):
+                raised.add(name)
+    flags = shared & tested & raised
+    return bool(flags) and (not function.args.args or flags == names_set)  # else it takes settings
 
 
 def _set_by(node: ast.AST) -> list[str]:
@@ -90,7 +114,8 @@ def _made_by(statement: ast.stmt, package: str) -> Iterator[tuple[str, Any]]:
             yield statement.name, Made.DECORATED
         case ast.FunctionDef(name, arguments) | ast.AsyncFunctionDef(name, arguments):
             defaults = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
-            yield name, Made.OTHERWISE if Made.OTHERWISE in map(_literal, defaults) else Made.BY_DEF
+            is_fixed = all(type(_literal(each)) in (*ATOMS, tuple) for each in defaults)
+            yield name, Made.BY_DEF if is_fixed else Made.OTHERWISE
         case ast.ClassDef(name):
             yield from ((f"{name}.{n}", v) for n, v in _declared(statement, package).items())
         case ast.AnnAssign(ast.Name(name), _, value) if value:

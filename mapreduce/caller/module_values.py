@@ -16,7 +16,7 @@ from ...transport.pickling import ATOMS
 from ..inheritance import Bundle
 from ..module_state import ModuleState
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
-from .object_graph import ObjectGraph
+from .object_graph import ObjectGraph, Unsendable
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -35,10 +35,12 @@ class _Import:
     def values(self, module: ModuleType, source: bytes, bundle: Bundle) -> dict[str, Any]:
         values, computed, graph = {}, [], ObjectGraph(bundle.modules)
         is_edited = source != self._source
-        for name, value in _variables(module):
+        for name, value in _variables(module, graph):
             declared = self.declared.of(name)
+            if name in self.declared.set_once:
+                continue
             if "." in name and declared is Made.NOWHERE:  # perhaps by a decorator or a metaclass
-                declared = Made.OTHERWISE
+                declared = Made.DECORATED if type(value) is FunctionType else Made.OTHERWISE
             # Other variables may share it, so it must be paired even if it is as declared.
             is_shared = type(value) in (dict, list, set, tuple) and type(value) is type(declared)
             if (is_shared and not is_edited) or not self._is_as_declared(
@@ -47,6 +49,9 @@ class _Import:
                 values[name] = value
                 if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
                     computed.append(name)
+        for name in self.declared.rebound:
+            if _is_class_of(module, name, vars(module).get(name)):
+                values[name] = Unsendable("it is a class that was made after the import")
         if self._first_seen is None:
             self._first_seen = {name: _digest(values[name], bundle) for name in computed}
         if is_edited:
@@ -62,9 +67,8 @@ class _Import:
         if declared is Made.BY_DEF:
             return _is_function_of(module, name, value)
         if declared is Made.DECORATED:  # what a library makes of a function is its own affair
-            if type(value) is FunctionType:
-                return value.__module__ != "__main__" and not graph.is_own_function(value)
-            return type(value) is not functools.partial and not graph.is_own_object(value)
+            is_own = graph.is_own_function(value) or graph.is_own_object(value)
+            return not (is_own or _is_of_script(value) or type(value) is functools.partial)
         if isinstance(declared, Imported):
             return _is_imported(declared, value, graph)
         if declared is Made.OTHERWISE:
@@ -81,38 +85,51 @@ def _digest(value: Any, bundle: Bundle) -> int:
     return xxh3_64_intdigest(msgspec.msgpack.encode(graph.parts))
 
 
-def _variables(module: ModuleType) -> Iterator[tuple[str, Any]]:
+def _variables(module: ModuleType, graph: ObjectGraph) -> Iterator[tuple[str, Any]]:
     for name, value in list(vars(module).items()):
         if name.startswith("__") or not name.isidentifier():
             continue
         is_module = issubclass(type(value), ModuleType)
         if not is_module or sys.modules.get(f"{module.__name__}.{name}") is not value:
-            yield from _with_attributes(name, value, module)
+            yield from _with_attributes(name, value, module, graph)
 
 
-def _with_attributes(name: str, value: Any, module: ModuleType) -> Iterator[tuple[str, Any]]:
-    cls = type(value)
-    if not issubclass(cls, type) or (value.__module__, value.__qualname__) != (
-        module.__name__,
-        name,
-    ):
+def _is_class_of(module: ModuleType, name: str, value: Any) -> bool:
+    is_class = issubclass(type(value), type)
+    return is_class and (value.__module__, value.__qualname__) == (module.__name__, name)
+
+
+def _with_attributes(
+    name: str, value: Any, module: ModuleType, graph: ObjectGraph
+) -> Iterator[tuple[str, Any]]:
+    if not _is_class_of(module, name, value):
         yield name, value
-    elif not issubclass(cls, enum.EnumType):
+    elif not issubclass(meta := type(value), enum.EnumType):
         # What a library's base class or metaclass keeps under private names is no setting.
-        is_plain = cls in (type, abc.ABCMeta) and not issubclass(value, tuple)
+        is_own = meta in (type, abc.ABCMeta) or meta.__module__ in graph.own_modules
+        private = ("__", "_abc_") if is_own and not issubclass(value, tuple) else "_"
         for attribute, each in list(vars(value).items()):
-            is_private = attribute.startswith(("__", "_abc_") if is_plain else "_")
             if type(each) is FunctionType:
-                is_wanted = not is_private or attribute == "__init__"
+                is_wanted = not attribute.startswith(private) or attribute == "__init__"
             else:
-                is_wanted = not is_private and not hasattr(type(each), "__get__")
-            if is_wanted:
-                yield from _with_attributes(f"{name}.{attribute}", each, module)
+                is_value = not hasattr(type(each), "__get__") or graph.is_own_object(each)
+                is_wanted = is_value and not attribute.startswith(private)
+            if is_wanted or _is_of_script(each):
+                yield from _with_attributes(f"{name}.{attribute}", each, module, graph)
+
+
+def _is_of_script(method: Any) -> bool:
+    if type(method) in (staticmethod, classmethod):
+        method = method.__func__
+    elif type(method) is property:
+        method = method.fget
+    return type(method) is FunctionType and method.__module__ == "__main__"
 
 
 def _is_function_of(module: ModuleType, name: str, value: Any) -> bool:
-    is_function = type(value) is FunctionType
-    return is_function and value.__globals__ is vars(module) and value.__qualname__ == name
+    if type(value) is not FunctionType or value.__globals__ is not vars(module) or vars(value):
+        return False
+    return value.__code__.co_qualname == name
 
 
 def _is_imported(declared: Imported, value: Any, graph: ObjectGraph) -> bool:
@@ -139,7 +156,9 @@ _imports: dict[str, _Import] = {}
 
 
 def module_state(bundle: Bundle) -> ModuleState:
-    graph, variables, managed, sizes = ObjectGraph(bundle.modules), {}, set[str](), dict[str, int]()
+    imported = {name for module in bundle.modules.values() for name in module.imports}
+    graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
+    variables, managed, sizes = {}, set[str](), dict[str, int]()
     for name, bundled in bundle.modules.items():
         module = sys.modules.get(name)
         if module is None or bundled.source is None or not isinstance(module, ModuleType):

@@ -5,18 +5,28 @@ import functools
 import itertools
 import marshal
 import pickle
+import sys
 import threading
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...transport.errors import LimitError, UnsupportedValueError
 from ...transport.pickling import ATOMS, PROTOCOL
-from ..module_state import MAPPINGS, Form, Part, kind_of, length_of, pickled_data, pickled_object
+from ..module_state import (
+    MAPPINGS,
+    Form,
+    Part,
+    containers_of,
+    kind_of,
+    length_of,
+    pickled_data,
+    pickled_object,
+)
 
 # Past these, the rest of a variable is pickled in one piece, which is far quicker.
 _MAX_PARTS = 5000
-_MAX_DEPTH = 40
+_MAX_DEPTH = 150
 
 _COLLECTIONS = list, tuple, set, frozenset
 _LOCKS = type(threading.Lock()), type(threading.RLock())
@@ -27,8 +37,17 @@ _too_large: dict[tuple[int, str, int | None], str] = {}  # so as not to find out
 _marshalled = functools.lru_cache(maxsize=4096)(marshal.dumps)
 
 
+class Unsendable(NamedTuple):
+    problem: str
+
+
 class ObjectGraph:
-    def __init__(self, own_modules: Container[str]) -> None:
+    def __init__(self, own_modules: Container[str], libraries: Iterable[str] = ()) -> None:
+        self._installed = {
+            key: (library, name)
+            for library in libraries
+            for key, (name, _) in containers_of(library).items()
+        }
         self.parts: list[Part] = []
         self.own_modules = own_modules
         self._places: dict[int, tuple[int, Any]] = {}  # with the object, so that its id stays taken
@@ -39,10 +58,10 @@ class ObjectGraph:
         return self._add(value, 0)
 
     def is_own_function(self, value: Any) -> bool:
-        return (
-            type(value) is FunctionType
-            and value.__globals__.get("__name__", "") in self.own_modules
-        )
+        """Not one that a library has made, with a copy of the module's variables."""
+        name = value.__globals__.get("__name__", "") if type(value) is FunctionType else ""
+        module = sys.modules.get(name) if name in self.own_modules else None
+        return module is not None and value.__globals__ is vars(module)
 
     def is_own_object(self, value: Any) -> bool:
         """All of it is in its `__dict__`, and its class has no say in how it is copied."""
@@ -75,11 +94,15 @@ class ObjectGraph:
 
     def _describe(self, part: Part, value: Any, depth: int) -> None:
         cls = type(value)
+        if cls is Unsendable:
+            raise UnsupportedValueError(value.problem)
         if cls in ATOMS and cls is not str and cls is not bytes:
             part.pickled = pickle.dumps(value, PROTOCOL)
             return
         is_container = cls in MAPPINGS or cls in _COLLECTIONS
-        if (is_container or cls in ATOMS) and (pickled := pickled_data(value)):
+        if id(value) in self._installed:
+            part.form, part.names = Form.INSTALLED, list(self._installed[id(value)])
+        elif (is_container or cls in ATOMS) and (pickled := pickled_data(value)):
             part.pickled = pickled
         elif cls in _LOCKS:
             part.form = Form.LOCK
@@ -114,4 +137,4 @@ class ObjectGraph:
             return None
         part.form, part.pickled = Form.FUNCTION, _marshalled(function.__code__)
         part.names = [function.__globals__["__name__"], function.__qualname__]
-        return [function.__defaults__, function.__kwdefaults__, *enclosed]
+        return [function.__defaults__, function.__kwdefaults__, vars(function), *enclosed]

@@ -111,8 +111,9 @@ class ShippedJob(LoadedJob):
         self._scope, self._randomness = ClassScope(), Randomness(self._is_jobs_module)
         state = self._inheritance.module_state
         self._modules = JobModules(paths.get(MODULES), paths.get(TREES), state)
-        self._modules.on_import, self._modules.around_import = self._on_import, self._importing
-        self._is_repeating = False
+        self._modules.on_import = self._on_import
+        self._modules.around_import = self._randomness.undoing_seeds
+        self._modules.around_repeat = self._keeping_settings
         self._modules_used = {"builtins", *self._inheritance.modules_used}
         self._state: process_state.State | None = None
         self._outer, self._outer_scope = process_state.State(), self._scope
@@ -181,26 +182,16 @@ class ShippedJob(LoadedJob):
         return name == "__job__" or name in self._modules.names
 
     @contextlib.contextmanager
-    def _importing(self, name: str) -> Iterator[None]:
-        """The caller has run this import too, and may have changed since what it sets."""
-        if self._is_repeating:
-            yield
-            return
-        self._is_repeating = name in self._inheritance.module_state.variables
+    def _keeping_settings(self) -> Iterator[None]:
         context, level = decimal.getcontext().copy(), logging.root.level
         is_private = self._inheritance.environment is not None
         surroundings = (dict(os.environb), os.getcwdb()) if is_private else None
-        try:
-            with self._randomness.undoing_seeds():
-                yield
-        finally:
-            was_repeating, self._is_repeating = self._is_repeating, False
-        if was_repeating:
-            decimal.setcontext(context)
-            logging.root.setLevel(level)
-            if surroundings:
-                process_state.set_environment(surroundings[0])
-                os.chdir(surroundings[1])
+        yield
+        decimal.setcontext(context)
+        logging.root.setLevel(level)
+        if surroundings:
+            process_state.set_environment(surroundings[0])
+            os.chdir(surroundings[1])
 
     def _on_import(self, module: ModuleType, imports: list[str]) -> None:
         self._modules_used.update(imports)

@@ -5,6 +5,7 @@ differs is changed. So objects keep their identity, and their locks, connections
 """
 
 import contextlib
+import enum
 import functools
 import importlib
 import itertools
@@ -14,36 +15,30 @@ import os
 import pickle
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
-from ...transport.errors import JobError, LimitError, UnsupportedValueError
-from ..module_state import Form, ModuleState, Part, kind_of, length_of, pickled_data, pickled_object
-from .plain_data import ABSENT, DataPatcher, refill
-
-
-class Missing:
-    """Stands for a value that could not travel. Only a job that uses it fails."""
-
-    def __init__(self, name: str, problem: str) -> None:
-        self.__dict__["_text"] = f"{name} was set in the caller, and cannot travel: {problem}"
-
-    def _fail(self, *_: Any, **__: Any) -> NoReturn:
-        raise JobError(self.__dict__["_text"])
-
-    def __repr__(self) -> str:
-        return f"<{self.__dict__['_text']}>"
-
-
-_USES = (
-    "getattr setattr call bool str format len iter next contains getitem setitem enter exit eq ne "
-    "lt le gt ge hash int float index add radd sub rsub mul rmul truediv rtruediv reduce_ex"
+from ...transport.errors import LimitError, UnsupportedValueError
+from ..module_state import (
+    Form,
+    ModuleState,
+    Part,
+    containers_of,
+    is_same_but_for_order,
+    kind_of,
+    length_of,
+    pickled_data,
+    pickled_object,
 )
-for _special in _USES.split():
-    setattr(Missing, f"__{_special}__", Missing._fail)
+from .missing import Missing
+from .patches import Patches
+from .plain_data import ABSENT, DataPatcher
+
+# Tools rather than values: a copy would be cut off from what the original works with.
+_TOOLS = "ArgumentParser", "BytesIO", "StringIO", "WeakSet", "WeakValueDictionary", "memoryview"
 
 
 class ModuleValues:
@@ -51,9 +46,18 @@ class ModuleValues:
         self._state, self._locate = state, locate
         self._made: dict[int, Any] = {}  # by the place of the caller's object
         self._paired: set[int] = set()  # the ids of those
-        self._data = DataPatcher(self._on_this_host)
+        self.patches = Patches()
+        self._data = DataPatcher(self.patches, self._on_this_host)
 
-    def apply(self, module: ModuleType) -> None:
+    def apply(self, module: ModuleType, libraries: list[str]) -> None:
+        """`libraries` are the installed modules that it imports, which other jobs use too."""
+        self._data.keep(each for name in libraries for _, each in containers_of(name).values())
+        for cls in [
+            each for each in vars(module).values() if issubclass(type(each), enum.EnumType)
+        ]:
+            # The caller's members are not sent, so nothing would put their values right again.
+            self._data.settle(values := [member.value for member in cls])
+            self._data.keep(each for each in values if length_of(each) is None)
         for name, place in self._state.variables.get(module.__name__, {}).items():
             *outer, attribute = name.split(".")
             holder = functools.reduce(lambda found, part: getattr(found, part, None), outer, module)
@@ -61,7 +65,7 @@ class ModuleValues:
                 continue
             here, label = vars(holder).get(attribute, ABSENT), f"{module.__name__}.{name}"
             if (value := self._member(here, place, label)) is not here:
-                setattr(holder, attribute, value)
+                self.patches.set(holder, attribute, value)
 
     def _on_this_host(self, path: str) -> str:
         return os.fsdecode(self._locate(os.fsencode(path))) if path.startswith("/") else path
@@ -70,7 +74,8 @@ class ModuleValues:
         """What the module's own code opens on demand, it will open here too."""
         part = self._state.parts[place]
         is_managed = not part.is_whole and label.rpartition(".")[2] in self._state.managed
-        if is_managed and (here is None or here is ABSENT):
+        is_unfilled = part.form is Form.REFUSED and length_of(here) == 0
+        if is_managed and (here is None or here is ABSENT or is_unfilled):
             return here
         return self._value(here, place, label)
 
@@ -107,6 +112,8 @@ class ModuleValues:
             case Form.LOCK:
                 new = threading.RLock if part.kind == "RLock" else threading.Lock
                 return new() if here is ABSENT else here
+            case Form.INSTALLED:
+                return getattr(importlib.import_module(part.names[0]), part.names[1])
             case Form.FUNCTION:
                 return self._function(here, place, label)
         cls = self._value(type(here), part.children[0], label)
@@ -117,8 +124,8 @@ class ModuleValues:
         return (fill or self._collection)(here if is_alike else ABSENT, cls, place, label)
 
     def _unpickled(self, here: Any, part: Part) -> Any:
-        is_class = part.kind.startswith("class ")
-        if here is not ABSENT and (is_class or _is_pickled_as(part, here, pickled_object)):
+        is_kept = part.kind.startswith("class ") or part.kind in _TOOLS
+        if here is not ABSENT and (is_kept or _is_pickled_as(part, here, pickled_object)):
             return here
         try:
             theirs = pickle.loads(part.pickled)
@@ -128,11 +135,13 @@ class ModuleValues:
             return here
         if isinstance(theirs, PurePath):
             return type(theirs)(self._on_this_host(str(theirs)))
-        if _can_take(here, theirs):  # so that its views go on showing it
+        if here is not ABSENT and is_same_but_for_order(here, theirs, len(part.pickled)):
+            return here
+        if _can_take(here, theirs) and self._data.claim(here):  # so that its views go on showing it
             here[...] = theirs
             return here
-        is_open = type(here) in (dict, list, set) and self._data.claim(here)
-        return refill(here, theirs) if is_open else theirs
+        is_open = type(here) in (dict, list, set, deque, bytearray) and self._data.claim(here)
+        return self.patches.refill(here, theirs) if is_open else theirs
 
     def _entries(self, places: list[int], label: str) -> list[bool]:
         """Which to take in. A pool of connections that the module fills starts empty."""
@@ -147,32 +156,42 @@ class ModuleValues:
         content, keys, values = {}, _then_absent(list(here)), pairs[1::2]
         for at, of, wanted in zip(pairs[::2], values, self._entries(values, label), strict=True):
             key = self._value(next(keys), at, label)
-            if wanted or key in here:
+            wanted = wanted and (cls is not defaultdict or self._state.parts[of].is_whole)
+            if not wanted and here.get(key, ABSENT) is None:
+                content[key] = None
+            elif wanted or key in here:
                 content[key] = self._value(here.get(key, ABSENT), of, f"{label}[{key!r}]")
-        return refill(here, content)
+        return self.patches.refill(here, content)
 
     def _collection(self, here: Any, cls: Any, place: int, label: str) -> Any:
         places, old = self._state.parts[place].children[1:], [] if here is ABSENT else list(here)
         if cls in (list, set):
             here = self._pair(place, cls() if here is ABSENT else here)
-        rows = zip(_then_absent(old), places, self._entries(places, label), strict=False)
+        in_order = old if cls in (list, tuple) else []  # each process has its own order of a set
+        rows = zip(_then_absent(in_order), places, self._entries(places, label), strict=False)
         items = [
             self._value(item, at, f"an item of {label}")
             for item, at, wanted in rows
             if wanted or item is not ABSENT or cls is tuple
         ]
+        if cls in (list, set):
+            return self.patches.refill(here, cls(items))
         is_same = len(items) == len(old) and all(map(operator.is_, items, old))
-        return here if is_same and cls is tuple and old else refill(here, cls(items))
+        return here if is_same and old else cls(items)
 
     def _object(self, here: Any, cls: Any, place: int, label: str) -> Any:
         part = self._state.parts[place]
-        if here is ABSENT:
+        if is_new := here is ABSENT:
             here = cls() if cls.__module__ == "types" else object.__new__(cls)
         attributes, content = object.__getattribute__(self._pair(place, here), "__dict__"), {}
         for name, at in zip(part.names, part.children[1:], strict=True):
-            value = self._member(attributes.get(name, ABSENT), at, f"{label}.{name}")
-            content[name] = self._value(value, at, f"{label}.{name}") if value is ABSENT else value
-        refill(attributes, content)
+            is_cached = type(getattr(cls, name, None)) is functools.cached_property
+            if is_cached and not self._state.parts[at].is_whole:
+                continue
+            make = self._value if is_new else self._member
+            if (value := make(attributes.get(name, ABSENT), at, f"{label}.{name}")) is not ABSENT:
+                content[name] = value
+        self.patches.refill(attributes, content)
         return here
 
     def _function(self, here: Any, place: int, label: str) -> Any:
@@ -182,13 +201,15 @@ class ModuleValues:
             return self._made[place]
         if not _is_function(here, code, module):
             here = vars(module).get(part.names[1])
-            if type(here) is FunctionType and here.__code__.co_qualname == code.co_qualname:
-                return here  # its own variable sees to the rest
+        if id(here) in self._paired or not _is_function(here, code, module):
+            if id(here) not in self._paired and _is_named_as(here, code):
+                return here  # from a file that was edited since
             cells = tuple(CellType(ABSENT) for _ in code.co_freevars)
             here = FunctionType(code, vars(module), closure=cells)
-            here.__qualname__ = part.names[1]
+            here.__qualname__, here.__name__ = part.names[1], part.names[1].rpartition(".")[2]
         self._pair(place, here)
-        defaults, by_keyword, *enclosed = part.children
+        defaults, by_keyword, attributes, *enclosed = part.children
+        here.__dict__ = self._value(vars(here), attributes, label)
         here.__defaults__ = self._value(here.__defaults__, defaults, f"a default of {label}")
         here.__kwdefaults__ = self._value(here.__kwdefaults__, by_keyword, f"a default of {label}")
         for name, cell, at in zip(code.co_freevars, here.__closure__ or (), enclosed, strict=True):
@@ -212,6 +233,10 @@ def _is_pickled_as(part: Part, value: Any, pickled: Callable[[Any], bytes | None
     with contextlib.suppress(LimitError, UnsupportedValueError):
         return pickled(value) == part.pickled
     return False
+
+
+def _is_named_as(value: Any, code: CodeType) -> bool:
+    return type(value) is FunctionType and value.__code__.co_qualname == code.co_qualname
 
 
 def _is_function(value: Any, code: CodeType, module: ModuleType) -> bool:

@@ -4,8 +4,8 @@ import importlib.abc
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -53,7 +53,8 @@ class JobModules(importlib.abc.MetaPathFinder):
     def __init__(self, bundle: str | None, trees: str | None, state: ModuleState) -> None:
         self._loaded: dict[str, Any] = {"__main__": ModuleType("__main__")}
         self.on_import: Callable[[ModuleType, list[str]], None] = lambda module, imports: None
-        self.around_import: Callable[[str], AbstractContextManager[Any]] = nullcontext
+        self.around_import: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self.around_repeat: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._is_stuck = False
         self._usual_path: list[str] = []
         self._modules = _read_bundle(bundle).modules
@@ -63,6 +64,7 @@ class JobModules(importlib.abc.MetaPathFinder):
         self._known: set[str] = set()
         self._finished: list[ModuleType] = []
         self._depth = 0
+        self._in_caller, self._is_repeating = state.variables.keys(), False
 
     @property
     def names(self) -> set[str]:
@@ -123,17 +125,31 @@ class JobModules(importlib.abc.MetaPathFinder):
             fullname, file, loader=loader, submodule_search_locations=folders
         )
 
+    @contextmanager
+    def _repeating(self, name: str) -> Iterator[None]:
+        """An import that the caller has run too must not undo or double what it has done since."""
+        if self._is_repeating or name not in self._in_caller:
+            yield
+            return
+        self._is_repeating = True
+        try:
+            with self._values.patches.shielded(), self.around_repeat():
+                yield
+        finally:
+            self._is_repeating = False
+
     def execute(self, module: ModuleType, bundled: Module, run: Callable[[], None]) -> None:
         """Values are set once all imports in progress are over, as the caller set them after."""
         self.on_import(module, bundled.imports)
         self._depth += 1
         try:
-            with self.around_import(module.__name__):
+            with self._repeating(module.__name__), self.around_import():
                 run()
             self._finished.append(module)
         finally:
             self._depth -= 1
         while self._finished and not self._depth:
             each = self._finished.pop(0)
-            self._values.apply(each)
-            self.on_import(each, self._modules[each.__name__].imports)
+            imports = self._modules[each.__name__].imports
+            self._values.apply(each, [n for n in imports if n not in self._modules])
+            self.on_import(each, imports)

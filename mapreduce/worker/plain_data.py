@@ -1,23 +1,28 @@
 """Makes containers of plain data like the caller's, in place, as other code may hold them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...transport.pickling import ATOMS
+from .patches import Patches
 
 ABSENT: Any = object()
-_CONTAINERS = dict, list, set, tuple
+_CONTAINERS = dict, list, set, frozenset, tuple
 
 
 class DataPatcher:
-    def __init__(self, on_this_host: Callable[[str], str]) -> None:
-        self._on_this_host = on_this_host
+    def __init__(self, patches: Patches, on_this_host: Callable[[str], str]) -> None:
+        self._patches, self._on_this_host = patches, on_this_host
         self._settled: dict[int, Any] = {}  # already right, so not to be made like anything else
         self._unlisted: list[Any] = []
 
     def settle(self, value: Any) -> Any:
         self._unlisted.append(value)  # most jobs patch nothing, and need not look inside
         return value
+
+    def keep(self, values: Iterable[Any]) -> None:
+        """These belong to others."""
+        self._settled |= {id(value): value for value in values}
 
     def claim(self, container: Any) -> bool:
         """False if it is in use as something else already."""
@@ -40,22 +45,13 @@ class DataPatcher:
         if type(here) is str:  # a path that was made from `__file__` is right for this host
             return here if here == self._on_this_host(theirs) else theirs
         if not isinstance(here, _CONTAINERS):
-            return theirs
+            return here if type(here) is float and repr(here) == repr(theirs) else theirs
+        if isinstance(here, set | frozenset) and set(map(repr, here)) == set(map(repr, theirs)):
+            return here  # only their order differs, and NaN is found only as the very object
         if not self.claim(here):
             return here if repr(here) == repr(theirs) else theirs
         if isinstance(here, dict):
             theirs = {key: self._patch(here.get(key, ABSENT), v) for key, v in theirs.items()}
         elif isinstance(here, list | tuple):
             theirs = type(here)([*map(self._patch, here, theirs), *theirs[len(here) :]])
-        return refill(here, theirs)
-
-
-def refill(container: Any, content: Any) -> Any:
-    if isinstance(container, list):
-        container[:] = content
-    elif isinstance(container, dict | set):
-        container.clear()
-        container.update(content)
-    else:
-        return content
-    return container
+        return self._patches.refill(here, theirs)

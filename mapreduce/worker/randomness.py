@@ -49,7 +49,8 @@ class Randomness:
         cls = type(value)
         if cls is FunctionType:
             is_users = self._is_users_module(value.__globals__.get("__name__", ""))
-            return [value.__defaults__, value.__kwdefaults__, value.__closure__] if is_users else []
+            held = [value.__defaults__, value.__kwdefaults__, value.__closure__, vars(value)]
+            return held if is_users else []
         if issubclass(cls, type):
             return list(vars(value).values()) if self._is_users_module(value.__module__) else []
         is_machinery = str(cls.__module__).startswith(("gridnode.", "logging"))

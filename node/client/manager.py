@@ -173,10 +173,10 @@ class CacheManager:
         self._stopped.set()
         atexit.unregister(self.stop)
         self.gateway.close()
-        if self._child is not None and self._child.process.poll() is None:
+        if self._child is not None:
             self._child.ask_to_leave()
-            if self._child.wait():
+            if self._child.wait() and not self.gateway.is_private:  # whose data goes in any case
                 raise DataLostError(
-                    "the member stopped without handing its data over, for the reason on stderr; "
-                    "any entries that only it held are lost"
+                    "the member was killed, or stopped for the reason on stderr, before it had "
+                    "handed its data over; any entries that only it held are lost"
                 )

@@ -89,6 +89,6 @@ def test_a_fresh_import_ends_up_like_the_callers(first_seed, monkeypatch):
         for _ in range(rng.randrange(5)):
             change(rng, vars(callers))
         state = module_state(Bundle({"shelf": Module(b"/shelf.py", source.encode(), False, [])}))
-        ModuleValues(state, lambda path: path).apply(fresh := imported(source))
+        ModuleValues(state, lambda path: path).apply(fresh := imported(source), [])
         got, expected = (outline([vars(m)[n] for n in NAMES], {}) for m in (fresh, callers))
         assert got == expected, seed

@@ -102,3 +102,12 @@ def test_a_script_waits_for_a_new_node_too_and_hears_of_a_failed_handover(
         wait_until(lambda: "waiting to hand over" in capfd.readouterr().err)
         os.kill(pid, signal.SIGKILL)
     assert isinstance(stopping.exception(), DataLostError)
+
+
+def test_a_script_hears_that_its_member_was_killed_earlier(cluster, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(cluster.home()))
+    manager = CacheManager(cluster.config)
+    os.kill(cluster.wait(1)["members"][0]["pid"], signal.SIGKILL)
+    assert manager.wait(60)
+    with pytest.raises(DataLostError, match="was killed"):
+        manager.stop()
