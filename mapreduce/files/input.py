@@ -95,9 +95,9 @@ class FileInput:
 
     def _splits(self, source: Source, step: int) -> Iterator[Split]:
         (compression, name), size = _compression_of(source), source.size
-        guess = _BY_SUFFIX.get(
-            os.path.splitext(name)[1], "text" if self._hints == TableHints() else "csv"
-        )
+        # Any file may have lines to skip, but only a table has use for the other hints.
+        is_table = replace(self._hints, skip_lines=None) != TableHints()
+        guess = _BY_SUFFIX.get(os.path.splitext(name)[1], "csv" if is_table else "text")
         form = cast(Format, self._format or guess)
         paths = os.fsencode(source.label), os.fsencode(source.path)
         whole = Split(*paths, 0, size, form, self._encoding, compression)

@@ -136,7 +136,7 @@ def _add_input_options(add: Any) -> None:
     add("--format", help="text, whole, csv, tsv or jsonl (default: by the file's extension)")
     add("--encoding", default="utf-8")
     add("--delimiter", metavar="CHAR", help="of CSV columns (default: as the file has it)")
-    add("--skip-lines", type=_limit, metavar="N", help="the lines above a CSV header")
+    add("--skip-lines", type=_limit, metavar="N", help="leave out each file's first N lines")
     add("--columns", type=lambda names: names.split(","), metavar="A,B", help="if it has no header")
     add("--no-quotes", action="store_true", help="quotes in CSV or TSV are plain text")
     add("--split-size", metavar="SIZE", help="such as 4MB; the records are the same at any")

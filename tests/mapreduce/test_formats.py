@@ -301,3 +301,12 @@ def test_lines_are_skipped_in_text_and_json_lines(read):
     assert read("t.jsonl", text.encode("utf-16"), encoding="utf-16", skip_lines=3) == [2]
     with pytest.raises(ConfigError, match="skip_lines does not apply"):
         read("t.txt", text, format="whole", skip_lines=1)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.log"])
+def test_skipping_lines_leaves_text_as_text(read, name):
+    text = "title\na,b\n1,2\n"
+    assert read(name, text, skip_lines=1) == ["a,b", "1,2"]
+    assert read(name, text, skip_lines=0) == ["title", "a,b", "1,2"]
+    for hint in ({"format": "csv"}, {"delimiter": ","}):
+        assert read(name, text, skip_lines=1, **hint) == [{"a": "1", "b": "2"}]
