@@ -186,6 +186,8 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     has_tabs = is_tsv and (hints.columns is not None or any("\t" in line[2] for line in lines))
     candidates = delimiter or ("\t" if has_tabs else _DELIMITERS)
     readings = [reading for each in candidates if (reading := _try(text, lines, each, hints))]
+    if is_tsv and not has_tabs and not delimiter:  # or it is one column, of values with commas
+        readings = [each for each in readings if not each.titles and each.agreement >= 0.5]
     if readings:
         best = _best(text, readings)
         if hints.skip_lines is None and hints.columns is None:

@@ -310,3 +310,15 @@ def test_skipping_lines_leaves_text_as_text(read, name):
     assert read(name, text, skip_lines=0) == ["title", "a,b", "1,2"]
     for hint in ({"format": "csv"}, {"delimiter": ","}):
         assert read(name, text, skip_lines=1, **hint) == [{"a": "1", "b": "2"}]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["sentence", "No comma here", "Hello, world", "Yes, please", "No, thanks"],
+        ["Full name", "Smith, John", "Doe, Jane"],
+        ["Name, in full", "Ann", "Bo"],
+    ],
+)
+def test_one_column_of_tsv_may_hold_commas(read, lines):
+    assert read("t.tsv", "\n".join(lines)) == [{lines[0]: line} for line in lines[1:]]
