@@ -19,7 +19,8 @@ _NO_PADDING = Padding()
 _ROWS_TO_JUDGE_BY = 60
 _MAX_TITLE_ROWS = 10
 _PLAIN_QUOTES = "if quotes are plain text in this file, pass --no-quotes"
-_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
+_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_NOT_FINITE = re.compile(r"(?i)\s*[-+]?(nan|inf)\s*")
 _COMMENT = re.compile(r"#+ |#\S+ \S|//")
 
 
@@ -189,7 +190,7 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     if is_tsv and not has_tabs and not delimiter:  # or it is one column, of values with commas
         readings = [each for each in readings if not each.titles and each.agreement >= 0.5]
     if readings:
-        best = _best(text, readings)
+        best = _best(text, [each for each in readings if _fits(each, hints.columns)] or readings)
         if hints.skip_lines is None and hints.columns is None:
             _check_header(text, best)
         delimiter, header, padding = best.delimiter, best.header, best.padding
@@ -201,6 +202,13 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     if hints.columns is not None:
         return Table(delimiter, hints.columns, header.start, hints.quotes, padding)
     return Table(delimiter, _names(text, header), header.stop, hints.quotes, padding)
+
+
+def _fits(reading: _Reading, columns: list[str] | None) -> bool:
+    """Whether most rows have a cell for each of the names, and nothing more."""
+    rows, width = [reading.header, *reading.data], len(columns or ())
+    fits = [len(row.cells) >= width and not "".join(row.cells[width:]).strip() for row in rows]
+    return 2 * sum(fits) > len(fits)
 
 
 def _best(text: Text, readings: list[_Reading]) -> _Reading:
@@ -232,7 +240,8 @@ def _lone_header(text: Text, rows: Iterator[Row], hints: TableHints) -> Row | No
         len(filled) > 1 and header.stop < filled[0].start and filled[0].stop == filled[1].start
     )
     name = header.cells[0].strip()
-    if filled and (name.startswith(("# ", "```")) or (is_set_off and " " in name)):
+    is_comment = name.startswith("# ") and not (filled and _has_measure(filled[0]))
+    if filled and (is_comment or name.startswith("```") or (is_set_off and " " in name)):
         raise text.error(
             header.start,
             f"{name!r:.60} may be the header or a title; say how many lines stand above the header "
@@ -243,6 +252,21 @@ def _lone_header(text: Text, rows: Iterator[Row], hints: TableHints) -> Row | No
 
 def _has_number(row: Row) -> bool:
     return any(map(_NUMBER.fullmatch, row.cells))
+
+
+def _has_measure(row: Row) -> bool:
+    return _has_number(row) or any(map(_NOT_FINITE.fullmatch, row.cells))
+
+
+def _may_be_comment(reading: _Reading) -> bool:
+    """`#OTU ID,taxonomy` is a row of names, where `#made by x, v1` is prose."""
+    first, *rest = reading.header.cells
+    is_names = (
+        re.fullmatch(r"#\w+ [^\W\d]+", first)
+        and not reading.padding.leading
+        and not any(re.match(r"[\s\d]", cell) for cell in rest)
+    )
+    return not reading.header.is_quoted and bool(_COMMENT.match(first)) and not is_names
 
 
 def _check_header(text: Text, reading: _Reading) -> None:
@@ -267,8 +291,8 @@ def _check_header(text: Text, reading: _Reading) -> None:
             data[0] if is_odd and heads_numbers and data[0].filled == len(data[0].cells) else None
         )
     # A header may itself be written as a comment, which is plain if numbers follow it.
-    is_comment = not header.is_quoted and _COMMENT.match(header.cells[0])
-    if is_comment and data and (not _has_number(data[0]) or _COMMENT.match(data[0].cells[0])):
+    is_comment = _may_be_comment(reading)
+    if is_comment and data and (not _has_measure(data[0]) or _COMMENT.match(data[0].cells[0])):
         rival = rival or data[0]
     if rival is not None:
         first, second = (reading.delimiter.join(row.cells) for row in sorted([header, rival]))

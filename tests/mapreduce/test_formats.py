@@ -322,3 +322,20 @@ def test_skipping_lines_leaves_text_as_text(read, name):
 )
 def test_one_column_of_tsv_may_hold_commas(read, lines):
     assert read("t.tsv", "\n".join(lines)) == [{lines[0]: line} for line in lines[1:]]
+
+
+def test_a_header_may_begin_with_a_hash(read):
+    for x, y in (("1.0e+00", "-2.5E-03"), ("nan", "-inf"), (".5", ".25")):
+        assert read("t.csv", f"# x,y\n{x},{y}\n") == [{"# x": x, "y": y}]
+        assert read("t.csv", f"# x\n{x}\n{y}\n") == [{"# x": x}, {"# x": y}]
+    for name, mark in (("t.tsv", "\t"), ("t.csv", ",")):
+        text = f"#OTU ID{mark}taxonomy\nOTU1{mark}Bacteria\n"
+        assert read(name, text) == [{"#OTU ID": "OTU1", "taxonomy": "Bacteria"}]
+
+
+def test_the_number_of_columns_picks_the_delimiter(read):
+    text = "1,Toy Story,Animation|Comedy\n2,Jumanji,Adventure|Fantasy\n3,Heat,Action"
+    rows = read("t.csv", text, columns=["id", "title", "genres"])
+    assert [",".join(row.values()) for row in rows] == text.split("\n")
+    with pytest.raises(InputError, match="--delimiter"):
+        read("t.csv", "1,a|b\n2,c|d\n", columns=["x", "y"])
