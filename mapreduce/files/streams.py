@@ -94,7 +94,7 @@ def _decompressor(module: Any) -> Any:
     return module.BZ2Decompressor() if module.__name__ == "bz2" else module.LZMADecompressor()
 
 
-def _every_stream(file: IO[bytes], module: Any) -> Iterator[bytes]:
+def every_stream(file: IO[bytes], module: Any) -> Iterator[bytes]:
     """The modules' own readers pass over zeros, or take a damaged stream for the end."""
     data = file.read(BLOCK_BYTES)
     if not any(data[:6]):  # which lzma would take for the header of its older format
@@ -150,7 +150,7 @@ def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO
         unpacked = module.open(stream, options=_zstd_options(module))
         pieces = iter(functools.partial(unpacked.read, BLOCK_BYTES), b"")
     else:
-        pieces = _every_stream(stream, module)
+        pieces = every_stream(stream, module)
 
     def decompressed() -> bytes:
         nonlocal done

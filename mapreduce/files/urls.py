@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 from ...transport.errors import InputError
 from ...transport.folders import user_scratch
 from .masking import scrubbed, shown
+from .streams import every_stream
 
 _SILENCE_S = 300  # a download may take any time, as long as bytes keep coming
 _PIECE_BYTES = 1 << 20
@@ -112,12 +113,19 @@ def _find_end(url: str, response: http.client.HTTPResponse) -> None:
         if len(lengths) > 1 or not min(lengths).isdecimal():
             raise cannot_read(url, f"the server gave its length as {', '.join(sorted(lengths))}")
         response.length = int(min(lengths))
+
+
+def _stated_size(url: str, response: http.client.HTTPResponse) -> int:
+    """By Content-Range, or 0. APIs also use that header to count rows, which is no size."""
+    size = 0
     for stated in _listed(response, "Content-Range"):
+        if not stated.startswith("bytes"):
+            continue
         whole = re.fullmatch(r"bytes[ =]0-(-?\d+)/(\d+)", stated)
         if not whole or int(whole[1]) + 1 != int(whole[2]):
             raise cannot_read(url, f"the server sent only a part of it, {stated}")
-        if not response.chunked:
-            response.length = max(response.length or 0, int(whole[2]))
+        size = max(size, int(whole[2]))
+    return size
 
 
 def _is_charset(name: str) -> bool:
@@ -140,32 +148,41 @@ def _copy_body(url: str, response: http.client.HTTPResponse, copy: IO[bytes]) ->
             raise cannot_read(url, f"the server sent it as {coding!r}, which was not asked for")
     # Many servers say "gzip" of a file that is itself a gzip file, and that is what was named.
     stays_packed = bool(content) and urlsplit(url).path.lower().endswith((".gz", ".tgz"))
-    _copy_decoded(response, codings, stays_packed, copy)
+    _copy_decoded(response, _stated_size(url, response), codings, stays_packed, copy)
 
 
 def _copy_decoded(
-    response: http.client.HTTPResponse, codings: list[str], stays_packed: bool, copy: IO[bytes]
+    response: http.client.HTTPResponse,
+    size: int,
+    codings: list[str],
+    stays_packed: bool,
+    copy: IO[bytes],
 ) -> None:
     """The codings are in the order in which they were applied."""
     if not codings:
+        start = copy.tell()
         shutil.copyfileobj(response, copy, _PIECE_BYTES)
-        if response.length:
-            raise http.client.IncompleteRead(b"", response.length)
+        if response.length or copy.tell() - start < size:
+            raise EOFError
         return
     with tempfile.TemporaryFile(dir=user_scratch()) as packed:
-        _copy_decoded(response, codings[1:], False, packed)
+        _copy_decoded(response, size, codings[1:], False, packed)
         if not packed.tell():
+            if response.chunked or response.length == 0:  # the server said that this is all
+                return
             raise EOFError
         packed.seek(0)
         if codings[0] == "deflate":
             _inflate(packed, copy)
             return
-        with gzip.open(packed, "rb") as plain:
-            if stays_packed and not plain.peek(2).startswith(_GZIP):
-                packed.seek(0)
-                shutil.copyfileobj(packed, copy, _PIECE_BYTES)
-            else:
-                shutil.copyfileobj(plain, copy, _PIECE_BYTES)
+        pieces = every_stream(packed, gzip)
+        first = next(pieces, b"")
+        if stays_packed and not first.startswith(_GZIP):
+            packed.seek(0)
+            shutil.copyfileobj(packed, copy, _PIECE_BYTES)
+        else:
+            copy.write(first)
+            copy.writelines(pieces)
 
 
 def _inflate(packed: IO[bytes], copy: IO[bytes]) -> None:

@@ -129,7 +129,14 @@ PACKED = gzip.compress(LINES)
     [
         (200, {"Content-Encoding": "gzip"}, PACKED[:1000], "cut short"),
         (200, {"Content-Encoding": "gzip", "Content-Length": None}, PACKED[:-4], "cut short"),
-        (200, {"Content-Encoding": "gzip"}, b"", "cut short"),
+        (200, {"Content-Encoding": "gzip", "Content-Length": None}, b"", "cut short"),
+        (200, {"Content-Encoding": "gzip"}, PACKED + bytes(40) + PACKED, "40 zeros"),
+        (
+            200,
+            {"Content-Range": "bytes 0-3/4", "Transfer-Encoding": "chunked"},
+            [b"2\r\na\n\r\n0\r\n\r\n"],
+            "cut short",
+        ),
         (200, {"Content-Encoding": "br"}, LINES, "'br'"),
         (200, {"Content-Length": len(LINES) + 1}, LINES, "cut short"),
         (200, {"Transfer-Encoding": "chunked"}, [b"2\r\na\n\r\n"], "cut short"),

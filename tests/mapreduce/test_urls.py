@@ -35,6 +35,8 @@ def chunks(data):
         ({"Content-Encoding": "deflate"}, zlib.compress(BODY, wbits=-15)),
         ({"Content-Encoding": "deflate, gzip"}, gzip.compress(zlib.compress(BODY))),
         ({"Content-Encoding": "UTF-8"}, BODY),
+        ({"Content-Encoding": "gzip"}, gzip.compress(BODY[:9]) + gzip.compress(BODY[9:])),
+        *(({"Content-Range": rows}, BODY) for rows in ("0-1/2", "items 0-1/2", "0-1/*")),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
@@ -116,3 +118,9 @@ def test_urls_that_differ_only_in_a_secret_are_different_files():
 def test_a_key_does_not_depend_on_a_password(rest):
     one, other = (label_of(f"http://u:{word}@h/f?password={word}{rest}") for word in ("a", "b"))
     assert one == other and ("#" in one) == bool(rest)
+
+
+@pytest.mark.parametrize("coding", ["gzip", "deflate"])
+def test_an_empty_body_may_be_said_to_be_encoded(coding):
+    with serving(lambda _: (200, {"Content-Encoding": coding, "Content-Length": "0"}, b"")) as url:
+        assert whole(f"{url}/a")[1] == ""
