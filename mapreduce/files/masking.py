@@ -16,7 +16,12 @@ _SECRET_NAME = re.compile(
 )
 _PLAIN_KEY = re.compile(r"(?i)(sort|order|group|partition|primary|foreign|row)[_.-]?keys?")
 _VALUE_OR_SEGMENT = re.compile(r"(?<==)[^&#]+|[^/?&#=]+")
-_PASSWORD = re.compile(r"(?i)((?:pass(?:wd|word|phrase)?|pwd)(?:=|%3D))[^&#]*")
+# `pass` also ends other words, such as `bypass`, so it counts only where a word begins.
+_PASS = r"(?:(?<![a-z])|(?<=%[0-9a-f]{2})|(?<=db)|(?<=user)|(?-i:(?<=[a-z])(?=P)))pass"
+_PASSWORD = re.compile(
+    rf"(?i)((?:{_PASS}|passwd|password|passphrase|pwd)s?(?:[\[\]\d]|%5B|%5D)*(?:=|%3D))[^&#]*"
+)
+_NAME_BEFORE_PASSWORD = re.compile(r"[^/]*://([^/?#:]+):[^/?#]+@")
 _MASK = "***"
 _HASH_ROUNDS = 20_000  # to make guessing a secret from its fingerprint slow
 
@@ -49,9 +54,11 @@ def label_of(url: str) -> str:
     """For keys. What is masked may be what picks the file, so a fingerprint stands in for it."""
     # People choose passwords, which could be guessed from it, and none of them picks a file.
     bare, masked = _PASSWORD.sub(rf"\1{_MASK}", _USER.sub("", url, count=1)), without_secrets(url)
-    if masked == bare:
+    # Each user may be served another file. A name that stands alone may itself be a password.
+    user = _NAME_BEFORE_PASSWORD.match(url)
+    if masked == bare and not user:
         return bare
-    secret = bare.encode(errors="backslashreplace")
+    secret = (f"{user[1]}@{bare}" if user else bare).encode(errors="backslashreplace")
     return f"{masked}#{hashlib.pbkdf2_hmac('sha256', secret, b'gridnode', _HASH_ROUNDS, 6).hex()}"
 
 

@@ -75,8 +75,19 @@ def _add_config_options(parser: argparse.ArgumentParser, properties: str) -> Non
         default=default, help="fills ${NAME} in the configuration")  # fmt: skip
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes the arguments that it refuses, and a URL may hold secrets."""
+        from ...mapreduce.files.masking import scrubbed
+
+        for argument in sorted(sys.argv[1:], key=len, reverse=True):
+            if ":/" in argument:
+                message = scrubbed(message, argument)
+        super().error(message)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="gridnode",
         description="A peer-to-peer in-memory data grid with MapReduce.",
         epilog=_EXAMPLES,

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import re
 import zlib
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from gridnode.mapreduce import InputError, JobError, LocalRunner, MapReduceTask, read_records
 from gridnode.mapreduce.files.masking import label_of
 from gridnode.node.cli.job_file import JobFile
+from gridnode.node.cli.main import _parser
 from gridnode.transport.errors import ConfigError
 from harness.servers import serving
 
@@ -117,7 +119,25 @@ def test_urls_that_differ_only_in_a_secret_are_different_files():
 @pytest.mark.parametrize("rest", ["", "&token=abc"])
 def test_a_key_does_not_depend_on_a_password(rest):
     one, other = (label_of(f"http://u:{word}@h/f?password={word}{rest}") for word in ("a", "b"))
-    assert one == other and ("#" in one) == bool(rest)
+    assert one == other
+    for name in ("password1", "pass[]", "pass%5B%5D", "user[password]", "db_pass", "myPass"):
+        one, other = (label_of(f"http://h/f?{name}={word}{rest}") for word in ("a", "b"))
+        assert one == other and ("#" in one) == bool(rest)
+
+
+def test_a_key_depends_on_what_may_pick_the_file():
+    assert label_of("http://h/f?bypass=1") != label_of("http://h/f?bypass=2")
+    ann, bob = (label_of(f"http://{name}:hunter2@h/me") for name in ("ann", "bob"))
+    assert ann != bob and re.fullmatch("http://h/me#[0-9a-f]{12}", ann)
+
+
+@pytest.mark.parametrize("words", [["status"], ["status", "--nonesuch"], []])
+def test_a_usage_error_shows_no_secret(monkeypatch, capsys, words):
+    monkeypatch.setattr("sys.argv", ["gridnode", *words, "http://ann:hunter2@h/a?token=hunter3"])
+    with pytest.raises(SystemExit):
+        _parser().parse_args()
+    error = capsys.readouterr().err
+    assert "h/a?token=" in error and "hunter" not in error
 
 
 @pytest.mark.parametrize("coding", ["gzip", "deflate"])
