@@ -1,5 +1,6 @@
 """From what the user typed to sources. Inputs and side files both come this way."""
 
+import fnmatch
 import functools
 import os
 import posixpath
@@ -19,6 +20,7 @@ from .output import FINISHED, MARKER, PART
 from .selection import SUCCESS, LocalTree, RemoteTree, Tree, has_wildcard, select
 from .sources import Copy, Source
 from .split import Origin
+from .streams import compression_of
 
 MAX_FILES = 100_000
 STDIN = "-"
@@ -99,7 +101,7 @@ def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder:
 def _local(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source]:
     paths = select(LocalTree(), pattern) if pattern else []
     _check_found(pattern, pattern, paths, not takes_folders and os.path.isdir(pattern))
-    origins = _Origins(LocalTree(), lambda path: open(path, "rb"))  # noqa: SIM115
+    origins = _Origins(LocalTree(), pattern, lambda path: open(path, "rb"))  # noqa: SIM115
     for path in paths:
         is_named_outright = os.path.normpath(path) == os.path.normpath(pattern)
         status = os.stat(path)
@@ -108,7 +110,7 @@ def _local(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source]
                 yield spool.add(os.path.abspath(path), functools.partial(shutil.copyfileobj, file))
         elif stat.S_ISREG(status.st_mode):
             source = Source(os.path.abspath(path))
-            source.origin = origins.of(source.identity, is_named_outright)
+            source.origin = origins.of(source.identity, status.st_size, is_named_outright)
             yield source
         elif is_named_outright:
             with open(path, "rb") as pipe:
@@ -134,7 +136,7 @@ def _remote(url: str, takes_folders: bool, spool: _Spool) -> list[Source]:
         # A file system that is kept from an earlier read would keep its listings too.
         system, pattern = fsspec.core.url_to_fs(url, skip_instance_cache=True)
         tree = RemoteTree(system)
-        paths, origins = select(tree, pattern), _Origins(tree, system.open)
+        paths, origins = select(tree, pattern), _Origins(tree, pattern, system.open)
         is_folder = not takes_folders and paths != [pattern] and not has_wildcard(pattern)
         _check_found(url, pattern, paths, is_folder and bool(paths))
         for path in paths:
@@ -143,7 +145,7 @@ def _remote(url: str, takes_folders: bool, spool: _Spool) -> list[Source]:
                 source = spool.add(label, functools.partial(shutil.copyfileobj, stream))
                 if getattr(stream, "size", None) not in (None, source.size):
                     raise InputError(f"{label} was cut short, or changed while it was being read")
-            source.origin = origins.of(path, path == pattern)
+            source.origin = origins.of(path, source.size, path == pattern)
             sources.append(source)
     except Exception as error:  # each of fsspec's back ends has errors of its own
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
@@ -154,28 +156,54 @@ def _remote(url: str, takes_folders: bool, spool: _Spool) -> list[Source]:
 class _Origins:
     """Tells the parts of a job's output by what stands beside them."""
 
-    def __init__(self, tree: Tree, open_file: Callable[[str], IO[bytes]]) -> None:
+    def __init__(self, tree: Tree, pattern: str, open_file: Callable[[str], IO[bytes]]) -> None:
         self._tree, self._open_file = tree, open_file
-        self._missing: dict[str, list[str] | None] = {}
+        self._wanted = posixpath.basename(pattern)
+        self._sizes: dict[str, dict[str, int] | None] = {}
+        self._taken: dict[str, dict[str, str]] = {}  # by folder and part, the file that is read
 
-    def of(self, path: str, is_named_outright: bool) -> Origin:
+    def of(self, path: str, size: int, is_named_outright: bool) -> Origin:
         folder, name = posixpath.split(path)
         if not PART.match(name):
             return ""
-        if folder not in self._missing:
-            self._missing[folder] = self._missing_parts(folder)
-        missing = self._missing[folder]
-        if missing is None:
+        if folder not in self._sizes:
+            self._sizes[folder] = self._listed_sizes(folder)
+        sizes = self._sizes[folder]
+        if sizes is None:
             is_table = re.fullmatch(r"part-\d{5}\.[ct]sv", name)
             return "unmarked" if is_table and self._tree.exists(f"{folder}/{SUCCESS}") else ""
-        if missing and not is_named_outright:
+        if sizes.get(name, size) != size:
             raise InputError(
-                f"{folder} is a job's output that has lost {missing[0]}; run the job again, "
-                "or name each part that you want"
+                f"{path} has {size} bytes, but its job wrote {sizes[name]}; run the job again, "
+                f"or, if you have edited it, correct its size in {MARKER}"
             )
+        if sizes and not is_named_outright:  # the marker beside a copy lists nothing
+            self._take(folder, name, sizes)
         return "own"
 
-    def _missing_parts(self, folder: str) -> list[str] | None:
+    def _take(self, folder: str, name: str, sizes: dict[str, int]) -> None:
+        """Each part must be read once, and nothing else as a part."""
+        if folder not in self._taken:
+            self._check_none_is_missed(folder, sizes)
+        part = _before_compression(name)
+        if part not in sizes:
+            raise _faulty_output(folder, f"holds {name}, which the job did not write", "move it")
+        if (other := self._taken.setdefault(folder, {}).setdefault(part, name)) != name:
+            raise _faulty_output(folder, f"holds both {other} and {name}", "move one")
+
+    def _check_none_is_missed(self, folder: str, parts: Iterable[str]) -> None:
+        files: dict[str, list[str]] = {}
+        for name in self._tree.names_in(folder):
+            files.setdefault(_before_compression(name), []).append(name)
+        for part in parts:
+            if part not in files:
+                raise _faulty_output(folder, f"has lost {part}", "run the job again")
+            is_meant = fnmatch.fnmatch(part, self._wanted)
+            if is_meant and not fnmatch.filter(files[part], self._wanted):
+                problem = f"holds {files[part][0]}, which {self._wanted} misses"
+                raise _faulty_output(folder, problem, "name the folder")
+
+    def _listed_sizes(self, folder: str) -> dict[str, int] | None:
         """None for a folder without the marker."""
         try:
             with self._open_file(f"{folder}/{MARKER}") as marker:
@@ -184,7 +212,18 @@ class _Origins:
             return None
         if not content.startswith(FINISHED):
             raise InputError(f"{folder} is the output of a job that has not finished writing it")
-        written = os.fsdecode(content.removeprefix(FINISHED)).split()
-        # A part that was compressed since has one more suffix.
-        present = {part[0] for part in map(PART.match, self._tree.names_in(folder)) if part}
-        return [name for name in written if name not in present]
+        lines = os.fsdecode(content.removeprefix(FINISHED)).splitlines()
+        try:
+            return {name: int(size) for name, size in map(str.split, lines)}
+        except ValueError:
+            raise InputError(f"{folder}/{MARKER} is damaged; run the job again") from None
+
+
+def _before_compression(name: str) -> str:
+    return compression_of(name, b"")[1]
+
+
+def _faulty_output(folder: str, problem: str, remedy: str) -> InputError:
+    return InputError(
+        f"{folder} is a job's output that {problem}; {remedy}, or name each part that you want"
+    )

@@ -16,7 +16,7 @@ from .selection import SUCCESS
 from .split import Origin
 
 MARKER = ".gridnode"  # says that the parts beside it have gridnode's marks and escapes
-FINISHED = b"output 1\n"  # the marker's first line; the names of the parts follow
+FINISHED = b"output 1\n"  # the marker's first line; each part's name and size follow
 PART = re.compile(r"part-\d+\.\w+")
 _DRAFT = ".unfinished-"
 
@@ -116,8 +116,8 @@ class OutputFolder:
                 with part.open("ab") as file:
                     os.fsync(file.fileno())
                 part.rename(new / f"part-{number:05}.{self._suffix}")
-            names = "".join(f"{name}\n" for name in sorted(os.listdir(new)))
-            (new / MARKER).write_bytes(FINISHED + names.encode())
+            sizes = "".join(f"{p.name} {p.stat().st_size}\n" for p in sorted(new.iterdir()))
+            (new / MARKER).write_bytes(FINISHED + sizes.encode())
             (new / SUCCESS).touch()
             if self._draft.parent == self._folder:
                 self._move_in(new, old)

@@ -194,3 +194,30 @@ def test_subclasses_and_enums(tmp_path):
     ]
     write(tmp_path, enumerate([type("Plain", (Decimal,), {})("1.234"), *members]))
     assert [value for _, value in read(tmp_path)] == ["1.234", "E.a", "1", "x"]
+
+
+@pytest.mark.parametrize(
+    ("command", "pattern", "words"),
+    [
+        ("truncate -s 0 part-00001.tsv", "", "has 0 bytes"),
+        ("truncate -s 4 part-00001.tsv", "part-00001.tsv", "has 4 bytes"),
+        ("gzip -k part-00001.tsv", "", "both part-00001.tsv and part-00001.tsv.gz"),
+        ("gzip -k part-00001.tsv", "*.tsv", None),
+        ("gzip part-00001.tsv", "*.tsv", "which [*].tsv misses"),
+        ("gzip part-00000.tsv part-00001.tsv", "*.gz", None),
+        ("cp part-00001.tsv part-00002.tsv", "", "part-00002.tsv, which the job did not"),
+        ("cp part-00001.tsv part-00001.tsv.bak", "", "bak, which the job did not"),
+        ("mv part-00001.tsv part-00001.tsv.bak", "*.tsv", "has lost part-00001.tsv"),
+        ("truncate -s 12 .gridnode", "", "is damaged"),
+    ],
+)
+def test_a_changed_folder_gives_its_records_or_an_error(tmp_path, command, pattern, words):
+    cache = LocalRunner().get_cache()
+    cache.update({n: n for n in range(20)})
+    MapReduceTask(cache).mapped_with(lambda k, v: [(k, v)]).partitions(2).write_to(tmp_path)
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    if words is None:
+        assert len(read(tmp_path / pattern)) == 20
+    else:
+        with pytest.raises(InputError, match=words):
+            read(tmp_path / pattern)

@@ -318,7 +318,7 @@ def test_a_jobs_output_in_a_bucket_is_known_for_one(bucket):
     bucket.update({"out/part-00000.tsv": b"a\t1\nb\t2\n", "out/_SUCCESS": b""})
     with pytest.raises(InputError, match="has no header"):
         lines("s3://b/out")
-    bucket["out/.gridnode"] = b"output 1\npart-00000.tsv\npart-00001.tsv\n"
+    bucket["out/.gridnode"] = b"output 1\npart-00000.tsv 8\npart-00001.tsv 4\n"
     with pytest.raises(InputError, match="has lost part-00001"):
         lines("s3://b/out")
     assert [row["key"] for row in lines("s3://b/out/part-00000.tsv")] == ["a", "b"]
