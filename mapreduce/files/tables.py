@@ -83,9 +83,11 @@ def rows_of(
             yield Row(span[0], span[1], cells, raw[0].startswith('"'))
             raw.clear()
     except csv.Error as error:
-        raise text.error(
-            span[0], f"this row's quotes do not pair up ({error}); {_PLAIN_QUOTES}"
-        ) from None
+        problem = f"this row's quotes do not pair up ({error})"
+        is_spaced = re.search(rf'" +({re.escape(delimiter)}|[\r\n]|$)', "".join(raw))
+        if is_spaced and "expected after" in str(error):
+            problem = "spaces follow a closing quote in this row, so remove them"
+        raise text.error(span[0], f"{problem}; {_PLAIN_QUOTES}") from None
 
 
 class _Field(NamedTuple):
@@ -192,7 +194,7 @@ def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     if readings:
         best = _best(text, [each for each in readings if _fits(each, hints.columns)] or readings)
         if hints.skip_lines is None and hints.columns is None:
-            _check_header(text, best)
+            _check_header(text, best, is_delimiter_known=len(candidates) == 1)
         delimiter, header, padding = best.delimiter, best.header, best.padding
     else:  # a single column
         delimiter = delimiter or ("\t" if is_tsv else ",")
@@ -269,13 +271,15 @@ def _may_be_comment(reading: _Reading) -> bool:
     return not reading.header.is_quoted and bool(_COMMENT.match(first)) and not is_names
 
 
-def _check_header(text: Text, reading: _Reading) -> None:
+def _check_header(text: Text, reading: _Reading, is_delimiter_known: bool) -> None:
     """A wrong guess would lose a row, so titles are passed over only where that is plain."""
     titles, header, data = reading.titles, reading.header, reading.data
     if titles:
         # One word right above may be the header of one column, whose values hold separators.
         is_one_word = len("".join(titles[-1].cells).split()) == 1
-        is_bare = is_one_word or (reading.delimiter != "," and len(titles[-1].cells) == 1)
+        is_plain = is_delimiter_known or reading.delimiter == ","
+        is_title = is_plain or len(titles[-1].cells) > 1 or titles[-1].cells[0].startswith("# ")
+        is_bare = is_one_word or not is_title
         rival = (
             titles[-1]
             if _has_number(header) or (is_bare and titles[-1].stop == header.start)

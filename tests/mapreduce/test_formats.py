@@ -339,3 +339,17 @@ def test_the_number_of_columns_picks_the_delimiter(read):
     assert [",".join(row.values()) for row in rows] == text.split("\n")
     with pytest.raises(InputError, match="--delimiter"):
         read("t.csv", "1,a|b\n2,c|d\n", columns=["x", "y"])
+
+
+@pytest.mark.parametrize("mark", ";\t|")
+def test_a_title_right_above_the_header(read, mark):
+    table = f"name{mark}size\nZoë{mark}1,5\nBo{mark}2\n"
+    assert read("t.csv", f"# made by x\n{table}") == ROWS
+    assert read("t.csv", f"Sizes in 2026\n{table}", delimiter=mark) == ROWS
+    with pytest.raises(InputError, match="--skip-lines"):
+        read("t.csv", f"Full name\nSmith{mark}J\nDoe{mark}A\n")
+
+
+def test_a_space_after_a_closing_quote_is_named(read):
+    with pytest.raises(InputError, match="spaces follow a closing quote"):
+        read("t.csv", '"a" , "b"\n"x" , "y"\n')
