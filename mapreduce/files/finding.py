@@ -51,7 +51,7 @@ def find_sources(
     for index, pattern in enumerate(names):
         try:
             for source in _expand(pattern, takes_folders, spool):
-                # Two URLs that differ only in their user or password have one label.
+                # Two URLs that differ only in a password have one label.
                 if source.identity in sources and _is_http(pattern) and names.count(pattern) == 1:
                     source.identity = source.label = f"{source.label}#{index + 1}"
                 if sources.setdefault(source.identity, source) is not source:

@@ -157,9 +157,10 @@ def check_unchanged(plan: list[tuple[Split, Source]]) -> None:
 
 
 def _compression_of(source: Source) -> tuple[str, str]:
-    name = source.label if source.path else re.split("[?#]", source.label)[0]
     # A job's output may begin with any key, so only its name can tell.
-    return compression_of(name.lower(), b"" if source.origin == "own" else source.read(0, 16))
+    return compression_of(
+        source.name.lower(), b"" if source.origin == "own" else source.read(0, 16)
+    )
 
 
 def _line_end(source: Source, offset: int, size: int) -> int:

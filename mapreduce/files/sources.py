@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -46,6 +47,11 @@ class Source:
             return os.fstat(self._spool.file.fileno()) if self._spool else os.stat(self.path)
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror}") from None
+
+    @property
+    def name(self) -> str:
+        """The label, without what follows a URL's path."""
+        return self.label if self.path else re.split("[?#]", self.label)[0]
 
     def pinned(self) -> "Source":
         """For one run, which holds to the file as it is now: later lines are left out."""

@@ -46,7 +46,7 @@ class Loading:
         if self._is_dump and column is not None:
             raise ConfigError("a dump has its keys already, so --key does not apply")
         for source in () if self._is_dump else files.sources:
-            if source.label.endswith(".dump") and dumps.MAGIC.startswith(source.read(0, 16)):
+            if source.name.endswith(".dump") and dumps.MAGIC.startswith(source.read(0, 16)):
                 raise InputError(f"{source.label} is a dump that is cut short")
         self._is_keyed_by_place = column is None and not self._is_dump
         self._winner: OnDuplicate = "error" if self._is_keyed_by_place else winner

@@ -11,6 +11,7 @@ import pytest
 from gridnode.mapreduce import InputError, JobError, LocalRunner, MapReduceTask, read_records
 from gridnode.mapreduce.files.masking import label_of
 from gridnode.node.cli.job_file import JobFile
+from gridnode.node.cli.load import Loading
 from gridnode.node.cli.main import _parser
 from gridnode.transport.errors import ConfigError
 from harness.servers import serving
@@ -144,3 +145,10 @@ def test_a_usage_error_shows_no_secret(monkeypatch, capsys, words):
 def test_an_empty_body_may_be_said_to_be_encoded(coding):
     with serving(lambda _: (200, {"Content-Encoding": coding, "Content-Length": "0"}, b"")) as url:
         assert whole(f"{url}/a")[1] == ""
+
+
+def test_a_cut_dump_is_known_by_its_name_behind_a_password():
+    with serving(lambda _: (200, {}, b"gridn")) as url:
+        files = LocalRunner().read(url.replace("//", "//ann:pw@") + "/a.dump")
+        with pytest.raises(InputError, match="dump that is cut short"):
+            Loading(files)
