@@ -9,6 +9,7 @@ from hypothesis import settings
 from harness.cluster import Cluster
 from harness.gate import Gate
 from harness.hosts import Lan, missing_requirement
+from harness.projects import project, project_cluster  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -29,7 +29,7 @@ def show(*results):
 
 
 @pytest.fixture(scope="module", params=["same host", "other host"])
-def grid(request, tmp_path_factory, own_folders):
+def project_cluster(request, tmp_path_factory, own_folders):
     with Cluster(tmp_path_factory.mktemp("modules")) as cluster:
         (cluster.folder / "user").mkdir()
         if request.param == "other host":
@@ -42,7 +42,8 @@ def grid(request, tmp_path_factory, own_folders):
 
 
 @pytest.fixture
-def project(grid):
+def project(project_cluster):
+    grid = project_cluster
     folder = f"user/{os.urandom(4).hex()}"
 
     def run(script, files):
