@@ -247,6 +247,8 @@ class Connections:
         return is_cut_off and self._turn_to_majority(session)
 
     def turn_to_majority(self) -> bool:
+        if not self._takes_any_node:
+            return False
         session = self._take()
         session.hang_up()
         session.address = self._known[0]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gridnode.mapreduce import JobError, MapReduceTask, Sum
+from gridnode.mapreduce import JobError, MapReduceTask
 from gridnode.node import DiskFullError
 from gridnode.node.cli.operate import status_of
 from harness.waiting import wait_until
@@ -35,8 +35,13 @@ def fill_up(cluster):
     return path
 
 
-def total(cache):
-    return MapReduceTask(cache).mapped_with(lambda k, v: [(0, v)]).reduced_with(Sum()).execute()
+# A script, as a caller's own modules would need room on the nodes.
+TOTAL = """
+    from gridnode.mapreduce import MapReduceTask, Sum
+    from gridnode.node import CacheManager
+    task = MapReduceTask(CacheManager.connect().get_cache())
+    print(task.mapped_with(lambda k, v: [(0, v)]).reduced_with(Sum()).execute()[0])
+"""
 
 
 def test_a_job_that_fills_the_disk_fails_alone(cramped):
@@ -60,7 +65,7 @@ def test_a_cluster_works_and_fails_over_on_a_full_disk(cramped):
         worker.kill()
     a.kill()
     manager.get_cache("new")["k"] = 1
-    assert total(manager.get_cache()) == {0: sum(ENTRIES)}
+    assert int(cramped.script(TOTAL).stdout) == sum(ENTRIES)
     fill_up(cramped)
     cramped.wait(2)
     assert "No space left" in cramped.fails("--name", "D")

@@ -1,6 +1,7 @@
 """What a node lets strangers do."""
 
 import contextlib
+import decimal
 import ipaddress
 import os
 import pickle
@@ -12,7 +13,9 @@ import sys
 import psutil
 import pytest
 
+from gridnode.mapreduce.inheritance import Inheritance
 from gridnode.mapreduce.messages import Job, Submit
+from gridnode.mapreduce.module_state import ModuleState
 from gridnode.membership.messages import Join
 from gridnode.membership.view import Member
 from gridnode.node import CacheManager, RefusedError
@@ -70,8 +73,9 @@ def test_only_a_holder_of_the_key_can_run_code(trio, cache, tmp_path, credential
         "the key": config.secret().client_tls,
     }.get(credentials)
     sock = socket.create_connection(address_of(trio), 10)
+    inheritance = Inheritance(pickle.dumps(decimal.getcontext()), ModuleState(), [], [])
     job = Job(id="j", share="j", title="", submitter="", cache=cache.name, files=[], log_level=30,
-              code=pickle.dumps(Marker(marker)))  # fmt: skip
+              code=pickle.dumps(Marker(marker)), inheritance=inheritance)  # fmt: skip
     with contextlib.suppress(LinkError, OSError):
         if tls:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE

@@ -104,7 +104,7 @@ def test_numpy_scalars_are_their_numbers(scalar):
         ([1], "list"),
         (Caseless("a"), "Caseless"),
         (OwnEquality(1), "OwnEquality"),
-        (numpy.datetime64("2020"), "datetime64"),
+        (numpy.datetime64(1, "ns"), "datetime64"),
     ],
 )
 def test_a_key_without_an_encoding_is_refused_by_name(key, name):

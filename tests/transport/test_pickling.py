@@ -46,19 +46,23 @@ def test_a_local_class_keeps_its_identity():
     assert load_value(dump_value([Local(1), Kind.A])) == [Local(1), Kind.A]
 
 
+def shipped(code):
+    return load_code(dump_code(code, code)[0]).code
+
+
 def test_two_jobs_do_not_share_a_class():
     class Scaled:
         factor = 1
 
-    first = load_code(dump_code(Scaled)[0])
+    first = shipped(Scaled)
     Scaled.factor = 2
-    second = load_code(dump_code(Scaled)[0])
+    second = shipped(Scaled)
     assert (first.factor, second.factor) == (1, 2)
     assert first.__qualname__ == Scaled.__qualname__
 
 
 def test_shipped_code_keeps_its_file_name():
-    assert load_code(dump_code(lambda: 0)[0]).__code__.co_filename == __file__
+    assert shipped(lambda: 0).__code__.co_filename == __file__
 
 
 def test_refusals():
