@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from ...transport.pickling import ATOMS
 
-_FILLS = frozenset({"add", "append", "setdefault", "update"})
+_FILLS = frozenset({"add", "append", "extend", "setdefault", "update"})
+_LOGS = frozenset({"debug", "info", "warning"})
 
 
 class Made(enum.Enum):
@@ -52,9 +53,8 @@ def declarations_in(source: bytes, package: str) -> Declarations:
     managed, set_once = set[str](), set[str]()
     for function in ast.walk(tree):
         if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
-            names = {name for node in ast.walk(function) for name in _set_by(node)}
-            managed |= names
-            set_once |= names if _runs_once(function, names) else set()
+            managed |= {name for node in ast.walk(function) for name in _set_by(node)}
+            set_once |= _redone_by(function)
     starred = tuple(
         _source_of(node, package)
         for node in tree.body
@@ -65,19 +65,27 @@ def declarations_in(source: bytes, package: str) -> Declarations:
     return Declarations(values, unlisted, frozenset(managed), starred, frozenset(set_once), rebound)
 
 
-def _runs_once(function: ast.FunctionDef | ast.AsyncFunctionDef, names_set: set[str]) -> bool:
-    """It must run in the worker too, as what it prepares may be beyond the module."""
-    shared, tested, raised = set[str](), set[str](), set[str]()
+def _redone_by(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
+    """What a flag guards must run in the worker too, if it reaches beyond the module's variables.
+
+    So the flag stays behind, with the variables that a second run would add to.
+    """
+    shared, tested, raised, grown = set[str](), set[str](), set[str](), set[str]()
+    reaches_beyond = False
     for node in ast.walk(function):
         match node:
             case ast.Global(names):
                 shared.update(names)
             case ast.If(ast.Name(name) | ast.UnaryOp(ast.Not(), ast.Name(name))):
                 tested.add(name)
-            case ast.Assign([ast.Name(name)], ast.Constant(True)):
+            case ast.Assign([ast.Name(name)], ast.Constant(True)) if name.startswith("_"):
                 raised.add(name)
+            case ast.AugAssign(ast.Name(name)) | ast.Attribute(ast.Name(name), "append" | "extend"):
+                grown.add(name)
+            case ast.Expr(ast.Call(ast.Attribute(_, method))) if method not in _FILLS | _LOGS:
+                reaches_beyond = True
     flags = shared & tested & raised
-    return bool(flags) and (not function.args.args or flags == names_set)  # else it takes settings
+    return flags | grown if flags and reaches_beyond else set()
 
 
 def _set_by(node: ast.AST) -> list[str]:

@@ -123,7 +123,9 @@ def _is_of_script(method: Any) -> bool:
         method = method.__func__
     elif type(method) is property:
         method = method.fget
-    return type(method) is FunctionType and method.__module__ == "__main__"
+    if type(method) is not FunctionType:
+        return False
+    return "__main__" in (method.__module__, method.__globals__.get("__name__"))
 
 
 def _is_function_of(module: ModuleType, name: str, value: Any) -> bool:

@@ -158,18 +158,27 @@ class _Origins:
 
     def __init__(self, tree: Tree, pattern: str, open_file: Callable[[str], IO[bytes]]) -> None:
         self._tree, self._open_file = tree, open_file
+        self._has_packed_marker = functools.cache(
+            lambda folder: any(tree.exists(f"{folder}/{MARKER}.{end}") for end in ("gz", "zst"))
+        )
         self._wanted = posixpath.basename(pattern)
         self._sizes: dict[str, dict[str, int] | None] = {}
         self._taken: dict[str, dict[str, str]] = {}  # by folder and part, the file that is read
 
     def of(self, path: str, size: int, is_named_outright: bool) -> Origin:
         folder, name = posixpath.split(path)
-        if not PART.match(name):
+        if is_named_outright and not PART.match(name):
             return ""
         if folder not in self._sizes:
             self._sizes[folder] = self._listed_sizes(folder)
         sizes = self._sizes[folder]
+        if not sizes and not PART.match(name):
+            return ""
         if sizes is None:
+            if self._has_packed_marker(folder):
+                raise InputError(
+                    f"{folder} is a job's output whose {MARKER} is compressed; unpack it"
+                )
             is_table = re.fullmatch(r"part-\d{5}\.[ct]sv", name)
             return "unmarked" if is_table and self._tree.exists(f"{folder}/{SUCCESS}") else ""
         if sizes.get(name, size) != size:
@@ -208,7 +217,7 @@ class _Origins:
         try:
             with self._open_file(f"{folder}/{MARKER}") as marker:
                 content = marker.read()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         if not content.startswith(FINISHED):
             raise InputError(f"{folder} is the output of a job that has not finished writing it")

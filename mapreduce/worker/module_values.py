@@ -74,8 +74,7 @@ class ModuleValues:
         """What the module's own code opens on demand, it will open here too."""
         part = self._state.parts[place]
         is_managed = not part.is_whole and label.rpartition(".")[2] in self._state.managed
-        is_unfilled = part.form is Form.REFUSED and length_of(here) == 0
-        if is_managed and (here is None or here is ABSENT or is_unfilled):
+        if is_managed and (here is None or here is ABSENT):
             return here
         return self._value(here, place, label)
 

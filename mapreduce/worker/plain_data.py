@@ -51,7 +51,10 @@ class DataPatcher:
         if not self.claim(here):
             return here if repr(here) == repr(theirs) else theirs
         if isinstance(here, dict):
-            theirs = {key: self._patch(here.get(key, ABSENT), v) for key, v in theirs.items()}
+            nans = iter([key for key in here if key != key])
+            keys = [key if key == key else next(nans, key) for key in theirs]
+            pairs = zip(keys, theirs.values(), strict=True)
+            theirs = {key: self._patch(here.get(key, ABSENT), value) for key, value in pairs}
         elif isinstance(here, list | tuple):
             theirs = type(here)([*map(self._patch, here, theirs), *theirs[len(here) :]])
         return self._patches.refill(here, theirs)

@@ -268,6 +268,19 @@ CASES = {
         "m.count()",
         1,
     ),
+    "what is filled once, and added to later": (
+        "UNITS, _ready = {}, False\ndef add(name):\n global _ready\n if not _ready:\n"
+        "  UNITS['m'] = 1\n  _ready = True\n UNITS[name] = 2",
+        "m.add('km')",
+        "m.UNITS",
+        {"m": 1, "km": 2},
+    ),
+    "a key that is NaN": (
+        "import math\nNAMES = {math.nan: 'missing'}",
+        "m.NAMES[1] = 'one'",
+        "[m.NAMES[m.math.nan], m.NAMES[1]]",
+        ["missing", "one"],
+    ),
     "connections that are opened on demand": (
         "import collections, functools, sqlite3\nnew = lambda: sqlite3.connect(':memory:')\n"
         "class Db:\n link = functools.cached_property(lambda self: new())\n"

@@ -153,6 +153,21 @@ def test_a_folder_that_has_lost_a_part_is_refused(tmp_path):
     assert read(tmp_path / "part-00000.tsv")
 
 
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        ("gzip -r .", ".gridnode is compressed"),
+        ("mv part-00000.tsv result.tsv", "has lost part-00000"),
+        ("cat part* >all.tsv", "holds all.tsv, which the job did not write"),
+    ],
+)
+def test_a_folder_that_was_rearranged_is_refused(tmp_path, command, problem):
+    write(tmp_path, [(1, "a"), (2, "b")])
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    with pytest.raises(InputError, match=problem):
+        read(tmp_path)
+
+
 def test_the_output_is_a_path_or_a_file_url(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for url in ("s3://k:hunter2@b/out", Path("s3://b/out"), "file://host/x", "cache::S3://b/out"):
