@@ -4,7 +4,7 @@ import abc
 import enum
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -32,8 +32,8 @@ class _Import:
         self.declared: Declarations = earlier or declarations_in(source, module.__package__ or "")
         self._first_seen: dict[str, int] | None = None
 
-    def values(self, module: ModuleType, source: bytes, bundle: Bundle) -> dict[str, Any]:
-        values, computed, graph = {}, [], ObjectGraph(bundle.modules)
+    def values(self, module: ModuleType, source: bytes, graph: ObjectGraph) -> dict[str, Any]:
+        values, computed = {}, []
         is_edited = source != self._source
         for name, value in _variables(module, graph):
             declared = self.declared.of(name)
@@ -53,11 +53,11 @@ class _Import:
             if _is_class_of(module, name, vars(module).get(name)):
                 values[name] = Unsendable("it is a class that was made after the import")
         if self._first_seen is None:
-            self._first_seen = {name: _digest(values[name], bundle) for name in computed}
+            self._first_seen = {name: _digest(values[name], graph.own_modules) for name in computed}
         if is_edited:
             # What the old file has computed must not override what the new one does.
             for name in values.keys() & self._first_seen.keys():
-                if _digest(values[name], bundle) == self._first_seen[name]:
+                if _digest(values[name], graph.own_modules) == self._first_seen[name]:
                     del values[name]
         return values
 
@@ -79,8 +79,8 @@ class _Import:
         return value == declared if type(value) in ATOMS else _is_same_literal(value, declared)
 
 
-def _digest(value: Any, bundle: Bundle) -> int:
-    graph = ObjectGraph(bundle.modules)
+def _digest(value: Any, own_modules: Container[str]) -> int:
+    graph = ObjectGraph(own_modules)
     graph.add(value)
     return xxh3_64_intdigest(msgspec.msgpack.encode(graph.parts))
 
@@ -167,7 +167,7 @@ def module_state(bundle: Bundle) -> ModuleState:
             continue
         if name not in _imports or _imports[name].spec is not module.__spec__:
             _imports[name] = _Import(module, bundled.source)
-        values, start = _imports[name].values(module, bundled.source, bundle), len(graph.parts)
+        values, start = _imports[name].values(module, bundled.source, graph), len(graph.parts)
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
         managed |= _imports[name].declared.managed

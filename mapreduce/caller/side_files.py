@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
 from ...transport.errors import InputError, printable
-from ..files.finding import find_sources
+from ..files.finding import find_sources, is_http
 from ..files.output import mark_copy
 from ..files.sources import Source
 from ..messages import FILE_PIECE_BYTES, SideFile
@@ -31,10 +30,9 @@ class LocalFile:
         label = self.source.label
         if others:
             raise InputError(f"a side file is one file, but {others[0].label} matches as well")
-        is_http = label.lower().startswith(("http://", "https://"))
         # A label leaves out the user and the password, which may be what picks the file.
         self.identity = self.source.identity if self.source.path else os.fspath(path_or_url)
-        base_name = Path(unquote(re.split("[?#]", label)[0]) if is_http else label).name
+        base_name = Path(unquote(self.source.name) if is_http(label) else label).name
         self._base_name = printable(base_name) if base_name.strip(".") else "file"
         self.name = printable(name or self._base_name)
         self._check_size(self.source.pinned())

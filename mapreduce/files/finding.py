@@ -1,9 +1,7 @@
 """From what the user typed to sources. Inputs and side files both come this way."""
 
-import fnmatch
 import functools
 import os
-import posixpath
 import re
 import shutil
 import stat
@@ -16,11 +14,9 @@ from urllib.parse import unquote
 from ...transport.errors import InputError, LimitError
 from ...transport.folders import user_scratch
 from .masking import label_of, shown
-from .output import FINISHED, MARKER, PART
-from .selection import SUCCESS, LocalTree, RemoteTree, Tree, has_wildcard, select
+from .origins import Origins
+from .selection import LocalTree, RemoteTree, has_wildcard, select
 from .sources import Copy, Source
-from .split import Origin
-from .streams import compression_of
 
 MAX_FILES = 100_000
 STDIN = "-"
@@ -52,7 +48,7 @@ def find_sources(
         try:
             for source in _expand(pattern, takes_folders, spool):
                 # Two URLs that differ only in a password have one label.
-                if source.identity in sources and _is_http(pattern) and names.count(pattern) == 1:
+                if source.identity in sources and is_http(pattern) and names.count(pattern) == 1:
                     source.identity = source.label = f"{source.label}#{index + 1}"
                 if sources.setdefault(source.identity, source) is not source:
                     raise InputError(f"{source.label} is named twice, so it would count twice")
@@ -67,14 +63,14 @@ def find_sources(
     return list(sources.values())
 
 
-def _is_http(pattern: str) -> bool:
+def is_http(pattern: str) -> bool:
     return pattern.lower().startswith(("http://", "https://"))
 
 
 def _expand(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source]:
     if pattern == STDIN:
         yield spool.add(STDIN, functools.partial(shutil.copyfileobj, sys.stdin.buffer))
-    elif _is_http(pattern):  # a `?` there is no wildcard
+    elif is_http(pattern):  # a `?` there is no wildcard
         from .urls import download
 
         yield spool.add(label_of(pattern), functools.partial(download, pattern))
@@ -101,7 +97,7 @@ def _check_found(label: str, pattern: str, paths: list[str], is_unwanted_folder:
 def _local(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source]:
     paths = select(LocalTree(), pattern) if pattern else []
     _check_found(pattern, pattern, paths, not takes_folders and os.path.isdir(pattern))
-    origins = _Origins(LocalTree(), pattern, lambda path: open(path, "rb"))  # noqa: SIM115
+    origins = Origins(LocalTree(), pattern, lambda path: open(path, "rb"))  # noqa: SIM115
     for path in paths:
         is_named_outright = os.path.normpath(path) == os.path.normpath(pattern)
         status = os.stat(path)
@@ -136,7 +132,7 @@ def _remote(url: str, takes_folders: bool, spool: _Spool) -> list[Source]:
         # A file system that is kept from an earlier read would keep its listings too.
         system, pattern = fsspec.core.url_to_fs(url, skip_instance_cache=True)
         tree = RemoteTree(system)
-        paths, origins = select(tree, pattern), _Origins(tree, pattern, system.open)
+        paths, origins = select(tree, pattern), Origins(tree, pattern, system.open)
         is_folder = not takes_folders and paths != [pattern] and not has_wildcard(pattern)
         _check_found(url, pattern, paths, is_folder and bool(paths))
         for path in paths:
@@ -151,88 +147,3 @@ def _remote(url: str, takes_folders: bool, spool: _Spool) -> list[Source]:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise cannot_read(url, f"{kind}{error}") from None
     return sources
-
-
-class _Origins:
-    """Tells the parts of a job's output by what stands beside them."""
-
-    def __init__(self, tree: Tree, pattern: str, open_file: Callable[[str], IO[bytes]]) -> None:
-        self._tree, self._open_file = tree, open_file
-        self._has_packed_marker = functools.cache(
-            lambda folder: any(tree.exists(f"{folder}/{MARKER}.{end}") for end in ("gz", "zst"))
-        )
-        self._wanted = posixpath.basename(pattern)
-        self._sizes: dict[str, dict[str, int] | None] = {}
-        self._taken: dict[str, dict[str, str]] = {}  # by folder and part, the file that is read
-
-    def of(self, path: str, size: int, is_named_outright: bool) -> Origin:
-        folder, name = posixpath.split(path)
-        if is_named_outright and not PART.match(name):
-            return ""
-        if folder not in self._sizes:
-            self._sizes[folder] = self._listed_sizes(folder)
-        sizes = self._sizes[folder]
-        if not sizes and not PART.match(name):
-            return ""
-        if sizes is None:
-            if self._has_packed_marker(folder):
-                raise InputError(
-                    f"{folder} is a job's output whose {MARKER} is compressed; unpack it"
-                )
-            is_table = re.fullmatch(r"part-\d{5}\.[ct]sv", name)
-            return "unmarked" if is_table and self._tree.exists(f"{folder}/{SUCCESS}") else ""
-        if sizes.get(name, size) != size:
-            raise InputError(
-                f"{path} has {size} bytes, but its job wrote {sizes[name]}; run the job again, "
-                f"or, if you have edited it, correct its size in {MARKER}"
-            )
-        if sizes and not is_named_outright:  # the marker beside a copy lists nothing
-            self._take(folder, name, sizes)
-        return "own"
-
-    def _take(self, folder: str, name: str, sizes: dict[str, int]) -> None:
-        """Each part must be read once, and nothing else as a part."""
-        if folder not in self._taken:
-            self._check_none_is_missed(folder, sizes)
-        part = _before_compression(name)
-        if part not in sizes:
-            raise _faulty_output(folder, f"holds {name}, which the job did not write", "move it")
-        if (other := self._taken.setdefault(folder, {}).setdefault(part, name)) != name:
-            raise _faulty_output(folder, f"holds both {other} and {name}", "move one")
-
-    def _check_none_is_missed(self, folder: str, parts: Iterable[str]) -> None:
-        files: dict[str, list[str]] = {}
-        for name in self._tree.names_in(folder):
-            files.setdefault(_before_compression(name), []).append(name)
-        for part in parts:
-            if part not in files:
-                raise _faulty_output(folder, f"has lost {part}", "run the job again")
-            is_meant = fnmatch.fnmatch(part, self._wanted)
-            if is_meant and not fnmatch.filter(files[part], self._wanted):
-                problem = f"holds {files[part][0]}, which {self._wanted} misses"
-                raise _faulty_output(folder, problem, "name the folder")
-
-    def _listed_sizes(self, folder: str) -> dict[str, int] | None:
-        """None for a folder without the marker."""
-        try:
-            with self._open_file(f"{folder}/{MARKER}") as marker:
-                content = marker.read()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        if not content.startswith(FINISHED):
-            raise InputError(f"{folder} is the output of a job that has not finished writing it")
-        lines = os.fsdecode(content.removeprefix(FINISHED)).splitlines()
-        try:
-            return {name: int(size) for name, size in map(str.split, lines)}
-        except ValueError:
-            raise InputError(f"{folder}/{MARKER} is damaged; run the job again") from None
-
-
-def _before_compression(name: str) -> str:
-    return compression_of(name, b"")[1]
-
-
-def _faulty_output(folder: str, problem: str, remedy: str) -> InputError:
-    return InputError(
-        f"{folder} is a job's output that {problem}; {remedy}, or name each part that you want"
-    )

@@ -170,13 +170,13 @@ class ShippedJob(LoadedJob):
             self._note_modules()
         self._randomness.before_setup()
         super()._set_up(phase, note_stage)
-        for holder in self.code.holders() if phase != "call" else ():
+        if phase == "call":
+            return
+        for holder in self.code.holders():
             self._randomness.add_those_in(holder)
-        for name in self._modules.names & sys.modules.keys() if self._has_setup(phase) else ():
-            self._randomness.add_those_in(vars(sys.modules[name]))
-
-    def _has_setup(self, phase: str) -> bool:
-        return phase != "call" and any(self.code.hooks(phase, "setup"))
+        if self.code.hooks(phase, "setup"):
+            for name in self._modules.names & sys.modules.keys():
+                self._randomness.add_those_in(vars(sys.modules[name]))
 
     def _is_jobs_module(self, name: str) -> bool:
         return name == "__job__" or name in self._modules.names

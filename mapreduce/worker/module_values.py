@@ -34,7 +34,7 @@ from ..module_state import (
     pickled_object,
 )
 from .missing import Missing
-from .patches import Patches
+from .patches import Patches, holds_the_same
 from .plain_data import ABSENT, DataPatcher
 
 # Tools rather than values: a copy would be cut off from what the original works with.
@@ -52,9 +52,8 @@ class ModuleValues:
     def apply(self, module: ModuleType, libraries: list[str]) -> None:
         """`libraries` are the installed modules that it imports, which other jobs use too."""
         self._data.keep(each for name in libraries for _, each in containers_of(name).values())
-        for cls in [
-            each for each in vars(module).values() if issubclass(type(each), enum.EnumType)
-        ]:
+        enums = [each for each in vars(module).values() if issubclass(type(each), enum.EnumType)]
+        for cls in enums:
             # The caller's members are not sent, so nothing would put their values right again.
             self._data.settle(values := [member.value for member in cls])
             self._data.keep(each for each in values if length_of(each) is None)
@@ -82,7 +81,7 @@ class ModuleValues:
         if place not in self._made:
             part = self._state.parts[place]
             is_free = id(here) not in self._paired or part.kind.startswith("class ")
-            here = here if is_free and kind_of(here) == part.kind and here is not ABSENT else ABSENT
+            here = here if is_free and kind_of(here) == part.kind else ABSENT
             try:
                 value = self._make(here, place, label)
             except Exception as error:
@@ -175,8 +174,7 @@ class ModuleValues:
         ]
         if cls in (list, set):
             return self.patches.refill(here, cls(items))
-        is_same = len(items) == len(old) and all(map(operator.is_, items, old))
-        return here if is_same and old else cls(items)
+        return here if old and holds_the_same(old, items) else cls(items)
 
     def _object(self, here: Any, cls: Any, place: int, label: str) -> Any:
         part = self._state.parts[place]

@@ -22,7 +22,7 @@ def _fill(container: Any, content: Any) -> None:
         container.update(content)
 
 
-def _is_same(old: Any, new: Any) -> bool:
+def holds_the_same(old: Any, new: Any) -> bool:
     if len(old) != len(new) or not all(map(operator.is_, old, new)):
         return False
     return not isinstance(old, dict) or all(map(operator.is_, old.values(), new.values()))
@@ -36,7 +36,7 @@ class Patches:
     def refill(self, container: Any, content: Any) -> Any:
         if isinstance(container, tuple | frozenset):
             return content
-        if not _is_same(old := _content(container), content):
+        if not holds_the_same(old := _content(container), content):
             self._containers.setdefault(id(container), (container, old))
             _fill(container, content)
         return container
