@@ -69,10 +69,23 @@ class BlockingLink:
         return reply
 
     def has_ended(self) -> bool:
-        """For an idle link, on which anything readable is the other side's goodbye."""
+        """For an idle link. A keepalive may trail the last reply, so readable is not ended."""
         poll = select.poll()
         poll.register(self.socket, select.POLLIN)
-        return bool(poll.poll(0))
+        if not poll.poll(0):
+            return False
+        timeout_s = self.socket.gettimeout()
+        self.socket.setblocking(False)
+        try:
+            while data := self.socket.recv(_READ_BYTES):
+                self._frames.extend(self._reader.feed(data))
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return False
+        except OSError:
+            return True
+        finally:
+            self.socket.settimeout(timeout_s)
+        return True
 
     def interrupt(self) -> None:
         """From any thread: make the reader fail, and the other end see the link close."""

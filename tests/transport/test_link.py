@@ -1,8 +1,10 @@
 import asyncio
+import socket
 from unittest import mock
 
 from gridnode.node.codec import CODEC
-from gridnode.transport.frames import REQUEST, Done, frame
+from gridnode.transport.blocking import BlockingLink
+from gridnode.transport.frames import KEEPALIVE, REPLY, REQUEST, Done, frame
 from gridnode.transport.link import Link
 
 
@@ -32,3 +34,16 @@ async def test_a_request_right_after_a_reply_is_still_served_and_ends_with_the_l
     assert link.is_serving
     link.connection_lost(None)
     await second_ended.wait()
+
+
+def test_a_keepalive_that_trails_a_reply_does_not_end_an_idle_link():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        link, keepalive = BlockingLink(ours, CODEC), frame(KEEPALIVE, 0, None)
+        theirs.sendall(keepalive + keepalive[:3])
+        assert not link.has_ended()
+        theirs.sendall(keepalive[3:] + frame(REPLY, 1, Done()))
+        assert link.request(Done()) == Done()
+        theirs.sendall(keepalive)
+        theirs.shutdown(socket.SHUT_WR)
+        assert link.has_ended()
