@@ -35,7 +35,10 @@ def is_allowed():
     return os.waitpid(child, 0)[1] == 0
 
 
-if sys.platform == "linux" and is_allowed():
+can_isolate = sys.platform == "linux" and is_allowed()
+if sys.argv[1] == "--is-allowed":
+    sys.exit(not can_isolate)
+if can_isolate:
     enter_namespace()
 else:
     print("no network namespace is allowed here; nodes stay on loopback", file=sys.stderr)
