@@ -11,6 +11,7 @@ class Module(Struct, array_like=True):
     is_package: bool
     imports: list[str]
     is_namespace: bool = False
+    settings_named: list[str] = []  # such as `set_option`, which may be a library's
 
 
 class Tree(Struct, array_like=True):
@@ -33,6 +34,7 @@ class Inheritance(Struct):
     decimal: bytes
     module_state: ModuleState
     modules_used: list[str]  # those that the job's functions name
+    settings_named: list[str]
     path: list[bytes]  # to import from
     folder: bytes | None = None  # these two only on a private cluster
     environment: dict[bytes, bytes] | None = None

@@ -6,8 +6,9 @@ import functools
 import io
 import os
 import pickle
+import queue
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -16,6 +17,7 @@ from msgspec import Struct
 from ..transport.errors import LimitError, UnsupportedValueError
 from ..transport.pickling import PROTOCOL, dump_value
 
+DELETED = -1  # in place of a variable's place
 MAX_PART_BYTES = 16 << 20
 _MAX_SORTED_BYTES = 1 << 20
 MAPPINGS = dict, collections.defaultdict, collections.OrderedDict, collections.Counter
@@ -52,6 +54,7 @@ class ModuleState(Struct):
     # For each module that the caller has imported, by `name` or `Class.name`.
     variables: dict[str, dict[str, int]] = {}
     managed: frozenset[str] = frozenset()  # variables and attributes that the modules' code sets
+    on_demand: frozenset[str] = frozenset()  # those of them that it sets where it finds none
 
 
 def kind_of(value: Any) -> str:
@@ -61,7 +64,14 @@ def kind_of(value: Any) -> str:
 
 
 def length_of(value: Any) -> int | None:
-    return len(value) if issubclass(type(value), dict | list | set | tuple) else None
+    if issubclass(type(value), queue.Queue | queue.SimpleQueue):
+        return value.qsize()
+    return len(value) if issubclass(type(value), dict | list | set | frozenset | tuple) else None
+
+
+def is_dispatcher(value: Any) -> bool:
+    """Made by `functools.singledispatch`."""
+    return type(value) is FunctionType and value.__code__.co_qualname.startswith("singledispatch.")
 
 
 def containers_of(name: str) -> dict[int, tuple[str, Any]]:

@@ -167,6 +167,9 @@ class _ValuePickler(cloudpickle.Pickler):
         if not isinstance(obj, type):
             if type(obj).__name__ in ("Random", "RandomState") and (finder := finder_of(obj)):
                 return finder, ()
+            if type(obj) is FunctionType and obj.__globals__.get("__name__") == "__main__":
+                # Even if it wraps a module's function, and has taken that one's name and place.
+                return self._dynamic_function_reduce(obj)
             return super().reducer_override(obj)
         if obj not in _definitions:
             reduced = super().reducer_override(obj)

@@ -14,9 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ...transport.pickling import ATOMS
-
-_FILLS = frozenset({"add", "append", "extend", "setdefault", "update"})
-_LOGS = frozenset({"debug", "info", "warning"})
+from .imports import absolute_name
 
 
 class Made(enum.Enum):
@@ -34,10 +32,7 @@ class Imported(NamedTuple):
 class Declarations(NamedTuple):
     values: dict[str, Any]  # by `name` or `Class.name`: the literal, or how it is made
     unlisted: Made  # how any other is made
-    managed: frozenset[str] = frozenset()  # variables and attributes that its functions set or fill
     starred: tuple[str, ...] = ()  # modules of which it imports all
-    set_once: frozenset[str] = frozenset()  # by a function that a flag keeps from running again
-    rebound: frozenset[str] = frozenset()  # with `global`
 
     def of(self, name: str) -> Any:
         return self.values.get(name, self.unlisted)
@@ -50,60 +45,13 @@ def declarations_in(source: bytes, package: str) -> Declarations:
     except (SyntaxError, ValueError):
         return Declarations({}, Made.OTHERWISE)
     values = _declared(tree, package)
-    managed, set_once = set[str](), set[str]()
-    for function in ast.walk(tree):
-        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
-            managed |= {name for node in ast.walk(function) for name in _set_by(node)}
-            set_once |= _redone_by(function)
     starred = tuple(
-        _source_of(node, package)
+        absolute_name(node.module, node.level, package)
         for node in tree.body
         if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
     )
     unlisted = Made.OTHERWISE if "*" in values else Made.NOWHERE
-    rebound = frozenset(n for g in ast.walk(tree) if isinstance(g, ast.Global) for n in g.names)
-    return Declarations(values, unlisted, frozenset(managed), starred, frozenset(set_once), rebound)
-
-
-def _redone_by(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
-    """What a flag guards must run in the worker too, if it reaches beyond the module's variables.
-
-    So the flag stays behind, with the variables that a second run would add to.
-    """
-    shared, tested, raised, grown = set[str](), set[str](), set[str](), set[str]()
-    reaches_beyond = False
-    for node in ast.walk(function):
-        match node:
-            case ast.Global(names):
-                shared.update(names)
-            case ast.If(ast.Name(name) | ast.UnaryOp(ast.Not(), ast.Name(name))):
-                tested.add(name)
-            case ast.Assign([ast.Name(name)], ast.Constant(True)) if name.startswith("_"):
-                raised.add(name)
-            case ast.AugAssign(ast.Name(name)) | ast.Attribute(ast.Name(name), "append" | "extend"):
-                grown.add(name)
-            case ast.Expr(ast.Call(ast.Attribute(_, method))) if method not in _FILLS | _LOGS:
-                reaches_beyond = True
-    flags = shared & tested & raised
-    return flags | grown if flags and reaches_beyond else set()
-
-
-def _set_by(node: ast.AST) -> list[str]:
-    match node:
-        case ast.Global(names):
-            return names
-        case ast.Attribute(_, name, ast.Store()):
-            return [name]
-        case ast.Subscript(ast.Name(name) | ast.Attribute(_, name), _, ast.Store()):
-            return [name]
-        case ast.Attribute(ast.Name(name) | ast.Attribute(_, name), method) if method in _FILLS:
-            return [name]
-    return []
-
-
-def _source_of(statement: ast.ImportFrom, package: str) -> str:
-    within = package.rsplit(".", statement.level - 1)[0] if statement.level else ""
-    return ".".join(filter(None, [within, statement.module]))
+    return Declarations(values, unlisted, starred)
 
 
 def _declared(scope: ast.Module | ast.ClassDef, package: str) -> dict[str, Any]:
@@ -135,7 +83,7 @@ def _made_by(statement: ast.stmt, package: str) -> Iterator[tuple[str, Any]]:
                 top = alias.name.partition(".")[0]
                 yield alias.asname or top, Imported(alias.name if alias.asname else top)
         case ast.ImportFrom(_, aliases):
-            source = _source_of(statement, package)
+            source = absolute_name(statement.module, statement.level, package)
             yield from ((a.asname or a.name, Imported(source, a.name)) for a in aliases)
 
 

@@ -1,4 +1,4 @@
-"""Which modules some code may import, and where they are."""
+"""Which modules some code may import or configure, and where they are."""
 
 import dis
 import functools
@@ -11,6 +11,11 @@ from types import CodeType
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 
 
+def absolute_name(module: str | None, level: int, package: str) -> str:
+    within = package.rsplit(".", level - 1)[0] if level else ""
+    return ".".join(filter(None, [within, module]))
+
+
 def imports_in(code: CodeType, package: str) -> Iterator[str]:
     """The modules that this code may import, wherever in it the statement stands."""
     if _IMPORT_NAME in code.co_code[::2]:
@@ -18,11 +23,23 @@ def imports_in(code: CodeType, package: str) -> Iterator[str]:
         for index, step in enumerate(steps):
             if step.opcode == _IMPORT_NAME:
                 level, names = steps[index - 2].argval, steps[index - 1].argval or ()
-                base = package.split(".")[: package.count(".") + 2 - level] if level else []
-                module = ".".join(filter(None, [*base, step.argval]))
+                module = absolute_name(step.argval, level, package)
                 yield from [module, *(f"{module}.{name}" for name in names)]
     if "import_module" in code.co_names or "__import__" in code.co_names:
         yield from (constant for constant in code.co_consts if isinstance(constant, str))
+
+
+def settings_in(code: CodeType) -> Iterator[str]:
+    """Names by which libraries are configured, as in `pandas.options.mode.copy_on_write = True`."""
+    yield from (name for name in code.co_names if name.startswith("set_") or name == "rcParams")
+    if "options" in code.co_names:
+        is_in_options = False
+        for step in dis.get_instructions(code):
+            if step.opname == "STORE_ATTR" and is_in_options:
+                yield "options"
+            if step.opname not in ("LOAD_ATTR", "EXTENDED_ARG"):
+                is_in_options = False
+            is_in_options |= step.opname == "LOAD_ATTR" and step.argval == "options"
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -33,12 +50,13 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=4096)
-def source_imports(source: bytes, package: str) -> frozenset[str]:
+def imports_and_settings(source: bytes, package: str) -> tuple[list[str], list[str]]:
     try:
-        code = compile(source, "<module>", "exec", dont_inherit=True)
+        parts = list(_nested(compile(source, "<module>", "exec", dont_inherit=True)))
     except (SyntaxError, ValueError):  # the worker will say so, if the job gets that far
-        return frozenset()
-    return frozenset(name for part in _nested(code) for name in imports_in(part, package))
+        return [], []
+    imports = {name for part in parts for name in imports_in(part, package)}
+    return sorted(imports), sorted({name for part in parts for name in settings_in(part)})
 
 
 def find_module(name: str) -> importlib.machinery.ModuleSpec | None:

@@ -14,9 +14,10 @@ from xxhash import xxh3_64_intdigest
 from ...transport.errors import LimitError
 from ...transport.pickling import ATOMS
 from ..inheritance import Bundle
-from ..module_state import ModuleState
+from ..module_state import DELETED, MAPPINGS, ModuleState, is_dispatcher
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .object_graph import ObjectGraph, Unsendable
+from .setters import Setters, script_setters, setters_in
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -30,6 +31,7 @@ class _Import:
         earlier = before_an_edit(module)
         self._source = None if earlier else source
         self.declared: Declarations = earlier or declarations_in(source, module.__package__ or "")
+        self.setters = setters_in(source)
         self._first_seen: dict[str, int] | None = None
 
     def values(self, module: ModuleType, source: bytes, graph: ObjectGraph) -> dict[str, Any]:
@@ -37,8 +39,10 @@ class _Import:
         is_edited = source != self._source
         for name, value in _variables(module, graph):
             declared = self.declared.of(name)
-            if name in self.declared.set_once:
+            if name in self.setters.left_behind:
                 continue
+            if is_dispatcher(value) and declared is Made.DECORATED and not is_edited:
+                values[f"{name}.registry"] = dict(value.registry)
             if "." in name and declared is Made.NOWHERE:  # perhaps by a decorator or a metaclass
                 declared = Made.DECORATED if type(value) is FunctionType else Made.OTHERWISE
             # Other variables may share it, so it must be paired even if it is as declared.
@@ -49,9 +53,7 @@ class _Import:
                 values[name] = value
                 if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
                     computed.append(name)
-        for name in self.declared.rebound:
-            if _is_class_of(module, name, vars(module).get(name)):
-                values[name] = Unsendable("it is a class that was made after the import")
+        values |= self._unsendable(module, values)
         if self._first_seen is None:
             self._first_seen = {name: _digest(values[name], graph.own_modules) for name in computed}
         if is_edited:
@@ -60,6 +62,22 @@ class _Import:
                 if _digest(values[name], graph.own_modules) == self._first_seen[name]:
                     del values[name]
         return values
+
+    def _unsendable(self, module: ModuleType, values: dict[str, Any]) -> dict[str, Unsendable]:
+        found = {
+            name: Unsendable("it is a class that was made after the import")
+            for name in self.setters.rebound
+            if _is_class_of(module, name, vars(module).get(name))
+        }
+        for name, value in values.items() if self.setters.keyed_by_process else ():
+            is_table = type(value) in (*MAPPINGS, set, frozenset)
+            if is_table and name.rpartition(".")[2] in self.setters.keyed_by_process:
+                found[name] = Unsendable("`hash` and `id` differ in each process", value)
+        return found
+
+    def deleted(self, module: ModuleType, source: bytes) -> list[str]:
+        names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
+        return [name for name in names if name.isidentifier()]
 
     def _is_as_declared(
         self, name: str, value: Any, declared: Any, module: ModuleType, graph: ObjectGraph
@@ -160,7 +178,7 @@ _imports: dict[str, _Import] = {}
 def module_state(bundle: Bundle) -> ModuleState:
     imported = {name for module in bundle.modules.values() for name in module.imports}
     graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
-    variables, managed, sizes = {}, set[str](), dict[str, int]()
+    variables, setters, sizes = {}, list[Setters](), dict[str, int]()
     for name, bundled in bundle.modules.items():
         module = sys.modules.get(name)
         if module is None or bundled.source is None or not isinstance(module, ModuleType):
@@ -170,11 +188,17 @@ def module_state(bundle: Bundle) -> ModuleState:
         values, start = _imports[name].values(module, bundled.source, graph), len(graph.parts)
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
-        managed |= _imports[name].declared.managed
+        variables[name] |= dict.fromkeys(_imports[name].deleted(module, bundled.source), DELETED)
+        setters.append(_imports[name].setters)
     if sum(sizes.values()) > MAX_STATE_BYTES:
         raise LimitError(
             "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
             f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
         )
-    is_whole = all(part.is_whole for part in graph.parts)
-    return ModuleState(graph.parts, variables, frozenset(() if is_whole else managed))
+    if all(part.is_whole for part in graph.parts):
+        return ModuleState(graph.parts, variables)
+    managed = frozenset(name for each in setters for name in each.managed)
+    setters += script_setters()
+    managed -= {name for each in setters for name in each.set_from_outside}
+    on_demand = managed & {name for each in setters for name in each.awaited}
+    return ModuleState(graph.parts, variables, managed, on_demand)

@@ -14,7 +14,7 @@ from ...transport.errors import LimitError
 from ..inheritance import Bundle, Module
 from ..installed import file_of, is_own
 from ..messages import MODULES, TREES
-from .imports import find_module, source_imports
+from .imports import find_module, imports_and_settings
 from .trees import files_of, read_file, trees_of
 
 MAX_BUNDLE_BYTES = 64 << 20
@@ -116,5 +116,7 @@ def _own_module(name: str) -> Module | None:
         source = read_file(file)
     except (OSError, KeyError):  # deleted since it was imported
         return None
-    imports = source_imports(source, name if is_package else name.rpartition(".")[0])
-    return Module(os.fsencode(file), source, is_package, sorted(imports))
+    imports, settings = imports_and_settings(
+        source, name if is_package else name.rpartition(".")[0]
+    )
+    return Module(os.fsencode(file), source, is_package, imports, settings_named=settings)

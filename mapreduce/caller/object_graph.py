@@ -39,6 +39,7 @@ _marshalled = functools.lru_cache(maxsize=4096)(marshal.dumps)
 
 class Unsendable(NamedTuple):
     problem: str
+    table: Any = None  # the worker's own will do, if it is of this type and length
 
 
 class ObjectGraph:
@@ -77,7 +78,8 @@ class ObjectGraph:
     def _add(self, value: Any, depth: int) -> int:
         if known := self._places.get(id(value)):
             return known[0]
-        place, part = len(self.parts), Part(Form.DATA, kind_of(value))
+        shown = value.table if type(value) is Unsendable and value.table is not None else value
+        place, part = len(self.parts), Part(Form.DATA, kind_of(shown))
         self._places[id(value)] = place, value
         self.parts.append(part)
         signature = id(value), part.kind, length_of(value)
@@ -87,7 +89,7 @@ class ObjectGraph:
             self._describe(part, value, depth)
         except (LimitError, UnsupportedValueError) as error:
             part.form, part.is_whole, part.problem = Form.REFUSED, False, str(error)
-            part.length = length_of(value)
+            part.length = length_of(shown)
             if isinstance(error, LimitError):
                 _too_large[signature] = part.problem
         return place

@@ -15,7 +15,7 @@ from ...transport.records import MAX_VALUE_BYTES
 from ..inheritance import Bundle, Inheritance
 from ..installed import installed_files, is_in_python
 from ..messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
-from .imports import imports_in
+from .imports import imports_in, settings_in
 from .module_values import module_state
 from .modules import own_modules
 from .side_files import LocalFile
@@ -32,7 +32,8 @@ class Package:
         named = {name for each in pickler.code_objects for name in imports_in(each, "")}
         named |= pickler.module_names
         modules = own_modules(frozenset(named), is_private)
-        self.inheritance = _inheritance(modules.bundle, sorted(named), is_private)
+        settings = {name for each in pickler.code_objects for name in settings_in(each)}
+        self.inheritance = _inheritance(modules.bundle, sorted(named), sorted(settings), is_private)
         self._blobs = modules.blobs
         for name, blob in self._blobs.items():
             self.files.append(SideFile(name, "modules", blob.digest, len(blob.content), "modules"))
@@ -67,7 +68,9 @@ def _pickled(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
     return pickled, pickler
 
 
-def _inheritance(bundle: Bundle, named: list[str], is_private: bool) -> Inheritance:
+def _inheritance(
+    bundle: Bundle, named: list[str], settings: list[str], is_private: bool
+) -> Inheritance:
     try:
         folder = os.getcwdb() if is_private else None
         path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
@@ -81,4 +84,5 @@ def _inheritance(bundle: Bundle, named: list[str], is_private: bool) -> Inherita
     if is_private:
         environment = dict(os.environb)
     state = module_state(bundle)
-    return Inheritance(context, state, named, list(map(os.fsencode, path)), folder, environment)
+    folders = list(map(os.fsencode, path))
+    return Inheritance(context, state, named, settings, folders, folder, environment)

@@ -17,14 +17,16 @@ from ...transport.frames import Message
 from ...transport.generators import reseed_process
 from ...transport.pickling import ClassScope, enter_scope, load_code
 from ..context import Params, TaskContext, running
+from ..inheritance import Module
 from ..messages import DEPTH_VARIABLE, MODULES, TREES, Job, Plan
 from . import process_state
-from .leftovers import Leftovers
+from .leftovers import Leftovers, is_librarys_setting
 from .marks import Marks
 from .memory import NoBudget, Watchdog
 from .modules import JobModules
 from .numeric_threads import limit_threads
 from .randomness import Randomness
+from .spawning import become_main
 
 T = TypeVar("T")
 
@@ -107,7 +109,7 @@ class ShippedJob(LoadedJob):
     ) -> None:
         super().__init__(plan, paths, worker, contextvars.copy_context())
         assert plan.job.inheritance is not None
-        self._inheritance, self._threads = plan.job.inheritance, threads
+        self._inheritance, self._paths, self._threads = plan.job.inheritance, paths, threads
         self._scope, self._randomness = ClassScope(), Randomness(self._is_jobs_module)
         state = self._inheritance.module_state
         self._modules = JobModules(paths.get(MODULES), paths.get(TREES), state)
@@ -115,6 +117,7 @@ class ShippedJob(LoadedJob):
         self._modules.around_import = self._randomness.undoing_seeds
         self._modules.around_repeat = self._keeping_settings
         self._modules_used = {"builtins", *self._inheritance.modules_used}
+        self._settings_named = set(self._inheritance.settings_named)
         self._state: process_state.State | None = None
         self._outer, self._outer_scope = process_state.State(), self._scope
 
@@ -134,7 +137,12 @@ class ShippedJob(LoadedJob):
     def has_spoiled_process(self) -> bool:
         leftovers = self.worker.leftovers
         is_patched = leftovers.is_patched(self._modules_used - self._modules.names)
-        return self._modules.cannot_be_unloaded() or is_patched or leftovers.has_users_thread()
+        return (
+            self._modules.cannot_be_unloaded()
+            or is_patched
+            or is_librarys_setting(self._settings_named)
+            or leftovers.has_users_thread()
+        )
 
     def prepare(self, phase: str, note_stage: Callable[[str], None]) -> None:
         if self.code is None:
@@ -165,8 +173,7 @@ class ShippedJob(LoadedJob):
             reseed_process()  # an earlier job may have seeded it
             self.code, generators, of_script = load_code(self.plan.job.code)
             self._randomness.add(generators)
-            # So that pickle finds them by name, as a multiprocessing.Pool needs.
-            vars(sys.modules["__main__"]).update(of_script)
+            become_main(of_script, self.plan.job, self._paths)
             self._note_modules()
         self._randomness.before_setup()
         super()._set_up(phase, note_stage)
@@ -193,8 +200,9 @@ class ShippedJob(LoadedJob):
             process_state.set_environment(surroundings[0])
             os.chdir(surroundings[1])
 
-    def _on_import(self, module: ModuleType, imports: list[str]) -> None:
-        self._modules_used.update(imports)
+    def _on_import(self, module: ModuleType, bundled: Module) -> None:
+        self._modules_used.update(bundled.imports)
+        self._settings_named.update(bundled.settings_named)
         self._note_modules()
         self._randomness.add_those_in(vars(module))
 

@@ -10,9 +10,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ...transport.pickling import ATOMS
-from ..installed import is_in_python, is_own
+from ..installed import file_of, is_in_python, is_own
 
 _RESTORED = frozenset({"sys", "tempfile"})
+_KEEP_TO_CONTEXT = frozenset({"numpy"})  # its settings are context variables, which each job has
 _FOLLOW_TZ = frozenset({"altzone", "daylight", "timezone", "tzname"})  # of the module `time`
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -23,8 +24,17 @@ class _Namespace:
         names = (name for name in list(now) if name[:1] != "_" and name not in _FOLLOW_TZ)
         self._names = [name for name in names if now[name] is not None]
         self._values = [now[name] for name in self._names]
+        self._all_names = set(now)
+
+    def _has_gained(self) -> bool:
+        if len(self._now) == len(self._all_names) or "__getattr__" in self._now:  # it loads lazily
+            return False
+        new = (name for name in self._now.keys() - self._all_names if name[:1] != "_")
+        return any(not isinstance(self._now[name], ModuleType) for name in new)
 
     def has_changed(self) -> bool:
+        if self._has_gained():
+            return True
         values = list(map(self._now.get, self._names))
         if all(map(operator.is_, values, self._values)):
             return False
@@ -83,6 +93,17 @@ class Leftovers:
             isinstance(thread, threading.Timer) or _runs_users_code(frames.get(thread.ident or 0))
             for thread in threads
         )
+
+
+def is_librarys_setting(names: Collection[str]) -> bool:
+    """Whether an installed package offers one of these. What that sets cannot be put back."""
+    for name, module in sys.modules.copy().items() if names else ():
+        if "." in name or name in sys.stdlib_module_names or name in _KEEP_TO_CONTEXT:
+            continue
+        file = file_of(module)
+        if file and not is_own(name, file) and not vars(module).keys().isdisjoint(names):
+            return True
+    return False
 
 
 def _is_same(old: Any, new: Any) -> bool:

@@ -23,10 +23,12 @@ from typing import Any
 
 from ...transport.errors import LimitError, UnsupportedValueError
 from ..module_state import (
+    DELETED,
     Form,
     ModuleState,
     Part,
     containers_of,
+    is_dispatcher,
     is_same_but_for_order,
     kind_of,
     length_of,
@@ -63,7 +65,12 @@ class ModuleValues:
             if holder is None:  # the class is no longer in the file
                 continue
             here, label = vars(holder).get(attribute, ABSENT), f"{module.__name__}.{name}"
-            if (value := self._member(here, place, label)) is not here:
+            if place == DELETED:
+                vars(holder).pop(attribute, None)
+            elif is_dispatcher(holder):
+                for cls, function in self._value(dict(here), place, label).items():
+                    vars(holder)["register"](cls, function)
+            elif (value := self._member(here, place, label)) is not here:
                 self.patches.set(holder, attribute, value)
 
     def _on_this_host(self, path: str) -> str:
@@ -72,8 +79,10 @@ class ModuleValues:
     def _member(self, here: Any, place: int, label: str) -> Any:
         """What the module's own code opens on demand, it will open here too."""
         part = self._state.parts[place]
-        is_managed = not part.is_whole and label.rpartition(".")[2] in self._state.managed
-        if is_managed and (here is None or here is ABSENT):
+        is_unset = here is None or here is ABSENT
+        is_unfilled = part.form is Form.REFUSED and length_of(here) == 0
+        is_on_demand = not part.is_whole and label.rpartition(".")[2] in self._state.on_demand
+        if is_on_demand and (is_unset or is_unfilled):
             return here
         return self._value(here, place, label)
 

@@ -52,7 +52,7 @@ class JobModules(importlib.abc.MetaPathFinder):
 
     def __init__(self, bundle: str | None, trees: str | None, state: ModuleState) -> None:
         self._loaded: dict[str, Any] = {"__main__": ModuleType("__main__")}
-        self.on_import: Callable[[ModuleType, list[str]], None] = lambda module, imports: None
+        self.on_import: Callable[[ModuleType, Module], None] = lambda module, bundled: None
         self.around_import: Callable[[], AbstractContextManager[Any]] = nullcontext
         self.around_repeat: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._is_stuck = False
@@ -140,7 +140,7 @@ class JobModules(importlib.abc.MetaPathFinder):
 
     def execute(self, module: ModuleType, bundled: Module, run: Callable[[], None]) -> None:
         """Values are set once all imports in progress are over, as the caller set them after."""
-        self.on_import(module, bundled.imports)
+        self.on_import(module, bundled)
         self._depth += 1
         try:
             with self._repeating(module.__name__), self.around_import():
@@ -152,4 +152,4 @@ class JobModules(importlib.abc.MetaPathFinder):
             each = self._finished.pop(0)
             imports = self._modules[each.__name__].imports
             self._values.apply(each, [n for n in imports if n not in self._modules])
-            self.on_import(each, imports)
+            self.on_import(each, self._modules[each.__name__])

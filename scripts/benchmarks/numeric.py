@@ -65,8 +65,11 @@ def kmeans(options):
         "OMP_NUM_THREADS=1": {"OMP_NUM_THREADS": "1"},
         "a thread for each core": {"OMP_NUM_THREADS": str(os.cpu_count())},
     }
-    runs = [[_measure(blocks, expected, v) for v in settings.values()] for _ in range(options.runs)]
-    default, single, _ = medians = numpy.median(runs, axis=0)
-    for name, seconds in zip(settings, medians, strict=True):
-        figure(name, f"{seconds:.2f}")
+    runs = {name: [] for name in settings}
+    for _ in range(options.runs):
+        for name in [*settings, *reversed(settings)]:  # so that none gains by its place
+            runs[name].append(_measure(blocks, expected, settings[name]))
+    for name, seconds in runs.items():
+        figure(name, f"{numpy.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})")
+    default, single, _ = map(numpy.median, runs.values())
     target("default settings against OMP_NUM_THREADS=1", default / single, at_most=1)

@@ -158,7 +158,7 @@ def test_what_setup_has_set_holds_for_its_job_alone(private, tmp_path):
     assert future.result() == {0: ("yes", "3.70E+3")}
 
 
-@pytest.mark.parametrize("harm", ["patch", "class", "part", "builtin", "late", "thread"])
+@pytest.mark.parametrize("harm", ["patch", "class", "part", "builtin", "new", "late", "thread"])
 def test_a_worker_that_cannot_be_put_right_is_replaced(private, harm):
     def keep_meddling():
         for _ in range(60_000):
@@ -174,6 +174,8 @@ def test_a_worker_that_cannot_be_put_right_is_replaced(private, harm):
             os.path.getsize = len
         elif harm == "builtin":
             builtins.planted = 1
+        elif harm == "new":
+            json.planted = 1
         elif harm == "late":
             import colorsys
 
@@ -189,6 +191,28 @@ def test_a_worker_that_cannot_be_put_right_is_replaced(private, harm):
     spoiled = in_a_job(private, meddle)
     assert in_a_job(private, look) == ("null", None)
     wait_until(lambda: is_gone(spoiled))
+
+
+def test_a_librarys_settings_do_not_reach_the_next_job(private):
+    def by_call():
+        import pandas
+
+        pandas.set_option("display.max_rows", 3)
+
+    def by_assignment():
+        import pandas
+
+        pandas.options.display.max_rows = 3
+
+    def look():
+        import pandas
+
+        return pandas.DataFrame({"a": [1]}).set_index("a").size, pandas.options.display.max_rows
+
+    for meddle in (by_call, by_assignment):
+        in_a_job(private, meddle)
+        assert in_a_job(private, look) == (0, 60)
+    assert in_a_job(private, lambda: (look(), os.getpid())[1]) == in_a_job(private, os.getpid)
 
 
 def test_the_callers_decimal_context_holds_and_a_local_job_leaves_it_alone(new_cache):

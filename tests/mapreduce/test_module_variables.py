@@ -289,6 +289,42 @@ CASES = {
         "[each.total_changes for each in (m.db.link, m.pool['a'])]",
         [0, 0],
     ),
+    "tables whose keys differ by process": (
+        "ONE = object()\nNAMES, STOP = {}, {hash(w) for w in ['a', 'b']}\nNAMES[id(ONE)] = 'one'\n"
+        "_memo = {}\ndef size(x):\n if id(x) not in _memo: _memo[id(x)] = 3\n return _memo[id(x)]",
+        "m.size(m.ONE)",
+        "[m.NAMES[id(m.ONE)], hash('a') in m.STOP, m.size(m.ONE)]",
+        ["one", True, 3],
+    ),
+    "a large table that is loaded on demand": (
+        "TABLE = {}\ndef size():\n if not TABLE: TABLE['a'] = bytes(17 << 20), *[len] * 6000\n"
+        " return len(TABLE['a'][0])",
+        "m.size(); m.TABLE.update(dict.fromkeys(range(6000)))",
+        "m.size()",
+        17 << 20,
+    ),
+    "a pool of connections": (
+        "import queue, sqlite3\nidle = queue.Queue()\ndef use():\n"
+        " link = sqlite3.connect(':memory:') if idle.empty() else idle.get()\n"
+        " idle.put(link)\n return link.total_changes",
+        "m.use()",
+        "m.use()",
+        0,
+    ),
+    "a variable that was deleted": ("LIMIT = 1", "del m.LIMIT", "getattr(m, 'LIMIT', 9)", 9),
+    "a function that dispatches by type": (
+        "import functools\n@functools.singledispatch\ndef f(x): return 'any'\n"
+        "@f.register\ndef _(x: int): return 'int'\n@f.register\ndef _(x: str): return 'str'",
+        "m.f.register(float, lambda x: 'float')",
+        "[m.f(None), m.f(1), m.f(''), m.f(1.0)]",
+        ["any", "int", "str", "float"],
+    ),
+    "a static method that was wrapped": (
+        "class K:\n @staticmethod\n def s(): return 1",
+        "import functools; old = m.K.s\nm.K.s = staticmethod(functools.wraps(old)(lambda: 7))",
+        "m.K().s()",
+        7,
+    ),
     "a class of attrs": (
         "import attrs\n@attrs.frozen\nclass C:\n n: list = attrs.Factory(list)",
         "pass",
@@ -312,13 +348,76 @@ def test_a_job_sees_what_the_caller_sees(project, case):
     assert project(script, {"m.py": source, "plug.py": "import m\nm.add('a')"}) == [expected] * 2
 
 
-def test_a_class_that_was_made_after_the_import_is_an_error(project):
-    source = """
-        from collections import namedtuple
-        Row = namedtuple("Row", "a b")
-        def use(header):
-            global Row
-            Row = namedtuple("Row", header)
+ON_DEMAND = """
+import sqlite3
+link = None
+def get():
+    global link
+    if link is None:
+        link = sqlite3.connect(":memory:")
+    return link
+"""
+# The module, what the caller does, what the job looks at, and the variable that the error names.
+REFUSED = {
+    "a class that was made after the import": (
+        "from collections import namedtuple\nRow = namedtuple('Row', 'a b')\n"
+        "def use(header):\n global Row\n Row = namedtuple('Row', header)",
+        "m.use('b a')",
+        "m.Row(1, 2).a",
+        "m.Row",
+    ),
+    "a connection that the caller has assigned": (
+        ON_DEMAND,
+        "m.link = m.sqlite3.connect('')",
+        "m.get().total_changes",
+        "m.link",
+    ),
+    "a connection that the caller has chosen": (
+        f"{ON_DEMAND}def use(path):\n global link\n link = sqlite3.connect(path)",
+        "m.use('')",
+        "m.get().total_changes",
+        "m.link",
+    ),
+    "a connection that nothing opens on demand": (
+        "import sqlite3\nlink = None\ndef start():\n global link\n link = sqlite3.connect('')",
+        "m.start()",
+        "m.link.total_changes",
+        "m.link",
+    ),
+    "a pool that counts its connections": (
+        "import queue, sqlite3\nidle, made = queue.Queue(), 0\ndef use():\n global made\n"
+        " if idle.empty() and made < 1:\n  made += 1\n  idle.put(sqlite3.connect(''))\n"
+        " idle.put(idle.get())",
+        "m.use()",
+        "m.use()",
+        "m.idle",
+    ),
+    "hashes that the caller has added": (
+        "SEEN = set()\ndef see(word): SEEN.add(hash(word))",
+        "m.see('a')",
+        "hash('a') in m.SEEN",
+        "m.SEEN",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_cannot_travel_is_an_error_that_names_it(project, case):
+    source, change, look, name = REFUSED[case]
+    (error,) = project(f"import m\n{change}\nshow(run(lambda: {look}))", {"m.py": source})
+    assert f"{name} was set in the caller, and cannot travel" in error
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_pool_that_spawns_has_the_script_and_its_modules(project, method):
+    script = f"""
+        import multiprocessing, conf
+        conf.RATE = 5
+        def scale(n):
+            return conf.times(n) + 1
+        def look():
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                return pool.map(scale, [1, 2]) + pool.map(conf.times, [3])
+        show(run(look))
     """
-    (error,) = project("import m\nm.use('b a')\nshow(run(lambda: m.Row(1, 2).a))", {"m.py": source})
-    assert "m.Row was set in the caller, and cannot travel" in error
+    assert project(script, {"conf.py": "RATE = 1\ndef times(n): return n * RATE"}) == [[6, 11, 15]]
