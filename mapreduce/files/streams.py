@@ -1,7 +1,6 @@
 """A split's bytes: fetched, decompressed, and cut into blocks of whole lines."""
 
 import codecs
-import functools
 import importlib
 import io
 import os
@@ -28,6 +27,8 @@ _COMPRESSIONS = {
     "lzma": ((".xz",), rb"\xfd7zXZ\x00"),
     ZSTD: ((".zst", ".zstd"), rb"\x28\xb5\x2f\xfd"),
 }
+_SMALLEST_STREAM = {"gzip": 20, "bz2": 14, "lzma": 32, ZSTD: 9}  # in bytes, with no content
+_TAR_BLOCKS = 512, 10240  # to a pipe or a tape, bsdtar pads even what it has compressed
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",  # which begins as UTF-16's does
@@ -91,10 +92,13 @@ class _GzipDecompressor:
 def _decompressor(module: Any) -> Any:
     if module.__name__ == "gzip":
         return _GzipDecompressor()
+    if module.__name__ == ZSTD:  # unasked, it refuses the largest windows, as of `zstd --long`
+        window = module.DecompressionParameter.window_log_max
+        return module.ZstdDecompressor(options={window: window.bounds()[1]})
     return module.BZ2Decompressor() if module.__name__ == "bz2" else module.LZMADecompressor()
 
 
-def every_stream(file: IO[bytes], module: Any) -> Iterator[bytes]:
+def every_stream(file: IO[bytes], size: int, module: Any) -> Iterator[bytes]:
     """The modules' own readers pass over zeros, or take a damaged stream for the end."""
     data = file.read(BLOCK_BYTES)
     if not any(data[:6]):  # which lzma would take for the header of its older format
@@ -107,25 +111,19 @@ def every_stream(file: IO[bytes], module: Any) -> Iterator[bytes]:
             if piece := state.decompress(data, BLOCK_BYTES):
                 yield piece
             data = b""
-        data = _past_padding(file, state.unused_data, module.__name__)
+        data = _past_padding(file, size, state.unused_data, module.__name__)
 
 
-def _past_padding(file: IO[bytes], data: bytes, compression: str) -> bytes:
-    """xz allows zeros after any stream, in fours; gzip after the last; and bz2 none."""
+def _past_padding(file: IO[bytes], size: int, data: bytes, compression: str) -> bytes:
+    """Zeros may be a lost stream, unless they are too few, or just fill the file's last block."""
     zeros, rest = 0, b""
     while not rest and (data := data or file.read(BLOCK_BYTES)):
         rest = data.lstrip(b"\0")
         zeros, data = zeros + len(data) - len(rest), b""
-    is_allowed = {"lzma": zeros % 4 == 0, "gzip": not rest, "bz2": False}[compression]
-    if zeros and not is_allowed:
+    fills_block = not rest and any(zeros < block and size % block == 0 for block in _TAR_BLOCKS)
+    if zeros >= _SMALLEST_STREAM[compression] and not fills_block:
         raise ValueError(f"{zeros} zeros stand where a stream should")
     return rest
-
-
-def _zstd_options(module: Any) -> dict[Any, int]:
-    """Unasked, zstd refuses the largest windows, which `zstd --long` uses."""
-    window = module.DecompressionParameter.window_log_max
-    return {window: window.bounds()[1]}
 
 
 def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO[bytes]:
@@ -145,12 +143,7 @@ def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO
         return stream
     if not split.stop:
         raise InputError(f"{label} is cut short at byte 0: a compressed file is never empty")
-    module, done = importlib.import_module(split.compression), 0
-    if split.compression == ZSTD:
-        unpacked = module.open(stream, options=_zstd_options(module))
-        pieces = iter(functools.partial(unpacked.read, BLOCK_BYTES), b"")
-    else:
-        pieces = every_stream(stream, module)
+    pieces, done = every_stream(stream, split.stop, importlib.import_module(split.compression)), 0
 
     def decompressed() -> bytes:
         nonlocal done

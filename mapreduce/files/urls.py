@@ -167,7 +167,7 @@ def _copy_decoded(
         return
     with tempfile.TemporaryFile(dir=user_scratch()) as packed:
         _copy_decoded(response, size, codings[1:], False, packed)
-        if not packed.tell():
+        if not (packed_size := packed.tell()):
             if response.chunked or response.length == 0:  # the server said that this is all
                 return
             raise EOFError
@@ -175,7 +175,7 @@ def _copy_decoded(
         if codings[0] == "deflate":
             _inflate(packed, copy)
             return
-        pieces = every_stream(packed, gzip)
+        pieces = every_stream(packed, packed_size, gzip)
         first = next(pieces, b"")
         if stays_packed and not first.startswith(_GZIP):
             packed.seek(0)

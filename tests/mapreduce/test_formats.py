@@ -79,10 +79,6 @@ def test_encodings(read):
         ("a.xz", lzma.compress(b"a\n") + b"junk and more junk", "damaged"),
         ("a.bz2", bz2.compress(b"a\n") + b"X" + bz2.compress(b"b\n")[1:], "damaged"),
         *((f"a.{suffix}", bytes(64), "damaged") for suffix in ("gz", "bz2", "xz", "zst")),
-        ("a.bz2", bz2.compress(b"a\n") + bytes(40) + bz2.compress(b"c\n"), "40 zeros"),
-        ("a.bz2", bz2.compress(b"a\n") + bytes(40), "40 zeros"),
-        ("a.gz", gzip.compress(b"a\n") + bytes(40) + gzip.compress(b"c\n"), "40 zeros"),
-        ("a.xz", lzma.compress(b"a\n") + bytes(41), "41 zeros"),
         ("a.xlsx", b"PK\x03\x04\xff", "spreadsheet"),
         ("a.csv", b"Sales, 2024\na,b\n1,2\n", "--skip-lines"),
         ("a.csv", b"Acme, Inc.\n\nitem,units\nbolt,3\n", "--skip-lines"),
@@ -115,6 +111,28 @@ def test_compressed_files_of_several_members(read, suffix, module):
     data = module.compress(b"a,b\n1,2\n") + module.compress(b"3,4\n")
     assert read(f"t.CSV.{suffix}", data, False) == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
     assert read("unnamed", data, False) == ["a,b", "1,2", "3,4"]
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma, zstd])
+def test_a_zeroed_stream_is_no_padding(read, module):
+    first, last = module.compress(b"a\n"), module.compress(b"b\n")
+    for block in (512, 10240):
+        assert read("padded", (first + last).ljust(block, b"\0"), False) == ["a", "b"]
+    for damaged in (
+        first + bytes(len(last)),
+        first + bytes(len(last)) + last,
+        first + last.rjust(512 - len(first), b"\0"),
+        first.ljust(1024, b"\0"),
+        first.ljust(20480, b"\0"),
+    ):
+        with pytest.raises(InputError, match=r"damaged.* \d+ zeros stand where a stream should"):
+            read("zeroed", damaged, False)
+
+
+def test_zstd_may_hold_frames_to_skip(read):
+    skipped = b"\x50\x2a\x4d\x18\4\0\0\0" + bytes(4)  # pzstd puts one before each frame
+    data = (skipped + zstd.compress(b"line\n" * 200_000)) * 2 + skipped
+    assert read("a.zst", data, False) == ["line"] * 400_000
 
 
 @given(st.lists(st.tuples(*[st.text('x,;"\r\n é', max_size=5)] * 2), max_size=5))
