@@ -9,13 +9,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
-from urllib.parse import unquote
 
 from ...transport.errors import InputError, LimitError
 from ...transport.folders import user_scratch
 from .masking import label_of, shown
 from .origins import Origins
-from .selection import LocalTree, RemoteTree, has_wildcard, select
+from .selection import LocalTree, RemoteTree, has_wildcard, path_of_url, select
 from .sources import Copy, Source
 
 MAX_FILES = 100_000
@@ -74,11 +73,10 @@ def _expand(pattern: str, takes_folders: bool, spool: _Spool) -> Iterator[Source
         from .urls import download
 
         yield spool.add(label_of(pattern), functools.partial(download, pattern))
-    elif match := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", pattern):
-        decoded = unquote(match[1], errors="surrogateescape")
-        yield from _local(
-            decoded if select(LocalTree(), decoded) else match[1], takes_folders, spool
-        )
+    elif path := path_of_url(pattern):
+        yield from _local(path, takes_folders, spool)
+    elif pattern.lower().startswith("file://"):
+        raise InputError(f"{shown(pattern)} names a host; a path on this one is file:///PATH")
     elif re.match(r"[a-z][a-z0-9+]+://", pattern):
         yield from _remote(pattern, takes_folders, spool)
     else:

@@ -8,11 +8,10 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote
 
 from ...transport.errors import JobError
 from .masking import shown
-from .selection import SUCCESS
+from .selection import SUCCESS, path_of_url
 from .split import Origin
 
 MARKER = ".gridnode"  # says that the parts beside it have gridnode's marks and escapes
@@ -30,10 +29,9 @@ def mark_copy(copy: Path, origin: Origin) -> None:
 
 
 def _path_of(folder: str | os.PathLike[str]) -> str:
-    """`Path` leaves a URL only one of its slashes."""
     name = os.fspath(folder)
-    if match := re.fullmatch(r"(?is)file:(?://(?:localhost)?(?=/)|(?!//))(/.*)", name):
-        return unquote(match[1], errors="surrogateescape")
+    if path := path_of_url(name):
+        return path
     if re.match(r"(?i)\s*(\w+::)*[a-z][a-z0-9+]+:/", name):
         raise JobError(
             f"the output must be a folder on this host, and {shown(name)} is a URL; "

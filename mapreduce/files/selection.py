@@ -6,10 +6,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 from ...transport.errors import InputError
 
 SUCCESS = "_SUCCESS"
+# `Path` leaves a URL only one of its slashes.
+_FILE_URL = re.compile(r"(?is)file:(?://(?:localhost)?|(?!//))(/.*)")
 _WILDCARD = re.compile(r"[*?[]")
 # What Hadoop, Spark, Hive and Dask put in a folder of output.
 _SIGN_OF_OUTPUT = re.compile(r"_SUCCESS$|part-([mr]-)?\d{5}|part\.\d+\.")
@@ -70,6 +73,16 @@ class RemoteTree:
 
     def identity(self, folder: str) -> str:
         return folder
+
+
+def path_of_url(name: str) -> str | None:
+    """None unless it is a `file:` URL of this host."""
+    if not (match := _FILE_URL.fullmatch(name)):
+        return None
+    typed, path = match[1], unquote(match[1], errors="surrogateescape")
+    # People also put `file://` before a path as it is, whose `%` is then no escape.
+    is_literal = typed != path and not select(LocalTree(), path) and select(LocalTree(), typed)
+    return typed if is_literal else path
 
 
 def has_wildcard(pattern: str) -> bool:

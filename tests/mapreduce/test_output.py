@@ -178,6 +178,20 @@ def test_the_output_is_a_path_or_a_file_url(tmp_path, monkeypatch):
     assert os.listdir() == ["a b"] and read("a b") == [("1", "2")]
 
 
+@pytest.mark.parametrize("start", ["file://", "FILE://localhost", "file:"])
+def test_a_file_url_means_one_folder_to_write_and_to_read(tmp_path, monkeypatch, start):
+    url = f"{start}{tmp_path}/a%20b"
+    write(url, [(1, 2)])
+    assert os.listdir(tmp_path) == ["a b"] and read(url) == [("1", "2")]
+    (tmp_path / "a b").rename(tmp_path / "a%20b")
+    assert read(url) == [("1", "2")]
+    with pytest.raises(JobError, match="a%20b exists already"):
+        write(url, [(3, 4)])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="names a host"):
+        read("file://a%20b")
+
+
 def test_numpys_times_and_long_floats_are_written_whole(tmp_path):
     moment, third = "2024-01-02T03:04:05.000000006", numpy.longdouble(1) / 3
     cases = [
