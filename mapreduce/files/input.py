@@ -12,10 +12,11 @@ from ...transport.errors import ConfigError, InputError
 from ..api import several_keys
 from .finding import find_sources
 from .records import Reader, batches_of
+from .rows import lines_of, rows_of
 from .sources import Source
 from .split import FORMATS, Format, Split, Table, TableHints
 from .streams import BLOCK_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
-from .tables import find_table, lines_of, rows_of
+from .tables import find_table
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _USUAL_SPLITS, _MAX_SPLITS = 64, 8192

@@ -1,7 +1,6 @@
 """CSV and TSV: finding the header and the separator, and reading rows as dicts."""
 
 import contextlib
-import csv
 import itertools
 import re
 import sys
@@ -9,16 +8,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...transport.errors import InputError
-from ...transport.records import MAX_VALUE_BYTES
 from .rendering import unescaped_tsv, unmarked_csv
+from .rows import NO_PADDING, PLAIN_QUOTES, Row, fields_of, lines_of, padding_of, rows_of
 from .split import Padding, Table, TableHints
 from .streams import Text
 
 _DELIMITERS = ",;|\t"  # from the commonest within values to the rarest
-_NO_PADDING = Padding()
 _ROWS_TO_JUDGE_BY = 60
 _MAX_TITLE_ROWS = 10
-_PLAIN_QUOTES = "if quotes are plain text in this file, pass --no-quotes"
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _NOT_FINITE = re.compile(r"(?i)\s*[-+]?(nan|inf)\s*")
 _COMMENT = re.compile(r"#+ |#\S+ \S|//")
@@ -28,96 +25,6 @@ class BadRecord(NamedTuple):
     """In place of the value of a record that is malformed, but whose end is plain."""
 
     error: InputError
-
-
-class Row(NamedTuple):
-    start: int
-    stop: int
-    cells: list[str]
-    is_quoted: bool  # its first cell, that is
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
-
-
-def lines_of(text: Text, start: int = 0) -> Iterator[tuple[int, int, str]]:
-    for offset, block in text.blocks():
-        for raw in block.splitlines(keepends=True):
-            if offset >= start:
-                yield offset, offset + len(raw), text.decode(offset, raw)
-            offset += len(raw)
-
-
-def rows_of(
-    text: Text,
-    lines: Iterator[tuple[int, int, str]],
-    delimiter: str,
-    has_quotes: bool,
-    padding: Padding = _NO_PADDING,
-) -> Iterator[Row]:
-    span, raw = [0, 0], list[str]()
-
-    def noting_offsets() -> Iterator[str]:
-        for start, span[1], line in lines:
-            if not raw:
-                span[0] = start
-            raw.append(line)
-            yield line
-
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
-    quoting = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
-    try:
-        for cells in csv.reader(
-            noting_offsets(),
-            delimiter=delimiter,
-            quoting=quoting,
-            skipinitialspace=padding.leading,
-            strict=True,
-        ):
-            if padding.trailing:
-                fields = _fields("".join(raw), cells, has_quotes, padding.leading)
-                cells = [
-                    field.text if field.is_quoted else field.text.rstrip(" ") for field in fields
-                ]
-            yield Row(span[0], span[1], cells, raw[0].startswith('"'))
-            raw.clear()
-    except csv.Error as error:
-        problem = f"this row's quotes do not pair up ({error})"
-        is_spaced = re.search(rf'" +({re.escape(delimiter)}|[\r\n]|$)', "".join(raw))
-        if is_spaced and "expected after" in str(error):
-            problem = "spaces follow a closing quote in this row, so remove them"
-        raise text.error(span[0], f"{problem}; {_PLAIN_QUOTES}") from None
-
-
-class _Field(NamedTuple):
-    text: str
-    is_quoted: bool
-    is_indented: bool
-
-
-def _fields(raw: str, cells: list[str], has_quotes: bool, skips_spaces: bool) -> Iterator[_Field]:
-    """How a row's cells were written, which `csv` does not tell."""
-    at = 0
-    for cell in cells:
-        start = at
-        while skips_spaces and raw.startswith(" ", at):
-            at += 1
-        is_quoted = has_quotes and raw.startswith('"', at)
-        yield _Field(cell, is_quoted, at > start)
-        at += len(cell) + 1 + (cell.count('"') + 2 if is_quoted else 0)
-
-
-def _padding_of(rows: list[list[_Field]]) -> Padding:
-    """A space at every delimiter is a manner of typing, where one alone may be a slip."""
-    after = [field for fields in rows for field in fields[1:] if field.text]
-    leading = bool(after) and (
-        all(field.is_indented for field in after)
-        or any(field.is_indented and field.is_quoted for field in after)
-    )
-    before = [f.text.endswith(" ") for fields in rows for f in fields[:-1] if not f.is_quoted]
-    # Columns that are lined up have no space after their longest value.
-    return Padding(leading, any(before) and (leading or all(before)))
 
 
 class _Reading(NamedTuple):
@@ -146,13 +53,13 @@ def _try(
     text: Text, lines: list[tuple[int, int, str]], delimiter: str, hints: TableHints
 ) -> _Reading | None:
     """A file has spaces around its delimiters, as people type them, if its header has."""
-    padding = _NO_PADDING
+    padding = NO_PADDING
     if delimiter not in " \t" and (top := _read_top(text, lines, delimiter, hints, Padding(True))):
         samples = []
         for row in [top.header] if hints.columns is None else [top.header, *top.data]:
             raw = "".join(line for start, _, line in lines if row.start <= start < row.stop)
-            samples.append(list(_fields(raw, row.cells, hints.quotes, skips_spaces=True)))
-        padding = _padding_of(samples)
+            samples.append(list(fields_of(raw, row.cells, hints.quotes, skips_spaces=True)))
+        padding = padding_of(samples)
     return _read_top(text, lines, delimiter, hints, padding)
 
 
@@ -182,7 +89,7 @@ def _read_top(
 def find_table(text: Text, hints: TableHints, is_tsv: bool) -> Table | None:
     """None for a file with no rows at all."""
     lines = _top(itertools.islice(lines_of(text), hints.skip_lines, None))
-    delimiter, padding = hints.delimiter, _NO_PADDING
+    delimiter, padding = hints.delimiter, NO_PADDING
     if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0][2])):  # as Excel writes it
         delimiter, lines = delimiter or declared[1], lines[1:]
     # A .tsv file without a single tab may have been saved as CSV.
@@ -344,7 +251,7 @@ def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] |
         if not joined.strip() and not (is_quoted and width == len(cells) == 1):
             continue
         if table.delimiter == "\t" and "\t" in joined and "\n" in joined:
-            raise text.error(start, f"a quoted field here swallows whole rows; {_PLAIN_QUOTES}")
+            raise text.error(start, f"a quoted field here swallows whole rows; {PLAIN_QUOTES}")
         if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
             error = text.error(
                 start,
