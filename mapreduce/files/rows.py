@@ -40,11 +40,14 @@ def rows_of(
     padding: Padding = NO_PADDING,
 ) -> Iterator[Row]:
     span, raw = [0, 0], list[str]()
+    is_padded = has_quotes and padding != NO_PADDING
 
     def noting_offsets() -> Iterator[str]:
         for start, span[1], line in lines:
             if not raw:
                 span[0] = start
+            if is_padded and '" ' in line:
+                line = _tightened(line, delimiter, padding, is_within_quotes=bool(raw))
             raw.append(line)
             yield line
 
@@ -73,10 +76,20 @@ def rows_of(
         raise text.error(span[0], f"{problem}; {PLAIN_QUOTES}") from None
 
 
+def _tightened(line: str, delimiter: str, padding: Padding, is_within_quotes: bool) -> str:
+    """Without the spaces after its closing quotes, which `csv` refuses."""
+    mark, opening = re.escape(delimiter), '"' * is_within_quotes
+    # Where spaces before a quote are kept, `"a" , "b"` stays an error, or b would keep its quotes.
+    indent, end = (" *", mark) if padding.leading else ("", f'{mark}(?! +")')
+    quoted = rf'(?:^|{mark}){indent}"[^"]*(?:""[^"]*)*"?'
+    return re.sub(rf"({quoted})(?: +(?={end}|[\r\n]|$))?", r"\1", opening + line)[len(opening) :]
+
+
 class _Field(NamedTuple):
     text: str
     is_quoted: bool
     is_indented: bool
+    ends_in_space: bool
 
 
 def fields_of(raw: str, cells: list[str], has_quotes: bool, skips_spaces: bool) -> Iterator[_Field]:
@@ -87,8 +100,13 @@ def fields_of(raw: str, cells: list[str], has_quotes: bool, skips_spaces: bool) 
         while skips_spaces and raw.startswith(" ", at):
             at += 1
         is_quoted = has_quotes and raw.startswith('"', at)
-        yield _Field(cell, is_quoted, at > start)
-        at += len(cell) + 1 + (cell.count('"') + 2 if is_quoted else 0)
+        is_indented = at > start
+        at += len(cell) + (cell.count('"') + 2 if is_quoted else 0)
+        while is_quoted and raw.startswith(" ", at):
+            at += 1
+        ends_in_space = raw[at - 1] == " " if is_quoted else cell.endswith(" ")
+        yield _Field(cell, is_quoted, is_indented, ends_in_space)
+        at += 1
 
 
 def padding_of(rows: list[list[_Field]]) -> Padding:
@@ -98,6 +116,7 @@ def padding_of(rows: list[list[_Field]]) -> Padding:
         all(field.is_indented for field in after)
         or any(field.is_indented and field.is_quoted for field in after)
     )
-    before = [f.text.endswith(" ") for fields in rows for f in fields[:-1] if not f.is_quoted]
+    inner = [field for fields in rows for field in fields[:-1]]
+    before = [field.ends_in_space for field in inner if field.ends_in_space or not field.is_quoted]
     # Columns that are lined up have no space after their longest value.
     return Padding(leading, any(before) and (leading or all(before)))

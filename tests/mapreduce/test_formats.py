@@ -368,6 +368,22 @@ def test_a_title_right_above_the_header(read, mark):
         read("t.csv", f"Full name\nSmith{mark}J\nDoe{mark}A\n")
 
 
-def test_a_space_after_a_closing_quote_is_named(read):
-    with pytest.raises(InputError, match="spaces follow a closing quote"):
-        read("t.csv", '"a" , "b"\n"x" , "y"\n')
+@given(
+    st.lists(st.tuples(*[st.text('x,;" \n', max_size=5)] * 2), max_size=3),
+    st.sampled_from([" , ", "  ,", " ; "]),
+    st.sampled_from(["\n", " \r\n"]),
+)
+def test_spaces_after_closing_quotes_are_dropped(read, rows, mark, end):
+    rows = [("a", "b"), ("1", "2"), *((a, f"y{b}") for a, b in rows)]
+    lines = [mark.join('"' + cell.replace('"', '""') + '"' for cell in row) for row in rows]
+    assert read("t.csv", end.join(lines) + end) == [{"a": a, "b": b} for a, b in rows[1:]]
+
+
+def test_spaces_after_closing_quotes_go_only_in_a_padded_file(read):
+    assert read("t.csv", '"a" , b\n5" , "y" ') == [{"a": '5"', "b": "y"}]
+    assert read("t.csv", '"x" , "y"', columns=["a", "b"]) == [{"a": "x", "b": "y"}]
+    for header in ("a,b", "a ,b"):
+        with pytest.raises(InputError, match="spaces follow a closing quote"):
+            read("t.csv", f'{header}\n"x" , "y"\n')
+    with pytest.raises(InputError, match="quotes do not pair up"):
+        read("t.csv", 'a , b\n"x" "z" , y\n')
