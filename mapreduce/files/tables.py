@@ -19,6 +19,9 @@ _MAX_TITLE_ROWS = 10
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _NOT_FINITE = re.compile(r"(?i)\s*[-+]?(nan|inf)\s*")
 _COMMENT = re.compile(r"#+ |#\S+ \S|//")
+# What a line says of its file, and a header hardly does: a word of origin, a version or a date.
+_STAMP = re.compile(r"(?i)generat|export|creat|version|\bv\d|\b\d|[=:]")
+_DIGITS = re.compile(r"\d"), re.compile(r"^\W*\d")  # anywhere, and in front
 
 
 class BadRecord(NamedTuple):
@@ -178,6 +181,24 @@ def _may_be_comment(reading: _Reading) -> bool:
     return not reading.header.is_quoted and bool(_COMMENT.match(first)) and not is_names
 
 
+def _may_be_stamp(reading: _Reading) -> bool:
+    """`#id,name` is a header, where `#generated,v1` may stand above one."""
+    header, data = reading.header, reading.data
+    if header.is_quoted or not re.match(r"#+[^#\s]", header.cells[0]) or not data:
+        return False
+    if _has_measure(data[0]) or any(cell.strip()[:1].isdigit() for cell in data[0].cells):
+        return False
+    # A name stands out from a column of numbers, dates or codes.
+    for name, *values in itertools.zip_longest(*(row.cells for row in data), fillvalue=""):
+        filled = [value for value in values if value.strip()]
+        for digit in _DIGITS if name.strip() else ():
+            if not digit.search(name) and 2 * sum(map(bool, map(digit.search, filled))) > len(
+                filled
+            ):
+                return True
+    return any(map(_STAMP.search, header.cells))
+
+
 def _check_header(text: Text, reading: _Reading, is_delimiter_known: bool) -> None:
     """A wrong guess would lose a row, so titles are passed over only where that is plain."""
     titles, header, data = reading.titles, reading.header, reading.data
@@ -205,6 +226,8 @@ def _check_header(text: Text, reading: _Reading, is_delimiter_known: bool) -> No
     is_comment = _may_be_comment(reading)
     if is_comment and data and (not _has_measure(data[0]) or _COMMENT.match(data[0].cells[0])):
         rival = rival or data[0]
+    if rival is None and _may_be_stamp(reading):
+        rival = data[0]
     if rival is not None:
         first, second = (reading.delimiter.join(row.cells) for row in sorted([header, rival]))
         raise text.error(

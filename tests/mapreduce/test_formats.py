@@ -351,6 +351,30 @@ def test_a_header_may_begin_with_a_hash(read):
         assert read(name, text) == [{"#OTU ID": "OTU1", "taxonomy": "Bacteria"}]
 
 
+@pytest.mark.parametrize(
+    ("title", "row"),
+    [
+        ("#generated,v1", "1,Ann"),
+        ("#generated,v1", "x,Ann"),
+        ("#staff,2026-01-02", "x,Ann"),
+        ("##source=hr,all", "x,Ann"),
+        ("#staff,all", "1,Ann"),
+        ("#staff,all", "u1,Ann"),
+    ],
+)
+def test_a_hash_line_as_wide_as_the_header_is_asked_about(read, title, row):
+    with pytest.raises(InputError, match=f"may be '{title}' or 'id,name'.*--skip-lines"):
+        read("t.csv", f"{title}\nid,name\n{row}\n")
+    key = row.split(",")[0]
+    assert read("t.csv", f"{title}\nid,name\n{row}\n", skip_lines=1) == [{"id": key, "name": "Ann"}]
+    assert read("t.csv", f"#id,name\n{row}\n{row}\n") == [{"#id": key, "name": "Ann"}] * 2
+
+
+def test_a_header_with_a_hash_may_look_like_a_stamp(read):
+    assert read("t.csv", "#created,v1\n2026-01-02,x\n") == [{"#created": "2026-01-02", "v1": "x"}]
+    assert read("t.csv", "#id,v1\nx,y\n", skip_lines=0) == [{"#id": "x", "v1": "y"}]
+
+
 def test_the_number_of_columns_picks_the_delimiter(read):
     text = "1,Toy Story,Animation|Comedy\n2,Jumanji,Adventure|Fantasy\n3,Heat,Action"
     rows = read("t.csv", text, columns=["id", "title", "genres"])
