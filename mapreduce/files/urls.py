@@ -5,12 +5,13 @@ import gzip
 import http.client
 import re
 import shutil
+import ssl
 import string
 import tempfile
 import urllib.error
 import urllib.request
 import zlib
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from ...transport.errors import InputError
@@ -82,7 +83,12 @@ def download(url: str, copy: IO[bytes]) -> None:
         problem = f"the server answered {error.code} {error.reason}"
     except urllib.error.URLError as error:
         problem = str(error.reason)
-    except (http.client.IncompleteRead, EOFError):
+        if isinstance(error.reason, ssl.SSLCertVerificationError):
+            problem = (
+                f"the server's certificate is not trusted ({error.reason.verify_message}); "
+                "if your own authority signed it, name that one's PEM file in SSL_CERT_FILE"
+            )
+    except (http.client.IncompleteRead, EOFError, ssl.SSLEOFError):
         problem = "the download was cut short"
     except (OSError, ValueError, http.client.HTTPException, zlib.error) as error:
         problem = f"{type(error).__name__}: {error}"
@@ -113,6 +119,13 @@ def _find_end(url: str, response: http.client.HTTPResponse) -> None:
         if len(lengths) > 1 or not min(lengths).isdecimal():
             raise cannot_read(url, f"the server gave its length as {', '.join(sorted(lengths))}")
         response.length = int(min(lengths))
+
+
+def _require_tls_goodbye(response: Any) -> None:
+    """Only that tells the end from a broken connection, and `ssl` overlooks its absence."""
+    connection = response.fp and getattr(response.fp.raw, "_sock", None)
+    if isinstance(connection, ssl.SSLSocket):
+        cast(Any, connection).suppress_ragged_eofs = False
 
 
 def _stated_size(url: str, response: http.client.HTTPResponse) -> int:
@@ -148,7 +161,10 @@ def _copy_body(url: str, response: http.client.HTTPResponse, copy: IO[bytes]) ->
             raise cannot_read(url, f"the server sent it as {coding!r}, which was not asked for")
     # Many servers say "gzip" of a file that is itself a gzip file, and that is what was named.
     stays_packed = bool(content) and urlsplit(url).path.lower().endswith((".gz", ".tgz"))
-    _copy_decoded(response, _stated_size(url, response), codings, stays_packed, copy)
+    size = _stated_size(url, response)
+    if response.length is None and not (response.chunked or size or codings):
+        _require_tls_goodbye(response)
+    _copy_decoded(response, size, codings, stays_packed, copy)
 
 
 def _copy_decoded(

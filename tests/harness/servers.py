@@ -1,15 +1,51 @@
 """Servers on this namespace's loopback."""
 
 import contextlib
+import datetime
 import hashlib
 import http.server
+import ipaddress
+import ssl
 import threading
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 
+def certified(folder, address="127.0.0.1"):
+    """A server's TLS context. The new authority that signed for it is in `folder / "ca.pem"`."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    ca_key, key = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
+    pem = serialization.Encoding.PEM
+
+    def signed(name, public, *extensions):
+        issuer, subject = (x509.Name.from_rfc4514_string(f"CN={each}") for each in ("ca", name))
+        dates = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 1, 1)
+        builder = x509.CertificateBuilder(issuer, subject, public, 1 + (name != "ca"), *dates)
+        for extension in (
+            *extensions,
+            x509.SubjectKeyIdentifier.from_public_key(public),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()),
+        ):
+            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+        return builder.sign(ca_key, None).public_bytes(pem)
+
+    signs = x509.BasicConstraints(True, None), x509.KeyUsage(*[False] * 5, True, *[False] * 3)
+    (folder / "ca.pem").write_bytes(signed("ca", ca_key.public_key(), *signs))
+    host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+    (folder / "server.pem").write_bytes(
+        signed("server", key.public_key(), host)
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "server.pem")
+    return context
+
+
 @contextlib.contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """`answer(request)` gives a status, headers and a body, or its pieces. Yields the URL."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -30,9 +66,11 @@ def serving(answer):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 

@@ -1,6 +1,7 @@
 """From a name to bytes: paths and URLs, inputs and side files."""
 
 import base64
+import contextlib
 import gzip
 import io
 import os
@@ -24,7 +25,7 @@ from gridnode.mapreduce import (
     read_records,
 )
 from gridnode.mapreduce.files import streams, urls
-from harness.servers import Bucket, serving
+from harness.servers import Bucket, certified, serving
 from harness.waiting import wait_until
 
 zstd = __import__(streams.ZSTD, fromlist=["compress"])
@@ -181,6 +182,33 @@ def test_downloads_go_as_curls_do(fetch, monkeypatch):
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
         assert fetch("http://127.0.0.1:9/a.txt") == b"http://127.0.0.1:9/a.txt"
+
+
+def test_https_takes_a_trusted_certificate_for_its_host(fetch, tmp_path, monkeypatch):
+    with serving(lambda _: (200, {}, LINES), certified(tmp_path)) as url:
+        with pytest.raises(InputError, match=r"certificate is not trusted.*SSL_CERT_FILE"):
+            fetch(f"{url}/a")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert fetch(f"{url}/a") == LINES
+    with (
+        serving(lambda _: (200, {}, LINES), certified(tmp_path, "127.0.0.2")) as url,
+        pytest.raises(InputError, match=r"not trusted.*not valid for '127\.0\.0\.1'"),
+    ):
+        fetch(f"{url}/a")
+
+
+def test_https_with_no_length_must_end_as_tls_does(fetch, tmp_path, monkeypatch):
+    def body(request):
+        yield LINES
+        if request.path == "/whole":
+            with contextlib.suppress(OSError):  # the client does not answer in kind
+                request.connection.unwrap()
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with serving(lambda request: (200, {}, body(request)), certified(tmp_path)) as url:
+        assert fetch(f"{url}/whole") == LINES
+        with pytest.raises(InputError, match="cut short"):
+            fetch(f"{url}/cut")
 
 
 def test_a_gzip_file_that_is_said_to_be_gzip_encoded_stays_one():
