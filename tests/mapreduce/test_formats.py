@@ -3,12 +3,9 @@
 import bz2
 import codecs
 import csv
-import functools
 import gzip
-import http.server
 import io
 import lzma
-import threading
 
 import pytest
 from hypothesis import given
@@ -200,35 +197,6 @@ def test_other_formats(read):
     ) == [*b"abcd"]
 
 
-def test_patterns_folders_and_urls(tmp_path):
-    for name in ("a.txt", "deep/b.txt", "deep/.hidden", "deep/_SUCCESS", "odd[1].log"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(name)
-
-    def lines(*patterns):
-        return [line for _, line in read_records(*patterns)]
-
-    everything = ["a.txt", "deep/b.txt", "odd[1].log"]
-    assert lines(tmp_path) == lines(tmp_path / "**") == lines(f"file://{tmp_path}") == everything
-    assert lines(tmp_path / "**/*.txt", tmp_path / "odd[1].log") == everything
-    for patterns, words in (
-        (["*.gz"], "matches no file"),
-        (["b"], "no file"),
-        (["a.txt", "*.txt"], "twice"),
-    ):
-        with pytest.raises(InputError, match=words):
-            lines(*(tmp_path / pattern for pattern in patterns))
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            assert lines(f"http://127.0.0.1:{server.server_port}/a.txt?v=1") == ["a.txt"]
-            with pytest.raises(InputError, match="absent"):
-                lines(f"http://127.0.0.1:{server.server_port}/absent")
-        finally:
-            server.shutdown()
-
-
 def test_a_file_that_is_rewritten_in_mid_run_is_an_error(tmp_path):
     (tmp_path / "a").write_text("one\ntwo\n")
     records = read_records(tmp_path / "a", split_size=1)
@@ -410,4 +378,4 @@ def test_spaces_after_closing_quotes_go_only_in_a_padded_file(read):
         with pytest.raises(InputError, match="spaces follow a closing quote"):
             read("t.csv", f'{header}\n"x" , "y"\n')
     with pytest.raises(InputError, match="quotes do not pair up"):
-        read("t.csv", 'a , b\n"x" "z" , y\n')
+        read("t.csv", 'a , b\n"x" "z", y\n')

@@ -1,8 +1,11 @@
 """Downloads from unusual servers, and URLs that hold secrets."""
 
 import base64
+import functools
 import gzip
+import http.server
 import re
+import threading
 import zlib
 from pathlib import Path
 
@@ -152,3 +155,32 @@ def test_a_cut_dump_is_known_by_its_name_behind_a_password():
         files = LocalRunner().read(url.replace("//", "//ann:pw@") + "/a.dump")
         with pytest.raises(InputError, match="dump that is cut short"):
             Loading(files)
+
+
+def test_patterns_folders_and_urls(tmp_path):
+    for name in ("a.txt", "deep/b.txt", "deep/.hidden", "deep/_SUCCESS", "odd[1].log"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+
+    def lines(*patterns):
+        return [line for _, line in read_records(*patterns)]
+
+    everything = ["a.txt", "deep/b.txt", "odd[1].log"]
+    assert lines(tmp_path) == lines(tmp_path / "**") == lines(f"file://{tmp_path}") == everything
+    assert lines(tmp_path / "**/*.txt", tmp_path / "odd[1].log") == everything
+    for patterns, words in (
+        (["*.gz"], "matches no file"),
+        (["b"], "no file"),
+        (["a.txt", "*.txt"], "twice"),
+    ):
+        with pytest.raises(InputError, match=words):
+            lines(*(tmp_path / pattern for pattern in patterns))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            assert lines(f"http://127.0.0.1:{server.server_port}/a.txt?v=1") == ["a.txt"]
+            with pytest.raises(InputError, match="absent"):
+                lines(f"http://127.0.0.1:{server.server_port}/absent")
+        finally:
+            server.shutdown()
