@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from ..transport.errors import InputError
 from .files.split import Split
@@ -92,7 +92,10 @@ def _members(file: IO[bytes], label: str) -> Iterator[Iterator[_Member]]:
             stream = _unpacked(file, label)
             with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as tar:
                 yield _checked(_tar_members(tar), label)
-            _read_through(stream)  # the checksum comes last
+                # Read to the end, where the checksum is. A zeroed header looks like the last.
+                while rest := cast(Any, tar.fileobj).read(1 << 20):
+                    if rest.strip(b"\0"):
+                        raise tarfile.ReadError("zeros stand where a header should; more follows")
         else:
             with zipfile.ZipFile(file) as archive:
                 yield _checked(_zip_members(archive), label)

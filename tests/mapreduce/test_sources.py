@@ -327,7 +327,8 @@ def test_a_flipped_bit_in_an_archive_is_an_error_or_harmless(tmp_path, kind):
 
 def test_a_plain_tar_that_is_cut_or_has_a_damaged_header_is_an_error(tmp_path):
     data = packed("")
-    for damaged in (data[:1536], data[:1536] + b"X" + data[1537:]):
+    zeroed = data[:1536] + bytes(512) + data[2048:]
+    for damaged in (data[:1536], data[:1536] + b"X" + data[1537:], zeroed, data * 2):
         (tmp_path / "a.tar").write_bytes(damaged)
         with pytest.raises(InputError, match="no sound"):
             unpacked(tmp_path / "a.tar")
