@@ -130,7 +130,10 @@ def test_the_page_follows_a_cluster_while_a_node_is_killed(make_cluster, browser
         time.sleep(0.02)
         return sum(ones)
 
-    cluster.form("ABCD")
+    cluster.form("AB")  # first, so that the node that is frozen below is not the one to propose
+    cluster.start("C")
+    cluster.start("D")
+    cluster.wait(4)
     manager = cluster.connect("A")
     cache = manager.get_cache()
     cache.put_all((number, "text " * 200) for number in range(4000))
