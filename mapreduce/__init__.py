@@ -1,13 +1,13 @@
 """MapReduce and distributed execution on a gridnode cluster."""
 
 from ..transport.errors import GridError, InputError, JobCancelledError, JobError, JobTimeoutError
-from .api import Collator, Collector, Mapper, Reducer
-from .caller.executor import DistributedExecutor
-from .caller.task import MapReduceTask
-from .context import TaskContext, current_task
-from .files.input import read_records
-from .folds import Count, Max, Min, Sum
-from .ordering import RangePartitioner
+from .api.aggregates import Count, Max, Min, Sum
+from .api.context import TaskContext, current_task
+from .api.functions import Collator, Collector, Mapper, Reducer
+from .api.ordering import RangePartitioner
+from .client.executor import DistributedExecutor
+from .client.task import MapReduceTask
+from .formats.input import read_records
 from .runners.dask import DaskRunner
 from .runners.local import LocalRunner
 

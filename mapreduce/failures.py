@@ -5,8 +5,8 @@ import linecache
 import traceback
 from pathlib import Path
 
+from ..transport.encoding.values import dump_value, load_value
 from ..transport.errors import GridError, InputError, JobError, UnsupportedValueError, printable
-from ..transport.pickling import dump_value, load_value
 from .messages import Raised, TaskRaised
 
 _OWN_CODE = str(Path(__file__).parent), str(Path(__file__).parents[1] / "transport")

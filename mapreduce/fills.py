@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from ..membership.pins import Pin
-from ..transport.frames import Message
+from ..transport.wire.frames import Message
 
 Mode = Literal["new", "replace", "append"]
 OnDuplicate = Literal["error", "first", "last"]

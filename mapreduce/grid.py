@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 from ..membership.catalog import CacheAction
 from ..membership.pins import Pin
 from ..membership.view import Member, View
-from ..transport.blocking import BlockingLink
-from ..transport.frames import Message
+from ..transport.wire.blocking import BlockingLink
+from ..transport.wire.frames import Message
 from .fills import Fill, FillSpec, Staging
 
 Entries = dict[int, tuple[list[bytes], list[bytes]]]  # by segment: keys and records

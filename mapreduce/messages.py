@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from ..membership.pins import Pin
-from ..transport.frames import Message
-from .files.split import Origin, Split
+from ..transport.wire.frames import Message
 from .fills import FillSpec, Staging, Ticket
-from .inheritance import Inheritance
+from .formats.split import Origin, Split
+from .shipping.inheritance import Inheritance
 
 TEMPORARY_CACHE = "__tmpMapReduce"
 # The names under which the caller's own modules, and their packages, travel among the side files.

@@ -74,24 +74,24 @@ class AbortFill(_Action):
     fill: int
 
 
-class Bury(_Action):
+class DeclareDead(_Action):
     nodes: tuple[int, ...]
 
 
-class Bring(_Action):
+class ResumeMerge(_Action):
     """A member still has data of a cluster that ended in order to merge."""
 
     ended: View
 
 
-class Poured(_Action):
+class MergeSent(_Action):
     node: int
     cluster: int
 
 
 CacheAction = Create | Remove | Clear | AcceptLoss
 FillAction = BeginFill | Seal | CommitFill | AbortFill
-Action = CacheAction | FillAction | Bury | Bring | Poured
+Action = CacheAction | FillAction | DeclareDead | ResumeMerge | MergeSent
 
 
 def staging_name(fill: int) -> str:

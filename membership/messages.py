@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from ..transport.frames import Message
+from ..transport.wire.frames import Message
 from .catalog import Action
 from .view import Member, Settings, View
 
@@ -11,7 +11,7 @@ Ballot = tuple[int, int]  # a round, and the proposer's id
 NO_BALLOT: Ballot = (0, 0)
 
 
-class Record(Struct, array_like=True):
+class VoteRecord(Struct, array_like=True):
     """A node's latest view, and its votes on the next. Saved on its host before it votes."""
 
     view: View | None = None
@@ -74,10 +74,10 @@ class Views(Message):
     views: list[View]
 
 
-class Obituary(Message):
+class DeathNotice(Message):
     """Proof of deaths, from the dead nodes' own host. The record is their last word."""
 
-    records: dict[int, Record]
+    records: dict[int, VoteRecord]
 
 
 class Prepare(InView):

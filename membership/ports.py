@@ -5,8 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from ..transport.frames import Message
-from .messages import Record
+from ..transport.wire.frames import Message
+from .messages import VoteRecord
 
 TICK_S = 0.1
 
@@ -32,7 +32,7 @@ class Ports(Protocol):
 
     def broadcast(self, message: Message) -> None: ...
 
-    def save(self, record: Record) -> bool:
+    def save(self, record: VoteRecord) -> bool:
         """True once the record would outlive this process. If False, it may yet be saved."""
         ...
 

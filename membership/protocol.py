@@ -5,26 +5,26 @@ from collections import deque
 from typing import Protocol
 
 from ..transport.errors import GridError, RefusedError
-from ..transport.frames import Message
-from .agreement import Agreement
+from ..transport.wire.frames import Message
 from .catalog import Action
-from .deaths import Deaths
-from .detector import Detector
-from .founding import changes_without_quorum, obstacle_to_founding
-from .lobby import Lobby
+from .consensus.agreement import Agreement
+from .liveness.bootstrap import changes_without_quorum, obstacle_to_founding
+from .liveness.deaths import Deaths
+from .liveness.detector import Detector
+from .liveness.discovery import Discovery
 from .messages import (
     Command,
+    DeathNotice,
     Fetch,
     Heartbeat,
     InView,
     Join,
-    Obituary,
     Probe,
-    Record,
     Refuse,
     Views,
+    VoteRecord,
 )
-from .planner import first_view, successor_view
+from .planning.next_view import first_view, successor_view
 from .ports import TICK_S, Ports, Timing
 from .view import Member, Settings, View, is_quorum, is_same_topology
 
@@ -61,7 +61,7 @@ class Membership:
         self.brings: View | None = None  # the last view of its cluster, if that ended to merge
         self.agreement: Agreement | None = None  # None unless it is a member
         self.detector = Detector(timing, now)
-        self.lobby = Lobby(timing)
+        self.lobby = Discovery(timing)
         self.deaths = Deaths()
         self.declared: set[int] = set()
         self.commands: dict[int, Action] = {}
@@ -105,14 +105,14 @@ class Membership:
     def peer_linked(self, node: int) -> None:
         self.ports.send(node, self._announcement())
         if self.deaths.witnessed:
-            self.ports.send(node, Obituary(self.deaths.witnessed))
+            self.ports.send(node, DeathNotice(self.deaths.witnessed))
         self.found_after = min(self.found_after, self.ports.now() + self.timing.discovery_s)
 
     def peer_refuses_connections(self, node: int) -> None:
         self.detector.refused(node, self.ports.now())
         self.lobby.forget(node)
 
-    def witness_death(self, node: int, record: Record) -> None:
+    def witness_death(self, node: int, record: VoteRecord) -> None:
         if node not in self.deaths.witnessed:
             self.deaths.witnessed[node] = record
             self._gossiped_at = float("-inf")
@@ -149,7 +149,7 @@ class Membership:
                 self._on_fetch(sender, message)
             case InView():
                 self._on_in_view(sender, message)
-            case Obituary():
+            case DeathNotice():
                 for node, record in message.records.items():
                     self._on_death(node, record)
             case Refuse() if self.view is None and self.brings is None:
@@ -230,7 +230,7 @@ class Membership:
             if same_address and not self.can_hear(other.id) and waited_s > self.timing.heartbeat_s:
                 self._on_death(other.id, None)
 
-    def _on_death(self, node: int, record: Record | None) -> None:
+    def _on_death(self, node: int, record: VoteRecord | None) -> None:
         if node != self.me.id and self.deaths.add(node, record):
             self.lobby.forget(node)
             if record and record.view:
@@ -277,7 +277,7 @@ class Membership:
     def _install(self, view: View) -> None:
         old, now = self.view, self.ports.now()
         # Should this fail, the older record is still true: it shows no vote in this view.
-        self.ports.save(Record(view))
+        self.ports.save(VoteRecord(view))
         self._history.append(view)
         if old is None or old.cluster != view.cluster:
             self.seen_in, self.declared = {}, set()
@@ -332,7 +332,7 @@ class Membership:
             self._gossiped_at = now
             news = {n: r for n, r in self.deaths.witnessed.items() if self._awaits(n)}
             if news:
-                self.ports.broadcast(Obituary(news))
+                self.ports.broadcast(DeathNotice(news))
         self._announce(now)
         if self.agreement and self.leader == self.me.id:
             self.agreement.lead(now)

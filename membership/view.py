@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..transport.frames import Failure
+from ..transport.wire.frames import Failure
 
 Owners = tuple[int, ...]  # node ids; the first is the primary
 

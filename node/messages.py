@@ -4,7 +4,7 @@ from typing import Any
 
 from ..membership.catalog import CacheAction
 from ..membership.view import CacheInfo, Member
-from ..transport.frames import Message
+from ..transport.wire.frames import Message
 
 
 class Describe(Message):
@@ -41,7 +41,7 @@ class Status(Message):
     report: dict[str, Any]
 
 
-class DeclareDead(Message):
+class AskDeclareDead(Message):
     names: list[str]
 
 

@@ -8,11 +8,11 @@ from ..mapreduce.worker.node_link import NodeLink
 from ..membership.catalog import no_such_cache
 from ..membership.pins import Pin
 from ..transport.errors import CacheChangedError
-from ..transport.frames import Message, expect
+from ..transport.wire.frames import Message, expect
 from .client.reading import CacheReader
 from .codec import CODEC
-from .data.messages import Operation, Request, Results
 from .messages import Describe, Description
+from .replication.messages import Operation, Request, Results
 
 
 def _open_cache(node: NodeLink, job: Job, name: str) -> CacheReader:

@@ -5,16 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ...transport.forks import between_forks
-from ...transport.keys import encode_key, encode_keys
-from ...transport.pickling import snapshot
-from ...transport.records import make_record
-from ..files.input import FileInput
+from ...transport.encoding.entry import make_record
+from ...transport.encoding.keys import encode_key, encode_keys
+from ...transport.encoding.values import snapshot
+from ...transport.host.forks import between_forks
 from ..fills import FillSpec, Occupied, OccupiedError
+from ..formats.input import FileInput
 from ..messages import Job, Plan, TaskDone
 
 if TYPE_CHECKING:
-    from ..caller.launch import Launch
+    from ..client.launch import Launch
 
 _BATCH_ENTRIES = 4096
 

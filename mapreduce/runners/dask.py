@@ -12,21 +12,21 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...transport.encoding.values import dump_value, load_value
 from ...transport.errors import ConfigError, JobError, NoClusterError
-from ...transport.pickling import dump_value, load_value
-from ..archives import unpack
-from ..files.output import mark_copy
-from ..files.sources import SharedFile, Source
-from ..files.split import Split
+from ..formats.archives import unpack
+from ..formats.output import mark_copy
+from ..formats.sources import SharedFile, Source
+from ..formats.split import Split
 from ..messages import Job, Plan, TaskDone
-from ..worker import process_state
 from ..worker.feeding import read_split
+from ..worker.isolation import process_state
 from ..worker.job import ShippedJob
 from .base import Runner, StartOver, plan_for
 from .standalone import TaskError, by_partition, clean_up, run_map, run_reduce, surroundings
 
 if TYPE_CHECKING:
-    from ..caller.launch import Launch
+    from ..client.launch import Launch
 
 _POLL_S = 0.2
 _MAX_RESTARTS = 3

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...transport.encoding.values import snapshot
 from ...transport.errors import NoSuchCacheError
-from ...transport.pickling import snapshot
-from ..api import several_keys
+from ..api.functions import several_keys
 from ..messages import Job, TaskDone
 from ..worker.job import LoadedJob
 from .base import Runner, plan_for
 from .standalone import by_partition, clean_up, run_map, run_reduce, surroundings
 
 if TYPE_CHECKING:
-    from ..caller.launch import Launch
+    from ..client.launch import Launch
 
 NODE = "local"
 

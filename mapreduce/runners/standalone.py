@@ -4,14 +4,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ...transport.frames import Done, Message
+from ...transport.wire.frames import Done, Message
 from ..failures import describe
 from ..messages import Chunks, Job, PutChunks, RunTask, TaskDone, TaskRaised
 from ..worker.job import LoadedJob, Surroundings, ending_forks
-from ..worker.mapping import MapTask
+from ..worker.map_task import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
-from ..worker.reducing import ReduceTask
+from ..worker.reduce_task import ReduceTask
 from ..worker.task import Task
 
 Batches = Callable[[], Iterator[tuple[list[Any], list[Any]]]]

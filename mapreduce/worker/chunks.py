@@ -12,8 +12,8 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ...transport.pickling import ATOMS, PROTOCOL, dump_value, load_value
-from ...transport.records import check_size
+from ...transport.encoding.entry import check_size
+from ...transport.encoding.values import ATOMS, PROTOCOL, dump_value, load_value
 
 _MAX_VALUES = 1 << 16
 

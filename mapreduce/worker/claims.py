@@ -6,10 +6,10 @@ Each mapper tells where it sent each key, to a reducer that the key alone decide
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...transport.encoding.keys import encode_keys, segments_of
 from ...transport.errors import JobError
-from ...transport.keys import encode_keys, segments_of
 from .chunks import Chunker, load_chunk
-from .grouping import Grouping
+from .external_sort import Grouping
 from .task import Task
 
 _MARK = b"C"  # no pickle begins so

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from ...transport.errors import InputError
-from ...transport.frames import expect
-from ..files.records import Batch, Reader, batches_of
-from ..files.sources import SharedFile
-from ..files.split import Split
-from ..files.streams import FETCH_BYTES, Fetch, open_split
+from ...transport.wire.frames import expect
+from ..formats.records import Batch, Reader, batches_of
+from ..formats.sources import SharedFile
+from ..formats.split import Split
+from ..formats.streams import FETCH_BYTES, Fetch, open_split
 from ..messages import Job, NextInput, Parcel, Piece, ReadSplit, SplitData
 from .task import Task
 

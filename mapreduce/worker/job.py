@@ -13,20 +13,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from ...transport.frames import Message
-from ...transport.generators import reseed_process
-from ...transport.pickling import ClassScope, enter_scope, load_code
-from ..context import Params, TaskContext, running
-from ..inheritance import Module
+from ...transport.encoding.generators import reseed_process
+from ...transport.encoding.values import ClassScope, enter_scope, load_code
+from ...transport.wire.frames import Message
+from ..api.context import Params, TaskContext, running
 from ..messages import DEPTH_VARIABLE, MODULES, TREES, Job, Plan
-from . import process_state
-from .leftovers import Leftovers, is_librarys_setting
+from ..shipping.inheritance import Module
+from .importer.modules import JobModules
+from .importer.spawning import become_main
+from .isolation import process_state
+from .isolation.leftovers import Leftovers, is_librarys_setting
+from .isolation.numeric_threads import limit_threads
+from .isolation.randomness import Randomness
 from .marks import Marks
 from .memory import NoBudget, Watchdog
-from .modules import JobModules
-from .numeric_threads import limit_threads
-from .randomness import Randomness
-from .spawning import become_main
 
 T = TypeVar("T")
 

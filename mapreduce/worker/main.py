@@ -11,19 +11,19 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...transport.encoding.entry import check_size
+from ...transport.encoding.values import dump_value
 from ...transport.errors import LinkError
-from ...transport.frames import NOTICE, REPLY, Codec, Done, Message
-from ...transport.pickling import dump_value
-from ...transport.records import check_size
+from ...transport.wire.frames import NOTICE, REPLY, Codec, Done, Message
 from ..failures import describe
 from ..messages import Job, Release, RunTask, Spoiled, TaskDone, WorkerReady
-from . import process_state
+from .isolation import process_state
 from .job import ShippedJob, Surroundings, ending_forks
-from .mapping import MapTask
+from .map_task import MapTask
 from .marks import Marks
 from .memory import Watchdog
 from .node_link import NodeLink
-from .reducing import ReduceTask
+from .reduce_task import ReduceTask
 from .task import Task
 
 

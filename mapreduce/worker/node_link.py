@@ -6,8 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from ...transport.blocking import BlockingLink
-from ...transport.frames import REPLY, REQUEST, Codec, Message
+from ...transport.wire.blocking import BlockingLink
+from ...transport.wire.frames import REPLY, REQUEST, Codec, Message
 
 
 class NodeLink:

@@ -11,7 +11,7 @@ from ...transport.errors import (
     NoQuorumError,
     UnavailableError,
 )
-from ...transport.frames import Done, expect
+from ...transport.wire.frames import Done, expect
 from ..failures import describe, summary_of
 from ..messages import PutChunks, RunTask, Skipped, TaskDone, TaskRaised
 from .job import LoadedJob

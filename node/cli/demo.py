@@ -5,10 +5,10 @@ import logging
 import time
 from argparse import Namespace
 
-from ...mapreduce.caller.stop import Stop
-from ...mapreduce.files.input import FileInput
+from ...mapreduce.client.stop import Stop
+from ...mapreduce.formats.input import FileInput
 from ...transport.errors import InputError, printable
-from ...transport.hello import show_address
+from ...transport.wire.hello import show_address
 from ..client.manager import CacheManager
 from ..config.model import private_config
 from .common import print_table, say

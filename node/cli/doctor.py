@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 
-from ...transport.blocking import greet
-from ...transport.datagram import Datagram, Role
 from ...transport.errors import GridError, RefusedError
-from ...transport.finder import overhear
-from ...transport.hello import VERSION, Address, Hello, show_address
-from ...transport.secret import default_key_file
-from ...transport.sockets import Network
+from ...transport.network.discovery import overhear
+from ...transport.network.secret import default_key_file
+from ...transport.network.sockets import Network
+from ...transport.wire.blocking import greet
+from ...transport.wire.datagram import Datagram, Role
+from ...transport.wire.hello import VERSION, Address, Hello, show_address
 from ..codec import CODEC
 from ..config.interfaces import resolve
 from ..config.model import Config

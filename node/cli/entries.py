@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...mapreduce.files.rendering import jsonable
-from ...mapreduce.files.streams import compression_of
-from ...mapreduce.progress import Bar
+from ...mapreduce.client.progress import Bar
+from ...mapreduce.formats.rendering import jsonable
+from ...mapreduce.formats.streams import compression_of
 from ...transport.errors import (
     CacheStateError,
     ConfigError,
@@ -23,7 +23,7 @@ from ...transport.errors import (
     UnavailableError,
 )
 from ..client.cache import Cache
-from ..client.dumps import write_dump
+from ..client.dump import write_dump
 from ..client.manager import CacheManager
 from ..client.reading import CacheReader
 from .common import connect, existing_cache, say

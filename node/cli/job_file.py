@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ...mapreduce import MapReduceTask, examples
-from ...mapreduce.files.masking import shown
+from ...mapreduce.api.shapes import callable_of
+from ...mapreduce.formats.masking import shown
 from ...mapreduce.grid import GridCache
-from ...mapreduce.shapes import callable_of
 from ...transport.errors import ConfigError, GridError, JobError
 from .common import say
 

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask
-from ...mapreduce.files.input import FileInput
+from ...mapreduce.formats.input import FileInput
 from ...mapreduce.messages import Activity, CancelJob, ListActivity
 from ...transport.errors import CacheStateError, ConfigError, JobError, printable
-from ...transport.frames import Done, expect
+from ...transport.wire.frames import Done, expect
 from ..client.cache import Cache
 from ..client.manager import CacheManager
 from ..config.model import usable_cores

@@ -11,12 +11,13 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from ...mapreduce.caller.commit import refusal
-from ...mapreduce.caller.stop import Stop
-from ...mapreduce.files.input import FileInput, check_unchanged
+from ...mapreduce.client.commit import refusal
+from ...mapreduce.client.progress import Bar
+from ...mapreduce.client.stop import Stop
 from ...mapreduce.fills import FillSpec, Mode, Occupied, OccupiedError, OnDuplicate
+from ...mapreduce.formats.input import FileInput, check_unchanged
 from ...mapreduce.messages import TEMPORARY_CACHE
-from ...mapreduce.progress import Bar
+from ...transport.encoding.keys import encode_key
 from ...transport.errors import (
     CacheStateError,
     ConfigError,
@@ -26,8 +27,7 @@ from ...transport.errors import (
     UnsupportedValueError,
     printable,
 )
-from ...transport.keys import encode_key
-from ..client import dumps
+from ..client import dump
 from ..client.filling import fill_cache
 from ..client.manager import CacheManager, check_cache_name
 from ..client.writing import BulkWriter
@@ -42,11 +42,11 @@ class Loading:
     ) -> None:
         self.count = 0
         self._files, self._column = files, column
-        self._is_dump = files.all_begin_with(dumps.MAGIC)
+        self._is_dump = files.all_begin_with(dump.MAGIC)
         if self._is_dump and column is not None:
             raise ConfigError("a dump has its keys already, so --key does not apply")
         for source in () if self._is_dump else files.sources:
-            if source.name.endswith(".dump") and dumps.MAGIC.startswith(source.read(0, 16)):
+            if source.name.endswith(".dump") and dump.MAGIC.startswith(source.read(0, 16)):
                 raise InputError(f"{source.label} is a dump that is cut short")
         self._is_keyed_by_place = column is None and not self._is_dump
         self._winner: OnDuplicate = "error" if self._is_keyed_by_place else winner
@@ -76,11 +76,11 @@ class Loading:
                     self.count += 1
                     yield key, value
 
-    def _batches(self) -> Iterator[dumps.Batch]:
+    def _batches(self) -> Iterator[dump.Batch]:
         sources = self._files.sources
         sizes = [source.size for source in sources]
         for index, (source, stream) in enumerate(self._files.streams()):
-            for keys, contents, expiries in dumps.read_dump(stream, source.label):
+            for keys, contents, expiries in dump.read_dump(stream, source.label):
                 self._bar.show("load", sum(sizes[:index]) + source.reached, sum(sizes))
                 wanted = [len(sources) == 1 or self._is_wanted(key) for key in keys]
                 if None in wanted:
@@ -93,7 +93,7 @@ class Loading:
     def _stage(self, spec: FillSpec, writer: BulkWriter) -> None:
         self._seen, self.count = set(), 0
         if self._is_dump:
-            self.count = sum(dumps.restore(writer, batch) for batch in self._batches())
+            self.count = sum(dump.restore(writer, batch) for batch in self._batches())
             return
         try:
             writer.put_all(self._entries(), None)

@@ -78,7 +78,7 @@ def _add_config_options(parser: argparse.ArgumentParser, properties: str) -> Non
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """argparse quotes the arguments that it refuses, and a URL may hold secrets."""
-        from ...mapreduce.files.masking import scrubbed
+        from ...mapreduce.formats.masking import scrubbed
 
         for argument in sorted(sys.argv[1:], key=len, reverse=True):
             if ":/" in argument:

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...transport.errors import ConfigError, GridError
-from ...transport.hello import Address
+from ...transport.wire.hello import Address
 from ..client.child import ChildNode
 from ..client.connections import Connections
 from ..config.interfaces import resolve
@@ -26,7 +26,7 @@ _MAX_NODES = 256
 
 
 def node(options: Namespace) -> int:
-    from ..daemon.life import run_node
+    from ..daemon.lifecycle import run_node
 
     return run_node(override(config_of(options), options.name, options.workers), logging.INFO)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...membership.catalog import AcceptLoss
 from ...transport.errors import NoClusterError, UnavailableError, printable
-from ...transport.frames import expect
+from ...transport.wire.frames import expect
 from ..client.manager import CacheManager, check_cache_name
-from ..messages import AskStatus, DeclareDead, Notice, Status
+from ..messages import AskDeclareDead, AskStatus, Notice, Status
 from .common import connect, print_table, say
 
 _POLL_S = 0.05
@@ -78,7 +78,7 @@ def declare_dead(options: Namespace) -> None:
     with connect(options) as manager:
         say(
             expect(
-                manager.gateway.ask(DeclareDead(list(map(printable, options.names)))), Notice
+                manager.gateway.ask(AskDeclareDead(list(map(printable, options.names)))), Notice
             ).text
         )
 

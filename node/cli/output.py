@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ...mapreduce.files.rendering import TERMINAL, jsonable, render
+from ...mapreduce.formats.rendering import TERMINAL, jsonable, render
 
 
 def print_result(result: Any, as_json: bool) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ...mapreduce.messages import Activity, ListActivity
-from ...transport.frames import expect
+from ...transport.wire.frames import expect
 from .connections import Connections
 
 BlockName = tuple[str, int, int]  # a job, a map attempt, a partition

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from ...membership.catalog import Clear
 from ...membership.pins import Pin
+from ...transport.encoding.entry import make_record, pickled_value, value_of, version_of
+from ...transport.encoding.keys import encode_key
+from ...transport.encoding.values import dump_value, snapshot
 from ...transport.errors import UnsupportedValueError
-from ...transport.keys import encode_key
-from ...transport.pickling import dump_value, snapshot
-from ...transport.records import make_record, pickled_value, value_of, version_of
-from ..data.messages import Put, Swap
+from ..replication.messages import Put, Swap
 from .reading import CacheReader
 from .writing import BulkWriter
 
 if TYPE_CHECKING:
-    from .awaitable import AsyncCache
+    from .aio import AsyncCache
     from .connections import Connections
 
 _ABSENT: Any = object()
@@ -67,7 +67,7 @@ class Cache(CacheReader, MutableMapping[Any, Any]):
     @property
     def aio(self) -> AsyncCache:
         """The same operations, awaitable."""
-        from .awaitable import AsyncCache
+        from .aio import AsyncCache
 
         return AsyncCache(self)
 

@@ -8,8 +8,8 @@ import sys
 import msgspec
 
 from ...transport.errors import NoClusterError
-from ...transport.frames import expect
-from ...transport.hello import Address
+from ...transport.wire.frames import expect
+from ...transport.wire.hello import Address
 from ..codec import CODEC
 from ..config.model import Config
 from ..messages import Started

@@ -8,7 +8,6 @@ from typing import Any
 
 from ...membership.catalog import CacheAction, Clear, Create, fill_of
 from ...membership.pins import Pin, restarted
-from ...transport.blocking import BlockingLink, dial
 from ...transport.errors import (
     GridError,
     LinkError,
@@ -18,13 +17,14 @@ from ...transport.errors import (
     OutcomeUnknownError,
     RefusedError,
 )
-from ...transport.forks import between_forks
-from ...transport.frames import REPLY, REQUEST, Done, Failure, Message, expect
-from ...transport.hello import Address, Hello
+from ...transport.host.forks import between_forks
+from ...transport.wire.blocking import BlockingLink, dial
+from ...transport.wire.frames import REPLY, REQUEST, Done, Failure, Message, expect
+from ...transport.wire.hello import Address, Hello
 from ..codec import CODEC
 from ..config.model import Config
-from ..data.messages import Operation, Request, Results
 from ..messages import Describe, Description, Perform
+from ..replication.messages import Operation, Request, Results
 from .finding import find_node
 
 SEARCH_S = 2.0

@@ -4,9 +4,9 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from ...mapreduce.caller.commit import Commit
-from ...mapreduce.caller.run import MAX_RESTARTS
-from ...mapreduce.caller.stop import Stop
+from ...mapreduce.client.commit import Commit
+from ...mapreduce.client.run import MAX_RESTARTS
+from ...mapreduce.client.stop import Stop
 from ...mapreduce.fills import (
     Filled,
     FillSpec,
@@ -16,7 +16,6 @@ from ...mapreduce.fills import (
     Staging,
     StartFill,
 )
-from ...transport.blocking import BlockingLink
 from ...transport.errors import (
     CacheChangedError,
     GridError,
@@ -26,7 +25,8 @@ from ...transport.errors import (
     NoQuorumError,
     OutcomeUnknownError,
 )
-from ...transport.frames import REPLY, REQUEST, Done, Failure, expect
+from ...transport.wire.blocking import BlockingLink
+from ...transport.wire.frames import REPLY, REQUEST, Done, Failure, expect
 from .connections import Connections
 from .writing import BulkWriter
 

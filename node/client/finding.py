@@ -4,11 +4,11 @@ import ssl
 import time
 from collections.abc import Iterator
 
-from ...transport.blocking import BlockingLink, dial
-from ...transport.datagram import Role
 from ...transport.errors import GridError, LinkError, NoClusterError, RefusedError
-from ...transport.finder import overhear
-from ...transport.hello import VERSION, Address, Hello, show_address, version_mismatch
+from ...transport.network.discovery import overhear
+from ...transport.wire.blocking import BlockingLink, dial
+from ...transport.wire.datagram import Role
+from ...transport.wire.hello import VERSION, Address, Hello, show_address, version_mismatch
 from ..codec import CODEC
 from ..config.model import Config
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self, cast
 
-from ...mapreduce.files.input import FileInput
+from ...mapreduce.formats.input import FileInput
 from ...mapreduce.messages import TEMPORARY_CACHE, Activity, ListActivity
 from ...membership.catalog import Create, Remove, no_such_cache
 from ...transport.errors import (
@@ -19,8 +19,8 @@ from ...transport.errors import (
     NoClusterError,
     NoQuorumError,
 )
-from ...transport.frames import expect
-from ...transport.hello import Address
+from ...transport.wire.frames import expect
+from ...transport.wire.hello import Address
 from ..config import values
 from ..config.model import Config, override, private_config
 from .cache import Cache

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, TypeVar
 
-from ...mapreduce.api import several_keys
+from ...mapreduce.api.functions import several_keys
 from ...membership.pins import Pin
+from ...transport.encoding.entry import keys_of, value_of
+from ...transport.encoding.keys import encode_key, encode_keys, segment_of, segments_of
 from ...transport.errors import CacheChangedError, GridError
-from ...transport.keys import encode_key, encode_keys, segment_of, segments_of
-from ...transport.records import keys_of, value_of
-from ..data.messages import Count, Get, Operation, Scan
+from ..replication.messages import Count, Get, Operation, Scan
 
 _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20

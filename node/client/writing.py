@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...membership.pins import Pin
-from ...transport.keys import encode_keys, segment_of, segments_of
-from ...transport.records import make_record
-from ..data.messages import NoteFiles, Put
+from ...transport.encoding.entry import make_record
+from ...transport.encoding.keys import encode_keys, segment_of, segments_of
+from ..replication.messages import NoteFiles, Put
 from .reading import Perform
 
 _BATCH_ENTRIES = 16_384

@@ -7,7 +7,7 @@ import socket
 from msgspec.structs import replace
 
 from ...transport.errors import ConfigError
-from ...transport.sockets import Network
+from ...transport.network.sockets import Network
 
 _AUTOMATIC = {"auto", "0.0.0.0", "non_loopback"}
 _SITE_LOCAL = [ipaddress.ip_network(n) for n in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")]

@@ -8,7 +8,7 @@ from typing import Any
 from ...membership.ports import Timing
 from ...membership.view import Layout, Settings
 from ...transport.errors import printable
-from ...transport.sockets import Network
+from ...transport.network.sockets import Network
 from .document import Document
 from .model import Config, ConsoleSettings
 from .schema import SCHEMA, Checker

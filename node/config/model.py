@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from ...membership.ports import Timing
 from ...membership.view import Layout, Settings
 from ...transport.errors import ConfigError
-from ...transport.secret import Secret, default_key_file
-from ...transport.sockets import Network
+from ...transport.network.secret import Secret, default_key_file
+from ...transport.network.sockets import Network
 from . import values
 
 

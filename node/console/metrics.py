@@ -11,7 +11,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from ..daemon.clients import LATENCY_BOUNDS_S
-from ..daemon.journal import caches_here
+from ..daemon.view_log import caches_here
 
 if TYPE_CHECKING:
     from ..daemon.node import Node

@@ -15,7 +15,7 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qs, quote, urlsplit
 
-from ...transport.sockets import Network, listener
+from ...transport.network.sockets import Network, listener
 from ..config.interfaces import resolve
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ import sys
 
 import msgspec
 
-from ...transport.frames import Message, encode
+from ...transport.wire.frames import Message, encode
 from ..config.model import Config
-from .life import run_node
+from .lifecycle import run_node
 
 
 def _report(message: Message) -> None:

@@ -17,13 +17,13 @@ from ...mapreduce.fills import (
     StartFill,
 )
 from ...mapreduce.messages import Activity, CancelJob, Cancellation, ListActivity, Submit
-from ...membership.catalog import Bury
-from ...membership.founding import awaited_peers, nodes_named
+from ...membership.catalog import DeclareDead
+from ...membership.liveness.bootstrap import awaited_peers, nodes_named
 from ...transport.errors import GridError, JobError, LinkError, NoQuorumError
-from ...transport.frames import KEEPALIVE, PARTIAL, REPLY, Done, Failure, Message, expect
-from ...transport.link import Link
-from ..data.messages import Request, Results
-from ..messages import AskStatus, DeclareDead, Describe, Description, Notice, Perform
+from ...transport.wire.frames import KEEPALIVE, PARTIAL, REPLY, Done, Failure, Message, expect
+from ...transport.wire.link import Link
+from ..messages import AskDeclareDead, AskStatus, Describe, Description, Notice, Perform
+from ..replication.messages import Request, Results
 from .status import ask_members, status
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Clients:
                 return Settled(await node.grid.fills.settle(ticket))
             case AskStatus():
                 return await status(node)
-            case DeclareDead(names):
+            case AskDeclareDead(names):
                 return await self._declare_dead(names)
             case ListActivity():
                 parts = [
@@ -150,7 +150,7 @@ class Clients:
         membership = self._node.membership
         nodes = nodes_named(membership, names)
         if membership.quorate:
-            await self._node.grid.command(Bury(tuple(nodes)))
+            await self._node.grid.command(DeclareDead(tuple(nodes)))
         elif obstacle := membership.declare_dead(nodes):
             return Notice(f"noted, but the cluster cannot go on yet: {obstacle}")
         elif membership.view is None and (awaited := awaited_peers(membership)):

@@ -28,7 +28,7 @@ from ...transport.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
-from ..data.messages import Compare, Overlap
+from ..replication.messages import Compare, Overlap
 
 if TYPE_CHECKING:
     from .grid import NodeGrid

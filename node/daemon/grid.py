@@ -15,10 +15,10 @@ from ...membership.catalog import Action
 from ...membership.pins import Pin, pinned_cache
 from ...membership.view import View
 from ...transport.errors import GridError, LinkError
-from ...transport.frames import Message
-from ..data.availability import long_merge_error, no_quorum_error, segment_error
-from ..data.commands import OnDone
-from ..data.messages import Count, Operation, Put, Request
+from ...transport.wire.frames import Message
+from ..replication.messages import Count, Operation, Put, Request
+from ..requests.availability import long_merge_error, no_quorum_error, segment_error
+from ..requests.commands import OnDone
 from .fills import Fills, NodeFill
 
 if TYPE_CHECKING:

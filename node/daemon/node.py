@@ -14,28 +14,28 @@ from typing import Any
 
 import psutil
 
-from ...mapreduce.engine.process import WorkerSetup
-from ...mapreduce.engine.service import Service
+from ...mapreduce.agent.process import WorkerSetup
+from ...mapreduce.agent.service import Service
 from ...mapreduce.messages import Printed
-from ...membership.messages import Record
+from ...membership.messages import VoteRecord
 from ...membership.ports import TICK_S
 from ...membership.view import Member, View
 from ...transport.errors import GridError, LinkError, RefusedError, printable
-from ...transport.frames import Message
-from ...transport.hello import Address
-from ...transport.link import Link
-from ...transport.mesh import Mesh
-from ...transport.quiet import warn_rarely
+from ...transport.host.rare_warnings import warn_rarely
+from ...transport.network.mesh import Mesh
+from ...transport.wire.frames import Message
+from ...transport.wire.hello import Address
+from ...transport.wire.link import Link
 from ..codec import CODEC
 from ..config.model import Config, usable_cores
 from ..console.server import Console
-from ..data.core import Core
+from ..core import Core
 from ..messages import AskUsage
 from .clients import Clients
 from .grid import NodeGrid
-from .home import Home
-from .journal import log_view, view_change
+from .state_dir import StateDir
 from .status import usage
+from .view_log import log_view, view_change
 
 log = logging.getLogger("gridnode")
 
@@ -71,7 +71,7 @@ class Node:
         self.console = Console(self) if config.console.enabled else None
         self.recent_views: deque[dict[str, Any]] = deque(maxlen=_VIEWS_SHOWN)
         self.view_changes = 0
-        self.home = Home(config, node_id, host)
+        self.home = StateDir(config, node_id, host)
         host_memory = psutil.virtual_memory().total
         memory_limit = config.memory_limit_bytes or host_memory // 2
         self.core = Core(self.me, config.settings, timing, self, memory_limit, config.initial_size)
@@ -153,7 +153,7 @@ class Node:
     def broadcast(self, message: Message) -> None:
         self.mesh.broadcast(message)
 
-    def save(self, record: Record) -> bool:
+    def save(self, record: VoteRecord) -> bool:
         return self.home.save(record)
 
     def wake(self) -> None:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...membership.view import View
 from ...transport.errors import GridError
-from ...transport.frames import Message
-from ..data.availability import no_quorum_error, short_of_disk
-from ..data.merge import CONFLICTS
+from ...transport.wire.frames import Message
 from ..messages import AskUsage, Status, Usage
-from .journal import caches_here
+from ..requests.availability import no_quorum_error, short_of_disk
+from ..requests.merge import CONFLICTS
+from .view_log import caches_here
 
 if TYPE_CHECKING:
     from .node import Node

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridnode.mapreduce import InputError, read_records
-from gridnode.mapreduce.files import streams
+from gridnode.mapreduce.formats import streams
 from gridnode.transport.errors import ConfigError
 
 zstd = __import__(streams.ZSTD, fromlist=["compress"])

@@ -20,9 +20,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gridnode.mapreduce import JobError, LocalRunner, MapReduceTask, Max, Min, Sum, current_task
-from gridnode.mapreduce.folds import partial_sums
+from gridnode.mapreduce.api.aggregates import partial_sums
 from gridnode.node import UnsupportedKeyError
-from gridnode.transport.keys import encode_key
+from gridnode.transport.encoding.keys import encode_key
 
 NAN = float("nan")
 Pair = namedtuple("Pair", "score name")

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import pytest
 
-from gridnode.mapreduce.caller.module_values import module_state
-from gridnode.mapreduce.inheritance import Bundle, Module
-from gridnode.mapreduce.worker.module_values import ModuleValues
+from gridnode.mapreduce.client.packaging.module_values import module_state
+from gridnode.mapreduce.shipping.inheritance import Bundle, Module
+from gridnode.mapreduce.worker.importer.module_values import ModuleValues
 
 BOX = """
 import collections, threading

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from gridnode.mapreduce.engine.scheduler import Scheduler
+from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.mapreduce.messages import SLICE_S
-from gridnode.membership.ownership import assign
+from gridnode.membership.planning.placement import assign
 from gridnode.membership.view import Member
 
 SEGMENTS, WORK_S = 256, 120

@@ -24,7 +24,7 @@ from gridnode.mapreduce import (
     current_task,
     read_records,
 )
-from gridnode.mapreduce.files import streams, urls
+from gridnode.mapreduce.formats import streams, urls
 from harness.servers import Bucket, certified, serving
 from harness.waiting import wait_until
 

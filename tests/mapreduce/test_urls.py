@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gridnode.mapreduce import InputError, JobError, LocalRunner, MapReduceTask, read_records
-from gridnode.mapreduce.files.masking import label_of
+from gridnode.mapreduce.formats.masking import label_of
 from gridnode.node.cli.job_file import JobFile
 from gridnode.node.cli.load import Loading
 from gridnode.node.cli.main import _parser

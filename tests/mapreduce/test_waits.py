@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from gridnode.mapreduce import DistributedExecutor, GridError, JobError, MapReduceTask, Sum
-from gridnode.mapreduce.engine.pool import Pool
-from gridnode.mapreduce.engine.process import WorkerSetup
-from gridnode.mapreduce.engine.stalls import Stalls
+from gridnode.mapreduce.agent.pool import Pool
+from gridnode.mapreduce.agent.process import WorkerSetup
+from gridnode.mapreduce.master.stalls import Stalls
 from gridnode.node import CacheManager, NoQuorumError
 from gridnode.node.cli.operate import status_of
 from gridnode.node.codec import CODEC

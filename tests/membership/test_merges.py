@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
-from gridnode.membership.catalog import AcceptLoss, Bury, Clear, Remove
-from gridnode.node.data.messages import Put, Request
+from gridnode.membership.catalog import AcceptLoss, Clear, DeclareDead, Remove
+from gridnode.node.replication.messages import Put, Request
+from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, UnavailableError
-from gridnode.transport.keys import encode_key
 from simulator.clients import Session, record
 from simulator.world import World
 
@@ -121,7 +121,7 @@ def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, end
     if ending == "returns":
         assert_merged(world, [large, [stays, goes]])
         return
-    large[0].core.command(Bury((goes.id,)), lambda error: None)
+    large[0].core.command(DeclareDead((goes.id,)), lambda error: None)
     world.run(2)
     with pytest.raises((UnavailableError, DataLostError), match="accept-loss"):
         session.do(large[0], "get", f"2{missing[0]}")

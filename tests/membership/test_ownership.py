@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from gridnode.membership.ownership import assign
+from gridnode.membership.planning.placement import assign
 from gridnode.membership.view import Member
 
 SEGMENTS = 256

@@ -3,12 +3,12 @@
 import pytest
 
 from gridnode.membership.catalog import Clear, Create
-from gridnode.membership.founding import nodes_named
+from gridnode.membership.liveness.bootstrap import nodes_named
 from gridnode.membership.messages import Heartbeat, Views
 from gridnode.membership.ports import Timing
-from gridnode.node.data.messages import Part, Put, Request
+from gridnode.node.replication.messages import Part, Put, Request
+from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError, UnavailableError
-from gridnode.transport.keys import encode_key
 from simulator.clients import Session, record
 from simulator.world import World
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gridnode.node import CacheManager
 from gridnode.node.cli.main import main
-from gridnode.transport.blocking import BlockingLink
+from gridnode.transport.wire.blocking import BlockingLink
 
 from .steps import step
 

@@ -13,7 +13,7 @@ import psutil
 from gridnode.mapreduce import JobError, MapReduceTask, Sum
 from gridnode.mapreduce.messages import CancelJob, ListActivity
 from gridnode.node.cli.operate import status_of
-from gridnode.transport.frames import Done, expect
+from gridnode.transport.wire.frames import Done, expect
 from harness.waiting import wait_until
 
 from .operations import KEYS

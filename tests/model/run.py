@@ -12,8 +12,8 @@ from random import Random
 
 from gridnode.node import NoClusterError
 from gridnode.node.cli.operate import wait_for_nodes
-from gridnode.node.client.dumps import read_dump
-from gridnode.transport.records import keys_of, value_of
+from gridnode.node.client.dump import read_dump
+from gridnode.transport.encoding.entry import keys_of, value_of
 from harness.cluster import BRISK, Cluster
 from harness.waiting import wait_until
 

@@ -1,7 +1,7 @@
 """`gridnode`, with a step before each message that the node sends on a link."""
 
 from gridnode.node.cli.main import main
-from gridnode.transport.link import Link
+from gridnode.transport.wire.link import Link
 
 from .steps import step
 

@@ -10,7 +10,7 @@ import pytest
 from gridnode.mapreduce import LocalRunner, MapReduceTask, Sum, current_task
 from gridnode.node import CacheStateError, MemoryFullError
 from gridnode.node.cli.operate import status_of
-from gridnode.transport.frames import encode
+from gridnode.transport.wire.frames import encode
 from harness.cluster import BRISK, GRIDNODE
 from harness.waiting import wait_until
 

@@ -94,7 +94,7 @@ def test_the_doctor_names_each_fault_with_its_fix(cluster, lan):
         cluster.start(
             name, "--config", cluster.write_config(f"{name}.yaml"), host=host
         ).wait_for_log("view")
-    old = "from gridnode.transport import hello; hello.VERSION = hello.Version(1, 3, 9)\n"
+    old = "from gridnode.transport.wire import hello; hello.VERSION = hello.Version(1, 3, 9)\n"
     refusal = cluster.spawn(
         [
             GRIDNODE[0],

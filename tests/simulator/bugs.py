@@ -2,13 +2,13 @@
 
 from unittest import mock
 
-from gridnode.mapreduce.engine.scheduler import Scheduler
+from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.membership.protocol import Membership
-from gridnode.node.data import router
-from gridnode.node.data.fence import Fence
-from gridnode.node.data.primary import Primary
-from gridnode.node.data.replica import Replica
-from gridnode.node.data.replication import Replicator
+from gridnode.node.replication.lease_wait import Fence
+from gridnode.node.replication.primary import Primary
+from gridnode.node.replication.replicator import Replicator
+from gridnode.node.requests import router
+from gridnode.node.storage.replica import Replica
 
 
 def no_fencing():

@@ -2,10 +2,10 @@
 
 import struct
 
-from gridnode.node.data.messages import Get, Put, Request, Swap
+from gridnode.node.replication.messages import Get, Put, Request, Swap
+from gridnode.transport.encoding.entry import version_of
+from gridnode.transport.encoding.keys import encode_key, segment_of
 from gridnode.transport.errors import GridError, OutcomeUnknownError
-from gridnode.transport.keys import encode_key, segment_of
-from gridnode.transport.records import version_of
 
 from .history import Event
 from .world import Violation

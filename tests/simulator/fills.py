@@ -5,9 +5,9 @@ Each fill has keys of its own, so a scan must find exactly those of the fills up
 
 from gridnode.membership.catalog import AbortFill, BeginFill, CommitFill, Seal, staging_name
 from gridnode.membership.pins import Pin
-from gridnode.node.data.messages import Compare, Put, Request, Scan
+from gridnode.node.replication.messages import Compare, Put, Request, Scan
+from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import GridError
-from gridnode.transport.keys import encode_key
 
 from .clients import record
 from .world import Violation

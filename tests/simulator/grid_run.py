@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 
 from gridnode.membership.catalog import Create
-from gridnode.membership.founding import nodes_named
+from gridnode.membership.liveness.bootstrap import nodes_named
 from gridnode.transport.errors import DataLostError
 
 from .clients import Client, Session

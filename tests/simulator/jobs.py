@@ -7,14 +7,14 @@ segment, or misses one, cannot equal the plain list of all numbers.
 from collections import defaultdict
 from types import SimpleNamespace
 
-from gridnode.mapreduce.engine.inputs import pieces_of
-from gridnode.mapreduce.engine.scheduler import Scheduler
+from gridnode.mapreduce.agent.inputs import pieces_of
+from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.membership.pins import Pin
 from gridnode.node.daemon.grid import NodeGrid
-from gridnode.node.data.availability import segment_error
-from gridnode.node.data.messages import Count, Request
+from gridnode.node.replication.messages import Count, Request
+from gridnode.node.requests.availability import segment_error
+from gridnode.transport.encoding.entry import version_of
 from gridnode.transport.errors import GridError
-from gridnode.transport.records import version_of
 
 from .world import Violation
 

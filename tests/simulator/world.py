@@ -7,12 +7,12 @@ from random import Random
 import msgspec
 
 from gridnode.membership import messages as membership_messages
-from gridnode.membership.messages import Record
+from gridnode.membership.messages import VoteRecord
 from gridnode.membership.ports import TICK_S, Timing
 from gridnode.membership.view import Layout, Member, Settings
-from gridnode.node.data import messages as data_messages
-from gridnode.node.data.core import Core
-from gridnode.transport.frames import Codec, encode
+from gridnode.node.core import Core
+from gridnode.node.replication import messages as data_messages
+from gridnode.transport.wire.frames import Codec, encode
 
 CODEC = Codec([membership_messages, data_messages])
 BRISK = Timing(heartbeat_s=0.2, failure_timeout_s=1.2, verify_s=0.1, operation_timeout_s=4)
@@ -32,7 +32,7 @@ class Node:
         self.id = self.random.getrandbits(63) | 1
         self.state = "running"  # or crashed, left, halted
         self.paused_until = 0.0
-        self.record = encode(Record())
+        self.record = encode(VoteRecord())
         self.is_disk_full = False
         self.views = []
         self.bytes_sent = self.messages_sent = 0
@@ -70,8 +70,8 @@ class Node:
             self.record = encode(record)
         return not self.is_disk_full
 
-    def last_word(self):
-        return msgspec.msgpack.decode(self.record, type=Record)
+    def final_votes(self):
+        return msgspec.msgpack.decode(self.record, type=VoteRecord)
 
     def wake(self):
         if not self._wake_due:
@@ -166,7 +166,7 @@ class World:
         self.log(f"{node} starts on {node.machine}")
         for other in self.nodes.values():
             if other.machine == node.machine and other.state == "crashed":
-                node.membership.witness_death(other.id, other.last_word())
+                node.membership.witness_death(other.id, other.final_votes())
         self.after(self.random.uniform(0, TICK_S), node, node.tick)
         return node
 
@@ -178,7 +178,7 @@ class World:
         node.state = state
         for other in self.running():
             if state == "crashed" and other.machine == node.machine:
-                self.after(0.01, other, other.membership.witness_death, node.id, node.last_word())
+                self.after(0.01, other, other.membership.witness_death, node.id, node.final_votes())
             if (node.machine, other.machine) not in self.blocked:
                 self.after(0.01, other, other.membership.peer_refuses_connections, node.id)
 

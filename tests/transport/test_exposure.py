@@ -13,21 +13,21 @@ import sys
 import psutil
 import pytest
 
-from gridnode.mapreduce.inheritance import Inheritance
 from gridnode.mapreduce.messages import Job, Submit
-from gridnode.mapreduce.module_state import ModuleState
+from gridnode.mapreduce.shipping.inheritance import Inheritance
+from gridnode.mapreduce.shipping.module_state import ModuleState
 from gridnode.membership.messages import Join
 from gridnode.membership.view import Member
 from gridnode.node import CacheManager, RefusedError
 from gridnode.node.codec import CODEC
 from gridnode.node.config.loading import load_config
-from gridnode.transport.blocking import BlockingLink
-from gridnode.transport.datagram import Role, Sealer
 from gridnode.transport.errors import LinkError
-from gridnode.transport.frames import REQUEST, encode
-from gridnode.transport.hello import VERSION, Hello, Version
-from gridnode.transport.secret import Secret
-from gridnode.transport.sockets import multicast_pair
+from gridnode.transport.network.secret import Secret
+from gridnode.transport.network.sockets import multicast_pair
+from gridnode.transport.wire.blocking import BlockingLink
+from gridnode.transport.wire.datagram import Role, Sealer
+from gridnode.transport.wire.frames import REQUEST, encode
+from gridnode.transport.wire.hello import VERSION, Hello, Version
 from harness.waiting import wait_until
 
 
@@ -107,7 +107,7 @@ def test_another_version_is_refused_naming_both(cluster, theirs):
     (a,) = cluster.form("A")
     pretence = f"""
         import sys
-        from gridnode.transport import hello
+        from gridnode.transport.wire import hello
         hello.VERSION = hello.Version{tuple(theirs)}
         from gridnode.node.cli.main import main
         sys.argv[1:] = %r

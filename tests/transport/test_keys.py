@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridnode.mapreduce.ordering import sort_key
+from gridnode.mapreduce.api.ordering import sort_key
+from gridnode.transport.encoding.entry import keys_of, make_record
+from gridnode.transport.encoding.keys import encode_key, encode_keys, segment_of
 from gridnode.transport.errors import LimitError, UnsupportedKeyError
-from gridnode.transport.keys import encode_key, encode_keys, segment_of
-from gridnode.transport.records import keys_of, make_record
 
 
 class Colour(enum.Enum):

@@ -3,9 +3,9 @@ import socket
 from unittest import mock
 
 from gridnode.node.codec import CODEC
-from gridnode.transport.blocking import BlockingLink
-from gridnode.transport.frames import KEEPALIVE, REPLY, REQUEST, Done, frame
-from gridnode.transport.link import Link
+from gridnode.transport.wire.blocking import BlockingLink
+from gridnode.transport.wire.frames import KEEPALIVE, REPLY, REQUEST, Done, frame
+from gridnode.transport.wire.link import Link
 
 
 async def test_a_request_right_after_a_reply_is_still_served_and_ends_with_the_link():

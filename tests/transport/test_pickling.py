@@ -1,14 +1,22 @@
 import dataclasses
 import enum
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridnode.transport.errors import LimitError, UnsupportedValueError
-from gridnode.transport.pickling import dump_code, dump_value, load_code, load_value, snapshot
-from gridnode.transport.records import make_record, value_of
+from gridnode import mapreduce
+from gridnode.transport.encoding.entry import make_record, value_of
+from gridnode.transport.encoding.values import (
+    dump_code,
+    dump_value,
+    load_code,
+    load_value,
+    snapshot,
+)
+from gridnode.transport.errors import DataLostError, LimitError, UnsupportedValueError
 
 values = st.recursive(
     st.none()
@@ -70,3 +78,20 @@ def test_refusals():
         make_record("k", threading.Lock())
     with pytest.raises(LimitError, match="64 MiB"):
         make_record("k", bytes(65 << 20))
+
+
+def test_a_value_of_format_1_opens_wherever_its_classes_have_moved():
+    stored = Path(__file__).with_name("format-1.pickle").read_bytes()
+    point, own, total, *named, error = load_value(stored)
+    assert (type(point).__name__, vars(point), own.__bases__) == (
+        "Point",
+        {"x": 1},
+        (mapreduce.Mapper,),
+    )
+    assert named == [
+        mapreduce.RangePartitioner,
+        mapreduce.current_task,
+        mapreduce.read_records,
+        mapreduce.MapReduceTask,
+    ]
+    assert (type(total), type(error), str(error)) == (mapreduce.Sum, DataLostError, "gone")

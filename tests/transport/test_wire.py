@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridnode.membership.messages import Heartbeat, Views
-from gridnode.membership.planner import first_view
+from gridnode.membership.planning.next_view import first_view
 from gridnode.membership.view import Layout, Member, Settings
 from gridnode.node.codec import CODEC
-from gridnode.node.data.messages import Put, Request
-from gridnode.transport.datagram import ReplayWindow, Role, Sealer
+from gridnode.node.replication.messages import Put, Request
 from gridnode.transport.errors import ConfigError, LinkError
-from gridnode.transport.folders import private_folder
-from gridnode.transport.frames import HEADER, MAX_FRAME_BYTES, NOTICE, FrameReader, frame
-from gridnode.transport.secret import Secret
+from gridnode.transport.host.folders import private_folder
+from gridnode.transport.network.secret import Secret
+from gridnode.transport.wire.datagram import ReplayWindow, Role, Sealer
+from gridnode.transport.wire.frames import HEADER, MAX_FRAME_BYTES, NOTICE, FrameReader, frame
 
 MESSAGES = [
     Heartbeat(1, 2, 3, 4, deaf_to=(5,)),

@@ -1,0 +1,1 @@
+"""A node's part in jobs. It moves bytes, and never opens them."""

@@ -1,0 +1,161 @@
+"""One worker process, as its node sees it."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...transport.host.folders import memory_file
+from ...transport.wire.frames import Codec, Message
+from ...transport.wire.link import Handler, Link
+from ..messages import Spoiled, WorkerDied, WorkerReady
+from ..worker.marks import PAGE_BYTES, Marks
+
+_MAX_LINE_BYTES = 8192
+_EXIT_POLL_S = 0.005
+
+
+@dataclass
+class WorkerSetup:
+    command: list[str]
+    codec: Codec
+    node_name: str
+    count: int
+    budget_bytes: int
+    spill_folder: Path
+    scratch: Path
+    cores: int = 1  # of the host
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+def _kill_on_hangup(pipe: int, group: int) -> None:
+    """When this node's end of the pipe closes, the kernel kills the worker and all its children."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class WorkerProcess:
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.jobs: set[str] = set()  # those whose code it holds
+        self.on_request: Handler = _ignore
+        self.on_line: Callable[[str], None] = _ignore
+        self.is_ready = self.is_spoiled = False
+        self.only_for = ""  # once it is spoiled: the share of the job that did it
+        self.link = Link(setup.codec, self._on_message)
+        self._node_name = setup.node_name
+        self._changed = asyncio.Event()
+        self._partial_line = b""
+        self._codec = setup.codec
+        self._connecting: set[asyncio.Task[object]] = set()
+        self._socket, theirs = socket.socketpair()
+        self._door, their_door = socket.socketpair(type=socket.SOCK_DGRAM)
+        alarm, self._lifeline = (open(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True))  # noqa: SIM115
+        with theirs, their_door, alarm, memory_file(bytes(PAGE_BYTES)) as (page, _):
+            self._marks = Marks(page)
+            numbers = os.getpid(), theirs.fileno(), their_door.fileno(), page, setup.budget_bytes
+            self._process = subprocess.Popen(
+                [*setup.command, *map(str, numbers), setup.node_name, str(setup.spill_folder)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[*numbers[1:4], alarm.fileno()],
+                env=os.environ | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+            _kill_on_hangup(alarm.fileno(), self._process.pid)
+        assert self._process.stdout is not None
+        self._output = self._process.stdout
+        os.set_blocking(self._output.fileno(), False)
+        asyncio.get_running_loop().add_reader(self._output, self.read_output)
+        asyncio.get_running_loop().add_reader(self._door, self._admit_fork)
+        self.link.on_close.append(self._changed.set)
+
+    def _admit_fork(self) -> None:
+        """A process that users' code has forked sends one end of a link, to read caches by."""
+        for descriptor in socket.recv_fds(self._door, 1, 1)[1]:
+            os.set_inheritable(descriptor, False)
+            connecting = asyncio.get_running_loop().create_unix_connection(
+                lambda: Link(self._codec, self._on_message), sock=socket.socket(fileno=descriptor)
+            )
+            self._connecting.add(task := asyncio.create_task(connecting))
+            task.add_done_callback(self._connecting.discard)
+
+    async def start(self) -> None:
+        """Returns when it is ready, or dead."""
+        await asyncio.get_running_loop().create_unix_connection(
+            lambda: self.link, sock=self._socket
+        )
+        await self._changed.wait()
+
+    def _on_message(self, link: Link, call: int, message: Message) -> None:
+        if isinstance(message, WorkerReady):
+            self.is_ready = True
+            self._changed.set()
+        elif isinstance(message, Spoiled):
+            self.is_spoiled = True
+        else:
+            self.on_request(link, call, message)
+
+    def read_output(self, to_the_end: bool = False) -> None:
+        if self._output.closed:
+            return
+        try:
+            data = os.read(self._output.fileno(), 1 << 20)
+            if not data:
+                asyncio.get_running_loop().remove_reader(self._output)
+        except BlockingIOError:
+            data = b""
+        text = self._partial_line + data
+        if to_the_end or len(text) - text.rfind(b"\n") > _MAX_LINE_BYTES:
+            lines, self._partial_line = text.removesuffix(b"\n"), b""
+        else:
+            lines, _, self._partial_line = text.rpartition(b"\n")
+        if lines:
+            self.on_line(lines.decode(errors="replace"))
+
+    def has_exited(self) -> bool:
+        # Without reaping it, so that its process group's id stays ours to signal.
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return self._process.returncode is not None or bool(
+            os.waitid(os.P_PID, self._process.pid, flags)
+        )
+
+    def kill(self) -> None:
+        """With any processes that users' code started."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def last_rites(self) -> WorkerDied:
+        for _ in range(100):  # its socket closes a moment before it exits
+            if self.has_exited():
+                break
+            await asyncio.sleep(_EXIT_POLL_S)
+        self.kill()
+        while self._process.poll() is None:  # noqa: ASYNC110 (no portable event says so)
+            await asyncio.sleep(_EXIT_POLL_S)
+        self.read_output(to_the_end=True)
+        asyncio.get_running_loop().remove_reader(self._output)
+        self._output.close()
+        asyncio.get_running_loop().remove_reader(self._door)
+        self._door.close()
+        status = self._process.returncode
+        if status < 0 and -status in set(signal.Signals):
+            cause = f"was killed by {signal.Signals(-status).name}"
+        else:
+            cause = f"exited with status {status}"
+        self._lifeline.close()
+        with contextlib.closing(self._marks):
+            return WorkerDied(self._node_name, cause, *self._marks.read())

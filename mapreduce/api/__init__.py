@@ -1,0 +1,1 @@
+"""What a job's own code is written with."""

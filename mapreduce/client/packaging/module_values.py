@@ -1,0 +1,204 @@
+"""The variables of the caller's own modules, where an import alone might give other values."""
+
+import abc
+import enum
+import functools
+import sys
+from collections.abc import Container, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from ....transport.encoding.values import ATOMS
+from ....transport.errors import LimitError
+from ...shipping.inheritance import Bundle
+from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, is_dispatcher
+from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
+from .object_graph import ObjectGraph, Unsendable
+from .setters import Setters, script_setters, setters_in
+
+MAX_STATE_BYTES = 32 << 20
+_ABSENT = object()
+
+
+class _Import:
+    """One import of one module. Its file may be edited later, and a job gets the new file."""
+
+    def __init__(self, module: ModuleType, source: bytes) -> None:
+        self.spec = module.__spec__
+        earlier = before_an_edit(module)
+        self._source = None if earlier else source
+        self.declared: Declarations = earlier or declarations_in(source, module.__package__ or "")
+        self.setters = setters_in(source)
+        self._first_seen: dict[str, int] | None = None
+
+    def values(self, module: ModuleType, source: bytes, graph: ObjectGraph) -> dict[str, Any]:
+        values, computed = {}, []
+        is_edited = source != self._source
+        for name, value in _variables(module, graph):
+            declared = self.declared.of(name)
+            if name in self.setters.left_behind:
+                continue
+            if is_dispatcher(value) and declared is Made.DECORATED and not is_edited:
+                values[f"{name}.registry"] = dict(value.registry)
+            if "." in name and declared is Made.NOWHERE:  # perhaps by a decorator or a metaclass
+                declared = Made.DECORATED if type(value) is FunctionType else Made.OTHERWISE
+            # Other variables may share it, so it must be paired even if it is as declared.
+            is_shared = type(value) in (dict, list, set, tuple) and type(value) is type(declared)
+            if (is_shared and not is_edited) or not self._is_as_declared(
+                name, value, declared, module, graph
+            ):
+                values[name] = value
+                if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
+                    computed.append(name)
+        values |= self._unsendable(module, values)
+        if self._first_seen is None:
+            self._first_seen = {name: _digest(values[name], graph.own_modules) for name in computed}
+        if is_edited:
+            # What the old file has computed must not override what the new one does.
+            for name in values.keys() & self._first_seen.keys():
+                if _digest(values[name], graph.own_modules) == self._first_seen[name]:
+                    del values[name]
+        return values
+
+    def _unsendable(self, module: ModuleType, values: dict[str, Any]) -> dict[str, Unsendable]:
+        found = {
+            name: Unsendable("it is a class that was made after the import")
+            for name in self.setters.rebound
+            if _is_class_of(module, name, vars(module).get(name))
+        }
+        for name, value in values.items() if self.setters.keyed_by_process else ():
+            is_table = type(value) in (*MAPPINGS, set, frozenset)
+            if is_table and name.rpartition(".")[2] in self.setters.keyed_by_process:
+                found[name] = Unsendable("`hash` and `id` differ in each process", value)
+        return found
+
+    def deleted(self, module: ModuleType, source: bytes) -> list[str]:
+        names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
+        return [name for name in names if name.isidentifier()]
+
+    def _is_as_declared(
+        self, name: str, value: Any, declared: Any, module: ModuleType, graph: ObjectGraph
+    ) -> bool:
+        if declared is Made.BY_DEF:
+            return _is_function_of(module, name, value)
+        if declared is Made.DECORATED:  # what a library makes of a function is its own affair
+            is_own = graph.is_own_function(value) or graph.is_own_object(value)
+            return not (is_own or _is_of_script(value) or type(value) is functools.partial)
+        if isinstance(declared, Imported):
+            return _is_imported(declared, value, graph)
+        if declared is Made.OTHERWISE:
+            sources = self.declared.starred
+            return any(_is_imported(Imported(each, name), value, graph) for each in sources)
+        if type(value) is not type(declared):
+            return False
+        return value == declared if type(value) in ATOMS else _is_same_literal(value, declared)
+
+
+def _digest(value: Any, own_modules: Container[str]) -> int:
+    graph = ObjectGraph(own_modules)
+    graph.add(value)
+    return xxh3_64_intdigest(msgspec.msgpack.encode(graph.parts))
+
+
+def _variables(module: ModuleType, graph: ObjectGraph) -> Iterator[tuple[str, Any]]:
+    for name, value in list(vars(module).items()):
+        if name.startswith("__") or not name.isidentifier():
+            continue
+        is_module = issubclass(type(value), ModuleType)
+        if not is_module or sys.modules.get(f"{module.__name__}.{name}") is not value:
+            yield from _with_attributes(name, value, module, graph)
+
+
+def _is_class_of(module: ModuleType, name: str, value: Any) -> bool:
+    is_class = issubclass(type(value), type)
+    return is_class and (value.__module__, value.__qualname__) == (module.__name__, name)
+
+
+def _with_attributes(
+    name: str, value: Any, module: ModuleType, graph: ObjectGraph
+) -> Iterator[tuple[str, Any]]:
+    if not _is_class_of(module, name, value):
+        yield name, value
+    elif not issubclass(meta := type(value), enum.EnumType):
+        # What a library's base class or metaclass keeps under private names is no setting.
+        is_own = meta in (type, abc.ABCMeta) or meta.__module__ in graph.own_modules
+        private = ("__", "_abc_") if is_own and not issubclass(value, tuple) else "_"
+        for attribute, each in list(vars(value).items()):
+            if type(each) is FunctionType:
+                is_wanted = not attribute.startswith(private) or attribute == "__init__"
+            else:
+                is_value = not hasattr(type(each), "__get__") or graph.is_own_object(each)
+                is_wanted = is_value and not attribute.startswith(private)
+            if is_wanted or _is_of_script(each):
+                yield from _with_attributes(f"{name}.{attribute}", each, module, graph)
+
+
+def _is_of_script(method: Any) -> bool:
+    if type(method) in (staticmethod, classmethod):
+        method = method.__func__
+    elif type(method) is property:
+        method = method.fget
+    if type(method) is not FunctionType:
+        return False
+    return "__main__" in (method.__module__, method.__globals__.get("__name__"))
+
+
+def _is_function_of(module: ModuleType, name: str, value: Any) -> bool:
+    if type(value) is not FunctionType or value.__globals__ is not vars(module) or vars(value):
+        return False
+    return value.__code__.co_qualname == name
+
+
+def _is_imported(declared: Imported, value: Any, graph: ObjectGraph) -> bool:
+    source = sys.modules.get(declared.module)
+    if not declared.name:
+        return value is source
+    if value is not getattr(source, "__dict__", {}).get(declared.name, _ABSENT):
+        return False
+    if declared.module not in graph.own_modules:
+        return True
+    # The caller may have set it in the other module, before this one took it from there.
+    is_code = type(value) is FunctionType or issubclass(type(value), type)
+    return is_code and value.__name__ == declared.name and value.__module__ in graph.own_modules
+
+
+def _is_same_literal(value: Any, declared: Any) -> bool:
+    try:
+        return value == declared and repr(value) == repr(declared)  # as 1 and True are equal
+    except Exception:  # it has come to hold an array, say
+        return False
+
+
+_imports: dict[str, _Import] = {}
+
+
+def module_state(bundle: Bundle) -> ModuleState:
+    imported = {name for module in bundle.modules.values() for name in module.imports}
+    graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
+    variables, setters, sizes = {}, list[Setters](), dict[str, int]()
+    for name, bundled in bundle.modules.items():
+        module = sys.modules.get(name)
+        if module is None or bundled.source is None or not isinstance(module, ModuleType):
+            continue
+        if name not in _imports or _imports[name].spec is not module.__spec__:
+            _imports[name] = _Import(module, bundled.source)
+        values, start = _imports[name].values(module, bundled.source, graph), len(graph.parts)
+        variables[name] = {variable: graph.add(value) for variable, value in values.items()}
+        sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
+        variables[name] |= dict.fromkeys(_imports[name].deleted(module, bundled.source), DELETED)
+        setters.append(_imports[name].setters)
+    if sum(sizes.values()) > MAX_STATE_BYTES:
+        raise LimitError(
+            "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
+            f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
+        )
+    if all(part.is_whole for part in graph.parts):
+        return ModuleState(graph.parts, variables)
+    managed = frozenset(name for each in setters for name in each.managed)
+    setters += script_setters()
+    managed -= {name for each in setters for name in each.set_from_outside}
+    on_demand = managed & {name for each in setters for name in each.awaited}
+    return ModuleState(graph.parts, variables, managed, on_demand)

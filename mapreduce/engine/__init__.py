@@ -1,1 +1,0 @@
-"""The part of MapReduce that runs in a node. It moves bytes, and never opens them."""

@@ -1,0 +1,184 @@
+"""`FileInput`: files in place of a cache, and their cutting into splits."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, cast
+
+from msgspec.structs import replace
+
+from ...transport.errors import ConfigError, InputError
+from ..api.functions import several_keys
+from .finding import find_sources
+from .records import Reader, batches_of
+from .rows import lines_of, rows_of
+from .sources import Source
+from .split import FORMATS, Format, Split, Table, TableHints
+from .streams import BLOCK_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
+from .tables import find_table
+
+_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_USUAL_SPLITS, _MAX_SPLITS = 64, 8192
+_LARGEST_USUAL_SPLIT = 4 << 20
+_PEEK_BYTES = 16 << 10
+
+
+class FileInput:
+    """Patterns are matched, and pipes and URLs copied, once. Files are read anew by each run."""
+
+    name = ""
+
+    def __init__(
+        self,
+        gateway: Any,
+        patterns: Iterable[str | os.PathLike[str]],
+        *,
+        format: str | None = None,
+        reader: Reader | None = None,
+        encoding: str = "utf-8",
+        split_size: int | None = None,
+        shared: bool = False,
+        delimiter: str | None = None,
+        skip_lines: int | None = None,
+        columns: Iterable[str] | None = None,
+        quotes: bool = True,
+    ) -> None:
+        if format is not None and (reader is not None or format.lower() not in FORMATS):
+            raise ConfigError(f"give a reader, or one format of: {', '.join(FORMATS)}")
+        if split_size is not None and (not isinstance(split_size, int) or split_size < 1):
+            raise ConfigError(f"a split size is a positive number of bytes, not {split_size!r}")
+        if delimiter is not None and not re.fullmatch(r'[^"\r\n]', delimiter):
+            raise ConfigError(f"a delimiter is one character, and no quote; not {delimiter!r}")
+        self.gateway, self.reader = gateway, reader
+        self._format = "reader" if reader else format and format.lower()
+        self._encoding, self._split_size = checked_encoding(encoding), split_size
+        names = None if columns is None else list(several_keys(columns, "columns"))
+        if (names is not None and not 0 < len(set(names)) == len(names)) or (skip_lines or 0) < 0:
+            raise ConfigError("columns must be distinct names, and skip_lines zero or more")
+        if skip_lines and self._format in ("whole", "reader"):
+            raise ConfigError(
+                "skip_lines does not apply to a file that is read whole, or by a reader"
+            )
+        self._hints = TableHints(
+            delimiter=delimiter, skip_lines=skip_lines, columns=names, quotes=quotes
+        )
+        self._shared = shared
+        self.sources = find_sources(patterns)
+
+    def __repr__(self) -> str:
+        more = f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
+        return f"<FileInput {self.sources[0].label}{more}>"
+
+    def plan(self) -> list[tuple[Split, Source]]:
+        sources = [source.pinned() for source in self.sources]
+        sizes = [source.size for source in sources]
+        usual = min(max(sum(sizes) // _USUAL_SPLITS, BLOCK_BYTES // 4), _LARGEST_USUAL_SPLIT)
+        step = max(self._split_size or usual, sum(sizes) // _MAX_SPLITS)
+        return [(split, source) for source in sources for split in self._splits(source, step)]
+
+    def records(self, plan: list[tuple[Split, Source]]) -> Iterator[tuple[Any, Any]]:
+        """Read here, in order. Call `check_unchanged` after the last."""
+        for split, source in plan:
+            for keys, values in batches_of(split, open_split(split, source.read), self.reader):
+                yield from zip(keys, values, strict=True)
+
+    def streams(self) -> Iterator[tuple[Source, IO[bytes]]]:
+        """Each file's bytes, unpacked."""
+        for source in map(Source.pinned, self.sources):
+            label, (compression, _) = os.fsencode(source.label), _compression_of(source)
+            whole = Split(label, b"", 0, source.size, "whole", self._encoding, compression)
+            yield source, open_split(whole, source.read, BLOCK_BYTES)
+
+    def all_begin_with(self, magic: bytes) -> bool:
+        """Unless a format was named."""
+        return not self._format and all(s.read(len(magic)) == magic for _, s in self.streams())
+
+    def _splits(self, source: Source, step: int) -> Iterator[Split]:
+        (compression, name), size = _compression_of(source), source.size
+        # Any file may have lines to skip, but only a table has use for the other hints.
+        is_table = replace(self._hints, skip_lines=None) != TableHints()
+        guess = _BY_SUFFIX.get(os.path.splitext(name)[1], "csv" if is_table else "text")
+        form = cast(Format, self._format or guess)
+        paths = os.fsencode(source.label), os.fsencode(source.path)
+        whole = Split(*paths, 0, size, form, self._encoding, compression)
+        whole.is_shared = self._shared and bool(source.path)
+        if source.origin == "own" and name.endswith(f".{form}") and form in ("csv", "tsv"):
+            whole.is_own_output, whole.encoding = True, "utf-8"
+            columns = self._hints.columns or ["key", "value"]
+            whole.table = Table(
+                "," if form == "csv" else "\t", columns, self._skipped(whole, source), form == "csv"
+            )
+        elif form in ("csv", "tsv"):
+            if self._hints.columns is None and source.origin == "unmarked":
+                problem = f"{source.label} is a job's output, which has no header"
+                raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
+            top = Text(whole, open_split(whole, source.read, BLOCK_BYTES))
+            whole.table = find_table(top, self._hints, form == "tsv")
+            if whole.table is None:
+                return
+        else:
+            whole.skipped_bytes = self._skipped(whole, source)
+        if compression or form in ("whole", "reader") or not can_be_cut(whole.encoding):
+            yield whole
+            return
+        start = whole.table.data_start if whole.table else whole.skipped_bytes
+        while start < size:
+            stop = _line_end(source, start + step - 1, size)
+            if whole.table and stop < size:
+                stop = _row_end(replace(whole, start=start), source, stop)
+            yield replace(whole, start=start, stop=stop)
+            start = stop
+
+    def _skipped(self, whole: Split, source: Source) -> int:
+        """The offset after the lines that `skip_lines` leaves out."""
+        if not self._hints.skip_lines:
+            return 0
+        lines = lines_of(Text(whole, open_split(whole, source.read, BLOCK_BYTES)))
+        return max(
+            (stop for _, stop, _ in itertools.islice(lines, self._hints.skip_lines)), default=0
+        )
+
+
+def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tuple[Any, Any]]:
+    """The keys and values that a job over these files would get. For side files, say."""
+    files = FileInput(None, paths, **options)
+    plan = files.plan()
+
+    def records() -> Iterator[tuple[Any, Any]]:
+        yield from files.records(plan)
+        check_unchanged(plan)
+
+    return records()
+
+
+def check_unchanged(plan: list[tuple[Split, Source]]) -> None:
+    for source in dict.fromkeys(source for _, source in plan):
+        source.check_unchanged()
+
+
+def _compression_of(source: Source) -> tuple[str, str]:
+    # A job's output may begin with any key, so only its name can tell.
+    return compression_of(
+        source.name.lower(), b"" if source.origin == "own" else source.read(0, 16)
+    )
+
+
+def _line_end(source: Source, offset: int, size: int) -> int:
+    while offset < size and (data := source.read(offset, _PEEK_BYTES)):
+        if (at := data.find(b"\n")) >= 0:
+            return min(offset + at + 1, size)
+        offset += len(data)
+    return size
+
+
+def _row_end(rest: Split, source: Source, line_end: int) -> int:
+    """Only parsing from a known start can tell whether a line end is within quotes."""
+    assert rest.table is not None
+    offsets = range(rest.start, line_end, BLOCK_BYTES)
+    if not any(b'"' in source.read(at, min(BLOCK_BYTES, line_end - at)) for at in offsets):
+        return line_end
+    text = Text(rest, open_split(rest, source.read, BLOCK_BYTES))
+    table = rest.table
+    rows = rows_of(text, lines_of(text), table.delimiter, table.has_quotes, table.padding)
+    return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

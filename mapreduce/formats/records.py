@@ -1,0 +1,99 @@
+"""A split's records, in batches of keys and values."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+from ...transport.encoding.entry import MAX_VALUE_BYTES
+from ...transport.encoding.values import snapshot
+from ...transport.errors import JobError
+from .split import Split
+from .streams import Text
+from .tables import BadRecord, own_records_of, records_of
+
+_BATCH_RECORDS = 256
+
+Batch = tuple[list[Any], list[Any]]
+Reader = Callable[[str, IO[bytes]], Iterable[tuple[Any, Any]]]
+
+
+def batches_of(
+    split: Split, stream: IO[bytes], reader: Reader | None, may_skip: bool = False
+) -> Iterator[Batch]:
+    """If the job `may_skip` them, malformed records have a `BadRecord` for their value."""
+    batches = _batches(split, Text(split, stream), stream, reader)
+    can_be_bad = split.table is not None or split.format == "jsonl"
+    return map(_checked_batch, batches) if can_be_bad and not may_skip else batches
+
+
+def _checked_batch(batch: Batch) -> Batch:
+    if BadRecord in map(type, batch[1]):
+        raise next(value for value in batch[1] if type(value) is BadRecord).error
+    return batch
+
+
+def value_or_error(value: Any) -> Any:
+    if type(value) is BadRecord:
+        raise value.error
+    return value
+
+
+def _batches(split: Split, text: Text, stream: IO[bytes], reader: Reader | None) -> Iterator[Batch]:
+    if reader is not None:
+        return _batched(map(_checked_pair, reader(text.label, stream)))
+    if split.table is not None:
+        rows = (own_records_of if split.is_own_output else records_of)(text, split.table)
+        return _batched(((text.label, at), row) for at, row in rows)
+    if split.format == "whole":
+        return _whole(text)
+    lines = _lines(text, split.skipped_bytes)
+    return _json_lines(text, lines) if split.format == "jsonl" else lines
+
+
+def _checked_pair(pair: Any) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise JobError(f"a reader must yield (key, value) pairs, not {pair!r:.80}")
+    return pair[0], snapshot(pair[1])  # it may reuse the object for its next record
+
+
+def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[Batch]:
+    while batch := list(itertools.islice(pairs, _BATCH_RECORDS)):
+        yield [key for key, _ in batch], [value for _, value in batch]
+
+
+def _lines(text: Text, start: int) -> Iterator[Batch]:
+    for offset, block in text.blocks():
+        if offset < start:
+            offset, block = start, block[start - offset :]
+        if not block:
+            continue
+        content, raw = text.decode(offset, block), block.splitlines(keepends=True)
+        if "\r" in content:
+            content = content.replace("\r\n", "\n").replace("\r", "\n")
+        lines = content.split("\n")[: len(raw)] if content else []
+        offsets = itertools.accumulate(map(len, raw), initial=offset)
+        yield list(zip(itertools.repeat(text.label, len(lines)), offsets, strict=False)), lines
+
+
+def _json_lines(text: Text, batches: Iterator[Batch]) -> Iterator[Batch]:
+    for keys, lines in batches:
+        batch: Batch = [], []
+        for key, line in zip(keys, lines, strict=True):
+            if line.strip():
+                try:
+                    batch[1].append(json.loads(line))
+                except (ValueError, RecursionError) as error:
+                    problem = f"the line {line!r:.60} is not one JSON value ({error})"
+                    batch[1].append(BadRecord(text.error(key[1], problem)))
+                batch[0].append(key)
+        yield batch
+
+
+def _whole(text: Text) -> Iterator[Batch]:
+    parts = []
+    for offset, block in text.blocks():
+        if offset + len(block) > MAX_VALUE_BYTES:
+            raise text.error(offset, "a file that is read whole may be 64 MiB at most")
+        parts.append(text.decode(offset, block))
+    yield [text.label], ["".join(parts)]

@@ -1,0 +1,1 @@
+"""Decides what of a job runs where, and which attempts count."""

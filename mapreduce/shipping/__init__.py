@@ -1,0 +1,1 @@
+"""What travels with a job besides its functions, as both ends know it."""

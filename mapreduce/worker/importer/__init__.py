@@ -1,0 +1,1 @@
+"""Imports the caller's own modules, and gives them the caller's values."""

@@ -1,0 +1,155 @@
+"""Imports the caller's own modules, each job from its own copy."""
+
+import importlib.abc
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import msgspec
+
+from ...shipping.inheritance import Bundle, Module
+from ...shipping.installed import file_of, is_in_python, is_own, top_of
+from ...shipping.module_state import ModuleState
+from .module_values import ModuleValues
+from .trees import Trees
+
+
+@lru_cache(maxsize=1024)
+def _compile(source: bytes, path: str) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
+
+
+@lru_cache(maxsize=4)
+def _read_bundle(path: str | None) -> Bundle:
+    return msgspec.msgpack.decode(Path(path).read_bytes(), type=Bundle) if path else Bundle()
+
+
+class _Loader(SourceFileLoader):
+    """Runs the source as it was when the job began. Data files are read from beside `path`."""
+
+    def __init__(self, name: str, path: str, module: Module, modules: "JobModules") -> None:
+        super().__init__(name, path)
+        self._module, self._modules = module, modules
+
+    def get_code(self, fullname: str) -> CodeType:
+        return _compile(self._module.source or b"", os.fsdecode(self._module.file))
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._modules.execute(
+            module, self._module, lambda: SourceFileLoader.exec_module(self, module)
+        )
+
+
+class JobModules(importlib.abc.MetaPathFinder):
+    """Between `enter` and `leave`, `sys.modules` has this job's modules, and no other job's."""
+
+    def __init__(self, bundle: str | None, trees: str | None, state: ModuleState) -> None:
+        self._loaded: dict[str, Any] = {"__main__": ModuleType("__main__")}
+        self.on_import: Callable[[ModuleType, Module], None] = lambda module, bundled: None
+        self.around_import: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self.around_repeat: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self._is_stuck = False
+        self._usual_path: list[str] = []
+        self._modules = _read_bundle(bundle).modules
+        self._trees = Trees(_read_bundle(bundle).trees, trees)
+        self._values = ModuleValues(state, self._trees.locate)
+        self._set_aside: dict[str, Any] = {}
+        self._known: set[str] = set()
+        self._finished: list[ModuleType] = []
+        self._depth = 0
+        self._in_caller, self._is_repeating = state.variables.keys(), False
+
+    @property
+    def names(self) -> set[str]:
+        return self._modules.keys() | self._loaded.keys()
+
+    def enter(self) -> None:
+        names = self.names
+        self._set_aside = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+        sys.modules.update(self._loaded)
+        self._known, self._usual_path = set(sys.modules), sys.path.copy()
+        sys.meta_path.insert(0, self)
+
+    def cannot_be_unloaded(self) -> bool:
+        if len(sys.modules) != len(self._known):
+            self._sort_out_new()
+        return self._is_stuck
+
+    def _sort_out_new(self) -> None:
+        new = sys.modules.keys() - self._known
+        self._known |= new
+        self._loaded |= {name: sys.modules[name] for name in new if self._is_jobs(name)}
+
+    def leave(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        self._sort_out_new()
+        self._loaded = {name: sys.modules.pop(name) for name in self._loaded if name in sys.modules}
+        sys.modules.update(self._set_aside)
+
+    def _is_jobs(self, name: str) -> bool:
+        """Whether a new module is the job's. It may have come from anywhere on its `sys.path`."""
+        file = file_of(sys.modules[name])
+        if name in self._modules or (file and is_own(name, file)):
+            # The system loads a compiled file once, whatever becomes of it.
+            self._is_stuck |= file.endswith(tuple(EXTENSION_SUFFIXES))
+            return True
+        if not file:  # a folder without an __init__.py, if anything
+            spec = getattr(sys.modules[name], "__spec__", None)
+            folders = list(getattr(spec, "submodule_search_locations", None) or ())
+            return bool(folders) and all(is_own(name, f"{each}/__init__.py") for each in folders)
+        is_foreign = (
+            not is_in_python(file) and os.path.dirname(top_of(name, file)) not in self._usual_path
+        )
+        is_within_own = name.partition(".")[0] in self._modules
+        self._is_stuck |= is_within_own or (is_foreign and not name.startswith("gridnode"))
+        return False
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if (module := self._modules.get(fullname)) is None:
+            return None
+        file = os.fsdecode(self._trees.locate(module.file))
+        folders = [os.path.dirname(file)] if module.is_package else None
+        if module.is_namespace and folders:  # other parts of it may be installed here
+            others = PathFinder.find_spec(fullname, path)
+            folders += (others and others.submodule_search_locations) or []
+        loader = None if module.source is None else _Loader(fullname, file, module, self)
+        return importlib.util.spec_from_file_location(
+            fullname, file, loader=loader, submodule_search_locations=folders
+        )
+
+    @contextmanager
+    def _repeating(self, name: str) -> Iterator[None]:
+        """An import that the caller has run too must not undo or double what it has done since."""
+        if self._is_repeating or name not in self._in_caller:
+            yield
+            return
+        self._is_repeating = True
+        try:
+            with self._values.patches.shielded(), self.around_repeat():
+                yield
+        finally:
+            self._is_repeating = False
+
+    def execute(self, module: ModuleType, bundled: Module, run: Callable[[], None]) -> None:
+        """Values are set once all imports in progress are over, as the caller set them after."""
+        self.on_import(module, bundled)
+        self._depth += 1
+        try:
+            with self._repeating(module.__name__), self.around_import():
+                run()
+            self._finished.append(module)
+        finally:
+            self._depth -= 1
+        while self._finished and not self._depth:
+            each = self._finished.pop(0)
+            imports = self._modules[each.__name__].imports
+            self._values.apply(each, [n for n in imports if n not in self._modules])
+            self.on_import(each, self._modules[each.__name__])

@@ -1,0 +1,1 @@
+"""Keeps what one job does to its process from reaching another."""

@@ -1,0 +1,187 @@
+"""A reduce task: one partition."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...transport.encoding.entry import make_records
+from ...transport.encoding.keys import encode_key, encode_keys, segments_of
+from ...transport.encoding.values import ATOMS, snapshot
+from ...transport.wire.frames import encode, expect
+from ..api.aggregates import Sum
+from ..api.ordering import sorted_keys
+from ..api.shapes import JobCode, reduce_function
+from ..formats.rendering import render
+from ..grid import Entries
+from ..messages import Chunks, NextInput
+from .chunks import Chunker, load_chunk
+from .claims import without_claims
+from .external_sort import Grouping
+from .task import NO_KEY, Task
+
+_CHUNK_BYTES = 1 << 20
+_MAX_BATCH = 1 << 15
+
+Groups = Iterator[tuple[Any, Iterator[Any]]]
+
+
+class ReduceTask:
+    def __init__(self, task: Task) -> None:
+        self._task, self._plan = task, task.job.plan
+        self._code: JobCode = task.job.code
+        self._chunker = Chunker(_CHUNK_BYTES)
+        self._grouping = Grouping(task)
+        self._totals: dict[Any, Any] = {}
+        self._batch_size = 1
+
+    def run(self) -> None:
+        try:
+            self._run()
+        finally:
+            self._grouping.close_runs()
+
+    def _run(self) -> None:
+        task, grouping = self._task, self._grouping
+        task.stage = "shuffle"
+        task.watch_memory(grouping.mark_full)
+        chunks = without_claims(task, self._chunks())
+        if self._can_add_up() and self._add_up(chunks):
+            return
+        for chunk in chunks:
+            grouping.add(load_chunk(chunk), len(chunk))
+        task.count("reduce_input_records", grouping.values)
+        groups = self._groups(grouping)
+        if self._code.reducer is None:
+            pairs = ((key, value) for key, values in groups for value in values)
+            while batch := list(itertools.islice(pairs, self._batch_size)):
+                self._output([key for key, _ in batch], [value for _, value in batch])
+        else:
+            while self._reduce_batch(itertools.islice(groups, self._batch_size)):
+                pass
+
+    def _can_add_up(self) -> bool:
+        code, job = self._code, self._plan.job
+        is_plain = not self._task.is_guarded and job.store_in is None
+        return is_plain and type(code.reducer) is Sum and code.combiner is not None
+
+    def _add_up(self, chunks: Iterator[bytes]) -> bool:
+        """`Sum` of ints at C speed. For other values, or too many, grouping takes over."""
+        totals, count, size = self._totals, 0, 0
+        for chunk in chunks:
+            columns = keys, counts, values = load_chunk(chunk)  # combined, so no key is there twice
+            size += len(chunk)
+            is_whole = counts is None and set(map(type, values)) <= {int}
+            if not is_whole or not self._grouping.would_hold(size, len(totals) + len(keys)):
+                self._grouping.add((list(totals), None, list(totals.values())), size)
+                self._grouping.values = count
+                totals.clear()
+                self._grouping.add(columns, len(chunk))
+                return False
+            sums = map(operator.add, map(totals.get, keys, itertools.repeat(0)), values)
+            totals.update(zip(keys, sums, strict=True))
+            count += len(values)
+        self._task.count("reduce_input_records", count)
+        self._chunker.is_flat = True
+        if self._plan.job.ordered:
+            keys = sorted_keys(totals)
+            self._output(keys, list(map(totals.__getitem__, keys)))
+        else:
+            self._output(list(totals), list(totals.values()))
+        return True
+
+    def _chunks(self) -> Iterator[bytes]:
+        some, self._task.order.first = self._task.order.first, None
+        assert isinstance(some, Chunks)
+        yield from some.chunks
+        while not some.is_last:
+            some = expect(self._task.worker.ask_node(NextInput()), Chunks)
+            yield from some.chunks
+
+    def _groups(self, grouping: Grouping) -> Groups:
+        if grouping.has_spilled:
+            return grouping.streamed()
+        groups = grouping.groups
+        if self._plan.job.ordered:
+            keys = sorted_keys(groups)
+            return zip(keys, map(iter, map(groups.__getitem__, keys)), strict=True)
+        return zip(groups, map(iter, groups.values()), strict=True)
+
+    def _reduce_batch(self, groups: Groups) -> bool:
+        task, reduce = self._task, reduce_function(self._code.reducer, "reducer")
+        task.stage, task.key = "reducer", NO_KEY
+        keys: list[Any] = []
+        results: list[Any] = []
+        all_atoms, self._chunker.is_flat = ATOMS.issuperset, not task.is_guarded
+        if task.is_guarded:
+
+            def work(key: Any, values: Iterator[Any]) -> None:
+                results.append(snapshot(reduce(key, values)))
+                keys.append(key)
+
+            for task.key, values in groups:
+                task.guard(
+                    task.key, encode_key(task.key), functools.partial(work, task.key, values)
+                )
+        else:
+            for key, values in groups:
+                task.key = key
+                result = reduce(key, values)
+                if type(result) is list and all_atoms(map(type, result)):
+                    result = result.copy()
+                elif type(result) not in ATOMS:
+                    result, self._chunker.is_flat = snapshot(result), False
+                keys.append(key)
+                results.append(result)
+        had_any, task.key = task.key is not NO_KEY, NO_KEY
+        self._output(keys, results)
+        return had_any
+
+    def _output(self, keys: list[Any], values: list[Any]) -> None:
+        task = self._task
+        task.stage = "output"
+        task.count("reduce_output_records", len(keys))
+        if self._plan.job.output:
+            chunks: Iterable[bytes] = self._as_text(keys, values)
+        elif self._plan.job.store_in is not None:
+            chunks = self._as_entries(keys, values)
+        else:
+            chunks = self._as_columns(keys, values)
+        for chunk in chunks:
+            task.send(0, chunk)
+
+    def _fit_batches(self, records: int, size: int) -> None:
+        fitting = 2 * _CHUNK_BYTES * records // max(size, 1)
+        self._batch_size = max(1, min(fitting, 8 * self._batch_size, _MAX_BATCH))
+
+    def _as_columns(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+        yield from self._chunker.cut(keys, None, values)
+        self._batch_size = self._chunker.values_per_chunk
+
+    def _as_text(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+        pairs = zip(keys, values, strict=True)
+        while batch := list(itertools.islice(pairs, self._batch_size)):
+            text = render(batch, self._plan.job.output)
+            self._fit_batches(len(batch), len(text))
+            yield from (
+                text[at : at + 4 * _CHUNK_BYTES] for at in range(0, len(text), 4 * _CHUNK_BYTES)
+            )
+
+    def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+        encoded, records = encode_keys(keys), make_records(keys, values, self._plan.store_version)
+        segments = segments_of(encoded, self._plan.store_segments)
+        entries: Entries = {}
+        size = 0
+        for segment, key, record in zip(segments, encoded, records, strict=True):
+            columns = entries.get(segment) or entries.setdefault(segment, ([], []))
+            columns[0].append(key)
+            columns[1].append(record)
+            size += len(record) + len(key)
+            if size > 4 * _CHUNK_BYTES:
+                yield encode(entries)
+                entries, size = {}, 0
+        if entries:
+            yield encode(entries)
+        if records:
+            self._fit_batches(len(records), sum(map(len, records + encoded)))

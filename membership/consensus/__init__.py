@@ -1,0 +1,1 @@
+"""How the members decide the next view, and lease the present one."""

@@ -1,0 +1,1 @@
+"""What the next view should be. Nothing here bears on whether it is safely decided."""

@@ -1,0 +1,140 @@
+"""Which members should own each segment: evenly, on different machines, and moving little."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from ..view import Member, Owners
+
+
+def assign(previous: Sequence[Owners], members: Sequence[Member], copies: int) -> list[Owners]:
+    """Zero copies means all members. An assignment that is already even comes back unchanged."""
+    # Members of no capacity own data only when there is nobody else to keep it.
+    weights = {m.id: m.capacity for m in members if m.capacity > 0} or {m.id: 1.0 for m in members}
+    hosts = {member.id: member.host for member in members if member.id in weights}
+    placement = _Placement(previous, weights, hosts, min(copies or len(weights), len(weights)))
+    placement.fill()
+    placement.even_out()
+    former = [owners[0] if owners else 0 for owners in previous]
+    primaries = _choose_primaries(placement.owners, former, weights)
+    return [
+        (primary, *(node for node in owners if node != primary))
+        for primary, owners in zip(primaries, placement.owners, strict=True)
+    ]
+
+
+def _cost(count: int, weight: float) -> float:
+    """What one more segment costs a node that has `count`. Moves only ever lower the total."""
+    return (count + 0.5) / weight
+
+
+def _scatter(segment: int, node: int) -> int:
+    """Breaks ties so that a node shares segments with many others, not with one twin."""
+    return hash((segment, node, segment * node))
+
+
+class _Placement:
+    def __init__(
+        self,
+        previous: Sequence[Owners],
+        weights: dict[int, float],
+        hosts: dict[int, str],
+        copies: int,
+    ) -> None:
+        self._previous, self._weights, self._hosts, self._copies = previous, weights, hosts, copies
+        self._machines = min(copies, len(set(hosts.values())))
+        self.owners: list[list[int]] = []
+        self._held: dict[int, set[int]] = {node: set() for node in weights}
+        for segment, before in enumerate(previous):
+            self.owners.append([])
+            for node in before:
+                if node in weights and self._fits(self.owners[segment], node):
+                    self._add(segment, node)
+
+    def _fits(self, others: list[int], node: int) -> bool:
+        """Whether the copies can still span enough machines with `node` among them."""
+        free = self._copies - len(others) - 1
+        if free < 0 or node in others:
+            return False
+        if self._machines == 1:
+            return True
+        return len({self._hosts[node], *(self._hosts[n] for n in others)}) + free >= self._machines
+
+    def _add(self, segment: int, node: int) -> None:
+        self.owners[segment].append(node)
+        self._held[node].add(segment)
+
+    def _next_cost(self, node: int) -> float:
+        return _cost(len(self._held[node]), self._weights[node])
+
+    def _last_cost(self, node: int) -> float:
+        return _cost(len(self._held[node]) - 1, self._weights[node])
+
+    def fill(self) -> None:
+        for segment, owners in enumerate(self.owners):
+            while len(owners) < self._copies:
+                fitting = [node for node in self._weights if self._fits(owners, node)]
+                choice = min((self._next_cost(n), _scatter(segment, n), n) for n in fitting)
+                self._add(segment, choice[2])
+
+    def even_out(self) -> None:
+        while self._move_one():
+            pass
+
+    def _move_one(self) -> bool:
+        donors = sorted(self._weights, key=self._last_cost, reverse=True)
+        for receiver in sorted(self._weights, key=self._next_cost):
+            for donor in donors:
+                if self._last_cost(donor) <= self._next_cost(receiver):
+                    break
+                movable = [
+                    # A copy that was only just planned moves for free.
+                    (donor in self._previous[segment], _scatter(segment, receiver), segment)
+                    for segment in self._held[donor] - self._held[receiver]
+                    if self._fits([n for n in self.owners[segment] if n != donor], receiver)
+                ]
+                if movable:
+                    segment = min(movable)[2]
+                    self.owners[segment].remove(donor)
+                    self._held[donor].remove(segment)
+                    self._add(segment, receiver)
+                    return True
+        return False
+
+
+def _choose_primaries(
+    owners: list[list[int]], former: list[int], weights: dict[int, float]
+) -> list[int]:
+    """Changing a primary moves no data, so long chains of changes are fine."""
+    primaries = [old if old in now else now[0] for old, now in zip(former, owners, strict=True)]
+    led: dict[int, set[int]] = {node: set() for node in weights}
+    for segment, node in enumerate(primaries):
+        led[node].add(segment)
+
+    def hand_on(donor: int, visited: set[int]) -> bool:
+        relief = _cost(len(led[donor]) - 1, weights[donor])
+        came_by: dict[int, int] = {}
+        queue = deque([donor])
+        visited.add(donor)
+        while queue:
+            node = queue.popleft()
+            if _cost(len(led[node]), weights[node]) < relief:
+                while node != donor:
+                    segment = came_by[node]
+                    led[node].add(segment)
+                    node, primaries[segment] = primaries[segment], node
+                    led[node].remove(segment)
+                return True
+            for segment in led[node]:
+                for other in owners[segment]:
+                    if other not in visited:
+                        visited.add(other)
+                        came_by[other] = segment
+                        queue.append(other)
+        return False
+
+    while True:
+        # Nodes that could not relieve a busier donor cannot relieve a less busy one either.
+        visited: set[int] = set()
+        donors = sorted(weights, key=lambda n: _cost(len(led[n]) - 1, weights[n]), reverse=True)
+        if not any(donor not in visited and hand_on(donor, visited) for donor in donors):
+            return primaries

@@ -1,0 +1,102 @@
+"""What a node keeps on its host, and the tidying of what dead nodes left there."""
+
+import logging
+import shutil
+import socket
+from pathlib import Path
+
+import platformdirs
+from xxhash import xxh3_64_hexdigest
+
+from ...membership.consensus.vote_store import VoteStore
+from ...membership.messages import VoteRecord
+from ...membership.protocol import Membership
+from ...membership.view import View
+from ...transport.errors import DiskFullError
+from ...transport.host.folders import private_folder, user_scratch
+from ...transport.host.locks import hold_for_life, is_released
+from ..config.model import Config
+
+log = logging.getLogger("gridnode")
+
+_RETRY_S = 0.5
+
+
+class StateDir:
+    def __init__(self, config: Config, node: int, host: str) -> None:
+        self._node = node
+        for lock in user_scratch().glob("node-*/lock"):
+            if is_released(lock):
+                shutil.rmtree(lock.parent, ignore_errors=True)
+        self.scratch = private_folder(user_scratch() / f"node-{node}")
+        hold_for_life(self.scratch / "lock")
+        # Spill files have no names, so nothing is ever left to tidy in this folder.
+        self.spill_folder = user_scratch(config.spill_folder)
+        is_private = config.private_key is not None
+        folder = self.scratch / "records" if is_private else _records_folder(config)
+        try:
+            self._records = VoteStore(folder, node, host)
+        except OSError as error:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            raise DiskFullError(f"cannot write to {folder}: {error.strerror}") from None
+        self._folder, self._retry_at = folder, 0.0
+        self.dead_at_start = self._records.all_dead()
+        self._to_erase = dict(self.dead_at_start)
+
+    def save(self, record: VoteRecord) -> bool:
+        return self._records.save(record)
+
+    def has_room(self, now: float) -> bool:
+        records = self._records
+        if records.trouble is not None and now >= self._retry_at:
+            if not self._retry_at:
+                problem = f"cannot write to {self._folder}: {records.trouble.strerror}"
+                log.error("%s; this node serves on, but may be unable to vote", problem)
+            self._retry_at = now + _RETRY_S
+            records.save_again()
+        if records.trouble is None and self._retry_at:
+            log.warning("there is room in %s again", self._folder)
+            self._retry_at = 0.0
+        return records.trouble is None
+
+    def look_for_deaths(self, membership: Membership, nodes: list[int]) -> None:
+        for node in nodes:
+            if node not in membership.deaths.witnessed and (
+                record := self._records.final_votes(node)
+            ):
+                self._to_erase[node] = record
+                membership.witness_death(node, record)
+
+    def tidy(self, view: View) -> None:
+        """A dead node's record may go once its cluster is past it, or has nobody left here."""
+        for node, record in list(self._to_erase.items()):
+            last = record.view
+            is_ours = last is None or last.cluster == view.cluster
+            needed = (
+                node in view.listed if is_ours else last and any(map(self._is_other, last.listed))
+            )
+            if not needed and node not in view.awaited:
+                self._records.erase(node)
+                del self._to_erase[node]
+
+    def has_neighbours(self) -> bool:
+        return any(map(self._is_other, self._records.all_nodes()))
+
+    def starting_neighbours(self) -> set[int]:
+        return set(filter(self._records.is_starting, self._records.all_nodes())) - {self._node}
+
+    def _is_other(self, node: int) -> bool:
+        return node != self._node and self._records.is_alive(node)
+
+    def close(self, has_left: bool) -> None:
+        """Unless it left in good order, its record stays: the others need its last word."""
+        if has_left:
+            self._records.erase(self._node)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _records_folder(config: Config) -> Path:
+    # By host name as well: hosts may share a home folder, and its locks prove nothing across them.
+    network = config.network
+    identity = socket.gethostname(), config.cluster, network.group, network.host_only
+    return platformdirs.user_state_path("gridnode") / xxh3_64_hexdigest(ascii(identity).encode())

@@ -1,1 +1,0 @@
-"""The store, its replication, and the routing of operations. Nothing here does I/O."""

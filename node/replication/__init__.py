@@ -1,0 +1,1 @@
+"""How a slot's owners come to hold the same entries."""

@@ -1,0 +1,1 @@
+"""Operations and commands, from the node that takes them to their outcome."""

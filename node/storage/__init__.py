@@ -1,0 +1,1 @@
+"""The entries that a node holds. It knows nothing of members or views."""

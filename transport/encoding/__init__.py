@@ -1,0 +1,1 @@
+"""Keys, values and entries as bytes. Dumps hold these, so they are stored formats."""

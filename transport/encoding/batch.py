@@ -1,0 +1,57 @@
+"""Entries in columns: the one form in which several of them are written, read, logged or sent."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from .keys import indexes_by_segment
+
+
+class Batch(Struct, array_like=True):
+    """Keys in their canonical encoding, each with its record.
+
+    An expiry is a time on the clock of the node that has the batch. In an operation or its result,
+    which pass between clocks, it counts from now. There may be no list if nothing expires.
+    """
+
+    keys: list[bytes] = []
+    records: list[bytes] = []
+    expiries: list[float | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.keys)) + sum(map(len, self.records))
+
+    def take(self, indexes: Iterable[int]) -> "Batch":
+        indexes = list(indexes)
+        keys = [self.keys[index] for index in indexes]
+        records = [self.records[index] for index in indexes]
+        if not self.expiries:
+            return Batch(keys, records)
+        return Batch(keys, records, [self.expiries[index] for index in indexes])
+
+    def slice(self, part: slice) -> "Batch":
+        return Batch(self.keys[part], self.records[part], self.expiries and self.expiries[part])
+
+    def shifted(self, seconds: float) -> "Batch":
+        """With its expiries on a clock that is so much ahead."""
+        if not self.expiries:
+            return self
+        expiries = [None if expiry is None else expiry + seconds for expiry in self.expiries]
+        return Batch(self.keys, self.records, expiries)
+
+    def split(self, limit_bytes: int) -> Iterator["Batch"]:
+        """In order, and each within the limit unless it is a single entry."""
+        if len(self) <= 1 or self.size <= limit_bytes:
+            yield self
+            return
+        half = len(self) // 2
+        yield from self.slice(slice(half)).split(limit_bytes)
+        yield from self.slice(slice(half, None)).split(limit_bytes)
+
+    def by_segment(self, segments: int) -> dict[int, "Batch"]:
+        groups = indexes_by_segment(self.keys, segments)
+        return {segment: self.take(indexes) for segment, indexes in groups.items()}

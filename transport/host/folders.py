@@ -1,0 +1,47 @@
+"""Folders and files that only this user may open."""
+
+import contextlib
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import ConfigError
+
+
+def private_folder(path: Path) -> Path:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.lstat()
+    except OSError as error:
+        raise ConfigError(f"cannot use the folder {path}: {error.strerror}") from error
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+        raise ConfigError(f"{path} must be a folder that belongs to you, and no link")
+    if status.st_mode & 0o077:
+        raise ConfigError(f"other users may enter {path}; run: chmod 700 {path}")
+    return path
+
+
+def user_scratch(parent: str | None = None) -> Path:
+    return private_folder(Path(parent or tempfile.gettempdir()) / f"gridnode-{os.geteuid()}")
+
+
+@contextlib.contextmanager
+def memory_file(content: bytes) -> Iterator[tuple[int, str]]:
+    """A descriptor and a path. On Linux it takes no room on any disk, which may be full."""
+    if sys.platform == "linux":
+        with open(os.memfd_create("gridnode"), "wb") as file:
+            write_at(file.fileno(), content, 0)
+            yield file.fileno(), f"/proc/self/fd/{file.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(dir=user_scratch()) as file:
+            write_at(file.fileno(), content, 0)
+            yield file.fileno(), file.name
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)

@@ -1,0 +1,1 @@
+"""Sockets, the cluster key, and how nodes come to be linked."""

@@ -1,0 +1,1 @@
+"""Messages on a stream or in a datagram."""

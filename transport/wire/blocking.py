@@ -1,0 +1,152 @@
+"""One stream connection in a caller or a worker, which have no event loop."""
+
+import contextlib
+import os
+import select
+import socket
+import ssl
+import weakref
+from collections import deque
+
+from ..errors import LinkError, RefusedError
+from ..host.forks import between_forks
+from .frames import CANCEL, KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
+from .hello import VERSION, Address, Hello, check_hello, show_address
+
+_READ_BYTES = 1 << 16
+_WRITE_BYTES = 1 << 20
+
+
+_links: "weakref.WeakSet[BlockingLink]" = weakref.WeakSet()
+
+
+def _let_go_of_inherited() -> None:
+    """Held open by a forked child, a link would keep a dead caller's job running."""
+    for link in list(_links):
+        if (descriptor := link.socket.detach()) >= 0:
+            os.close(descriptor)
+
+
+os.register_at_fork(after_in_child=_let_go_of_inherited)
+
+
+class BlockingLink:
+    def __init__(self, sock: socket.socket, codec: Codec) -> None:
+        self.socket = sock
+        self._codec = codec
+        self._reader = FrameReader()
+        self._frames: deque[tuple[int, int, memoryview]] = deque()
+        _links.add(self)
+
+    def write(self, kind: int, call: int, message: Message | None) -> None:
+        data = frame(kind, call, message)
+        try:
+            # In pieces, because the socket's timeout covers a whole `sendall`.
+            for start in range(0, len(data), _WRITE_BYTES):
+                self.socket.sendall(data[start : start + _WRITE_BYTES])
+        except OSError as error:
+            raise LinkError(f"the connection broke: {error}") from error
+
+    def read(self) -> tuple[int, int, Message]:
+        while True:
+            while not self._frames:
+                try:
+                    data = self.socket.recv(_READ_BYTES)
+                except OSError as error:
+                    raise LinkError(f"the connection broke: {error}") from error
+                if not data:
+                    raise LinkError("the connection closed")
+                self._frames.extend(self._reader.feed(data))
+            kind, call, body = self._frames.popleft()
+            if kind not in (KEEPALIVE, CANCEL):  # a reply that nobody awaits does no harm
+                return kind, call, self._codec.decode(body)
+
+    def request(self, message: Message) -> Message:
+        self.write(REQUEST, 1, message)
+        kind, _, reply = self.read()
+        if kind != REPLY:
+            raise LinkError(f"{type(reply).__name__} came in place of a reply")
+        return reply
+
+    def has_ended(self) -> bool:
+        """For an idle link. A keepalive may trail the last reply, so readable is not ended."""
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        if not poll.poll(0):
+            return False
+        timeout_s = self.socket.gettimeout()
+        self.socket.setblocking(False)
+        try:
+            while data := self.socket.recv(_READ_BYTES):
+                self._frames.extend(self._reader.feed(data))
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return False
+        except OSError:
+            return True
+        finally:
+            self.socket.settimeout(timeout_s)
+        return True
+
+    def interrupt(self) -> None:
+        """From any thread: make the reader fail, and the other end see the link close."""
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self.socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def _shake_hands(sock: socket.socket, tls: ssl.SSLContext, timeout_s: float) -> ssl.SSLSocket:
+    """Step by step, so that a fork need not wait for the other side."""
+    with between_forks:
+        secured = tls.wrap_socket(sock, do_handshake_on_connect=False)
+    secured.setblocking(False)
+    poll = select.poll()
+    try:
+        while True:
+            try:
+                with between_forks:
+                    secured.do_handshake()
+                secured.settimeout(timeout_s)
+                return secured
+            except ssl.SSLWantReadError:
+                poll.register(secured, select.POLLIN)
+            except ssl.SSLWantWriteError:
+                poll.register(secured, select.POLLOUT)
+            if not poll.poll(timeout_s * 1000):
+                raise TimeoutError("timed out")
+    except BaseException:
+        secured.close()
+        raise
+
+
+def greet(
+    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float
+) -> tuple[BlockingLink, Hello]:
+    """Reach a holder of the key, whatever its cluster and version."""
+    who = f"the node at {show_address(address)}"
+    try:
+        sock = socket.create_connection(address, timeout_s)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link = BlockingLink(_shake_hands(sock, tls, timeout_s), codec)
+    except ssl.SSLCertVerificationError as error:
+        raise RefusedError(f"{who} has another cluster key") from error
+    except OSError as error:
+        raise LinkError(f"{who} cannot be reached: {error.strerror or error}") from error
+    try:
+        return link, expect(link.request(Hello(VERSION, cluster)), Hello)
+    except BaseException:
+        link.close()
+        raise
+
+
+def dial(
+    address: Address, cluster: str, tls: ssl.SSLContext, codec: Codec, timeout_s: float = 5.0
+) -> tuple[BlockingLink, Hello]:
+    link, hello = greet(address, cluster, tls, codec, timeout_s)
+    try:
+        check_hello(hello, cluster, f"the node at {show_address(address)}")
+    except RefusedError:
+        link.close()
+        raise
+    return link, hello
