@@ -73,7 +73,7 @@ def test_only_a_holder_of_the_key_can_run_code(trio, cache, tmp_path, credential
         "the key": config.secret().client_tls,
     }.get(credentials)
     sock = socket.create_connection(address_of(trio), 10)
-    inheritance = Inheritance(pickle.dumps(decimal.getcontext()), ModuleState(), [], [])
+    inheritance = Inheritance(pickle.dumps(decimal.getcontext()), ModuleState(), [], [], [])
     job = Job(id="j", share="j", title="", submitter="", cache=cache.name, files=[], log_level=30,
               code=pickle.dumps(Marker(marker)), inheritance=inheritance)  # fmt: skip
     with contextlib.suppress(LinkError, OSError):

@@ -9,7 +9,7 @@ from gridnode.membership.messages import VoteRecord
 @pytest.mark.parametrize("kept_bytes", [0, 10, 22])
 def test_a_write_that_is_cut_short_leaves_the_record_before_it(tmp_path, monkeypatch, kept_bytes):
     monkeypatch.setattr(vote_store, "hold_for_life", lambda path: path.touch())  # so it seems dead
-    own = records.VoteStore(tmp_path / "state", 7, "host")
+    own = vote_store.VoteStore(tmp_path / "state", 7, "host")
     for ballot in (1, 2):
         assert own.save(VoteRecord(promised=(ballot, 7)))
         assert own.final_votes(7) == VoteRecord(promised=(ballot, 7))
