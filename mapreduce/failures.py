@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..transport.encoding.values import dump_value, load_value
 from ..transport.errors import GridError, InputError, JobError, UnsupportedValueError, printable
-from .messages import Raised, TaskRaised
+from .messages.tasks import Raised, TaskRaised
 
 _OWN_CODE = str(Path(__file__).parent), str(Path(__file__).parents[1] / "transport")
 _MAX_PICKLED_BYTES = 1 << 20

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..mapreduce.messages import Job
+from ..mapreduce.spec import JobSpec
 from ..mapreduce.worker.main import serve
 from ..mapreduce.worker.node_link import NodeLink
 from ..membership.catalog import no_such_cache
@@ -15,9 +15,9 @@ from .messages import Describe, Description
 from .replication.messages import Operation, Request, Results
 
 
-def _open_cache(node: NodeLink, job: Job, name: str) -> CacheReader:
+def _open_cache(node: NodeLink, job: JobSpec, name: str) -> CacheReader:
     """As it was when the job began, so that all of its tasks see the same."""
-    caches, job_pin = expect(node.ask(Describe()), Description).caches, job.pin(name)
+    caches, job_pin = expect(node.ask(Describe()), Description).caches, job.pins.of(name)
     if name not in caches and job_pin is None:
         raise no_such_cache(name, caches)
     if name not in caches or job_pin is None:

@@ -8,7 +8,9 @@ from ...transport.encoding.entry import without_versions
 from ...transport.errors import LinkError
 from ...transport.wire.frames import expect
 from ..grid import Grid
-from ..messages import Chunks, FetchChunks, OutputLost, Parcel, Piece, Plan, RunTask
+from ..messages.tasks import FetchChunks, OutputLost, RunTask
+from ..messages.worker import Chunks, Parcel, Piece
+from ..spec import Plan
 
 _PARCEL_BYTES = 1 << 20
 _FETCHES_AHEAD = 8
@@ -23,7 +25,7 @@ def pieces_of(
     grid: Grid, plan: Plan, segments: list[int], selection: dict[int, list[bytes]] | None
 ) -> Iterator[tuple[Piece, int]]:
     """Each segment as it is when its turn comes. One that has moved away is left out."""
-    pin = plan.job.pin(plan.job.cache)
+    pin = plan.job.pins.of(plan.job.cache)
     for segment in segments:
         if (view := grid.view()) is None:
             return
@@ -35,8 +37,8 @@ def pieces_of(
             entries = {key: entries[key] for key in selection[segment] if key in entries}
         entries = without_versions(entries, hidden_versions(info, pin))
         keys, records = list(entries), list(entries.values())
-        if plan.job.sample:
-            step = len(keys) // plan.job.sample + 1
+        if plan.job.settings.sample:
+            step = len(keys) // plan.job.settings.sample + 1
             keys, records = keys[::step], records[::step]
         yield from _cut(segment, keys, records, True)
 

@@ -14,23 +14,10 @@ from ...transport.errors import GridError, LinkError
 from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.link import Handler, Link
 from ..grid import Entries, Grid
-from ..messages import (
-    Chunks,
-    NextInput,
-    OutputLost,
-    Parcel,
-    Plan,
-    Printed,
-    PutChunks,
-    ReadSplit,
-    Release,
-    ResultChunk,
-    RunTask,
-    SplitData,
-    StageOutput,
-    TaskDone,
-    TaskRaised,
-)
+from ..messages.caller import Printed, ReadSplit, ResultChunk, SplitData
+from ..messages.tasks import OutputLost, Release, RunTask, StageOutput, TaskDone, TaskRaised
+from ..messages.worker import Chunks, NextInput, Parcel, PutChunks
+from ..spec import FromCache, Plan, ToCache
 from .inputs import SourceLostError, parcels, shuffled
 from .pool import Pool
 from .process import WorkerProcess
@@ -72,18 +59,18 @@ class Runner:
         view = grid.view()
         neighbours = [m for m in (view.members if view else [grid.me]) if m.host == grid.me.host]
         self._threads = pool.threads_each(sum(member.workers for member in neighbours))
-        self._selection = (
-            None if plan.job.keys is None else by_segment(plan.job.keys, plan.segments)
-        )
+        self._selection = None
+        if isinstance(plan.job.input, FromCache) and plan.job.input.keys is not None:
+            self._selection = by_segment(plan.job.input.keys, plan.segments)
 
     async def run(self, order: RunTask) -> Message:
         counters: Counter[str] = Counter()
         ask_master = functools.partial(self._grid.request, self.plan.master)
-        for file in self._job.files:
+        for file in self._job.code.files:
             if file.name not in self._paths:
                 path = await self._files.acquire(file, self._job.id, ask_master)
                 self._paths[file.name] = str(path)
-        if order.phase == "map" and self._job.splits is None:
+        if order.phase == "map" and isinstance(self._job.input, FromCache):
             await self._grid.wait_for_view(self.plan.view)
             source = parcels(self._grid, self.plan, order.segments, self._selection)
         else:
@@ -108,7 +95,7 @@ class Runner:
                 self.blocks.drop(order.attempt)
 
     def _keeps_output(self, order: RunTask) -> bool:
-        return order.phase == "map" or self._job.store_in is not None
+        return order.phase == "map" or isinstance(self._job.output, ToCache)
 
     async def _put(
         self, order: RunTask, chunks: list[tuple[int, bytes]], counters: Counter[str]
@@ -168,7 +155,7 @@ class Runner:
         order.plan = None
         if order.job not in worker.jobs:
             worker.jobs.add(order.job)
-            job = msgspec.structs.replace(self._job, keys=None, splits=self._job.splits and [])
+            job = self._job.for_worker()
             order.plan, order.paths = msgspec.structs.replace(self.plan, job=job), self._paths
             order.threads = self._threads
         try:
@@ -225,7 +212,7 @@ class Runner:
     async def _release_worker(self, worker: WorkerProcess) -> Message:
         worker.jobs.discard(self._job.id)
         try:
-            if not self._job.has_cleanup:
+            if not self._job.settings.runs_cleanup:
                 return await worker.link.request(Release(self._job.id))
             async with self._pool.worker(self._job.share, self._job.depth, worker):
                 worker.on_line = self._print

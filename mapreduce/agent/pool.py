@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from ...transport.errors import JobError, LinkError
-from ..messages import WorkerDied
+from ..messages.tasks import WorkerDied
 from .process import WorkerProcess, WorkerSetup
 
 log = logging.getLogger("gridnode")

@@ -15,7 +15,8 @@ from pathlib import Path
 from ...transport.host.folders import memory_file
 from ...transport.wire.frames import Codec, Message
 from ...transport.wire.link import Handler, Link
-from ..messages import Spoiled, WorkerDied, WorkerReady
+from ..messages.tasks import WorkerDied
+from ..messages.worker import Spoiled, WorkerReady
 from ..worker.marks import PAGE_BYTES, Marks
 
 _MAX_LINE_BYTES = 8192

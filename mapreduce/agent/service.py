@@ -15,25 +15,17 @@ from ..master.calls import Calls
 from ..master.history import JobLog
 from ..master.job import Master, UserCodeError
 from ..master.storing import store
-from ..messages import (
+from ..messages.caller import Printed, ReadFile, ReadSplit, ResultChunk
+from ..messages.status import (
     Activity,
     CancelJob,
     Cancellation,
-    DropOutput,
-    FetchChunks,
-    Job,
     JobReports,
     ListActivity,
     ListReports,
-    OutputLost,
-    Printed,
-    ReadFile,
-    ReadSplit,
-    Release,
-    ResultChunk,
-    RunTask,
-    StageOutput,
 )
+from ..messages.tasks import DropOutput, FetchChunks, OutputLost, Release, RunTask, StageOutput
+from ..spec import Call, JobSpec, ToCache
 from .job import Runner
 from .pool import Pool
 from .process import WorkerSetup
@@ -84,7 +76,7 @@ class Service:
                 del self._runners[job]
                 self._background(runner.release())
 
-    async def lead(self, job: Job, caller: Link, call: int) -> Message:
+    async def lead(self, job: JobSpec, caller: Link, call: int) -> Message:
         """Cancelled when the caller's link closes."""
         if len(self._masters) >= MAX_JOBS:
             raise LimitError(f"node {self._grid.me.name} is running {MAX_JOBS} jobs already")
@@ -110,7 +102,7 @@ class Service:
                 raise
             raise JobCancelledError(f"the job {job.id} was cancelled") from None
         finally:
-            if job.call is None and not job.sample:
+            if not isinstance(job.input, Call) and not job.settings.sample:
                 self.log.outcomes[state] += 1
                 self.log.recent.append(master.report(state, story))
             del self._masters[job.id]
@@ -119,13 +111,13 @@ class Service:
 
     async def _run(self, master: Master) -> Message:
         job = master.job
-        for file in job.files:
+        for file in job.code.files:
             await self._files.acquire(file, f"master of {job.id}", master.caller.request)
-        if job.call is not None:
-            return await self._calls.run(master, job.call)
+        if isinstance(job.input, Call):
+            return await self._calls.run(master, job.input)
         await master.prepare()
-        if job.store_in is not None:
-            return await store(master, job.store_in)
+        if isinstance(job.output, ToCache):
+            return await store(master, job.output.fill)
         await master.drive()
         await master.finish()
         return master.summary()
@@ -162,7 +154,7 @@ class Service:
                 runner, _ = self._runners.pop(job)
                 release = asyncio.ensure_future(runner.release())
                 self._background(asyncio.wait([release]))
-                if runner.plan.job.has_cleanup:
+                if runner.plan.job.settings.runs_cleanup:
                     return await asyncio.shield(release)
                 runner.blocks.drop_all()
             case ReadFile():
@@ -171,7 +163,9 @@ class Service:
                 return self._activity()
             case ListReports():
                 running = [
-                    master.report() for master, _ in self._masters.values() if not master.job.call
+                    master.report()
+                    for master, _ in self._masters.values()
+                    if not isinstance(master.job.input, Call)
                 ]
                 return JobReports([*running[:_REPORTS], *self.log.recent])
             case CancelJob(job):
@@ -200,7 +194,7 @@ class Service:
         blocks = [
             (runner.plan.job.temporary_cache, job, *block)
             for job, (runner, _) in self._runners.items()
-            if runner.plan.job.distribute
+            if runner.plan.job.settings.distribute
             for block in runner.blocks.sizes()
         ]
         return Activity([master.status() for master, _ in self._masters.values()], blocks)

@@ -9,7 +9,7 @@ from typing import IO
 
 from ...transport.errors import JobError
 from ...transport.host.folders import write_at
-from ..messages import Chunks
+from ..messages.worker import Chunks
 
 _FETCH_BYTES = 2 << 20
 

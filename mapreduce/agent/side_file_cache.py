@@ -13,7 +13,8 @@ from ...transport.errors import JobError, LinkError
 from ...transport.wire.frames import Message, expect
 from ..formats.output import mark_copy
 from ..formats.sources import read_at
-from ..messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
+from ..messages.caller import FILE_PIECE_BYTES, Data, ReadFile
+from ..spec import SideFile
 
 log = logging.getLogger("gridnode")
 

@@ -12,11 +12,12 @@ from ...transport.encoding.values import load_value
 from ...transport.host.forks import between_forks
 from ..failures import job_error, original_error, remote_traceback
 from ..grid import GridCache
-from ..messages import Call, TaskRaised
+from ..messages.tasks import TaskRaised
+from ..spec import Call
 from .futures import fail_in_forks
 from .packaging.package import Package
-from .run import Run, new_job, new_job_id
 from .stop import Stop
+from .submission import Submission, new_job, new_job_id
 
 _MAX_CALLS_AT_ONCE = 256
 
@@ -42,19 +43,20 @@ class DistributedExecutor(Executor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """On any node."""
-        return self._submit(Call(retries=self._retries), fn, args, kwargs)
+        return self._submit(Call(self._cache.name, retries=self._retries), fn, args, kwargs)
 
     def submit_to(
         self, node: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Future[Any]:
         """On the node of this name."""
-        return self._submit(Call(node, retries=self._retries), fn, args, kwargs)
+        call = Call(self._cache.name, node=node, retries=self._retries)
+        return self._submit(call, fn, args, kwargs)
 
     def submit_to_owner(
         self, key: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Future[Any]:
         """On the primary owner of this key of the cache."""
-        call = Call(key=encode_key(key), retries=self._retries)
+        call = Call(self._cache.name, key=encode_key(key), retries=self._retries)
         return self._submit(call, fn, args, kwargs)
 
     def submit_everywhere(
@@ -72,12 +74,12 @@ class DistributedExecutor(Executor):
             (fn, args, kwargs), _without_arguments(fn), self._cache.gateway.is_private
         )
         title = getattr(fn, "__name__", type(fn).__name__)
-        job = new_job(package, self._cache.name, title, self._share, call=call)
-        run = Run(self._cache.gateway, package, job, Stop(), list[bytes], list.append)
-        return fail_in_forks(self._threads.submit(self._result_of, run))
+        job = new_job(title, call, package, self._share)
+        submission = Submission(self._cache.gateway, package, job, Stop(), list[bytes], list.append)
+        return fail_in_forks(self._threads.submit(self._result_of, submission))
 
-    def _result_of(self, run: Run[list[bytes]]) -> Any:
-        parts, outcome = run(restarts=self._retries)
+    def _result_of(self, submission: Submission[list[bytes]]) -> Any:
+        parts, outcome = submission.run(restarts=self._retries)
         if not isinstance(outcome, TaskRaised):
             return load_value(parts[0][0])
         error = original_error(outcome)

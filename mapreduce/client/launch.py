@@ -5,25 +5,42 @@ import copy
 import decimal
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from ...transport.errors import GridError, JobError, JobTimeoutError
+from msgspec.structs import replace
+
+from ...transport.errors import GridError, JobTimeoutError
 from ...transport.wire.frames import Failure, Message
 from ..api.aggregates import Sum
 from ..api.ordering import RangePartitioner
 from ..api.shapes import JobCode
 from ..failures import job_error
 from ..formats.input import FileInput, check_unchanged
+from ..formats.records import Batch
 from ..master.tally import Tally
-from ..messages import Job, JobDone, ReadSplit, SplitData, TaskRaised
+from ..messages.caller import JobDone, ReadSplit, SplitData
+from ..messages.tasks import TaskRaised
 from ..runners.base import Runner, StartOver
 from ..runners.standalone import TaskError
-from ..worker.chunks import load_chunk
+from ..spec import (
+    FromCache,
+    FromFiles,
+    Input,
+    JobSettings,
+    JobSpec,
+    Output,
+    Pins,
+    SideFile,
+    ToCaller,
+)
 from ..worker.feeding import read_split
 from .packaging.package import Package
-from .run import Run, collector_paused, new_job, new_job_id
+from .results import add_chunk, joined
 from .side_files import LocalFile
 from .stop import Stop
+from .submission import Submission, new_job, new_job_id
 
 _SAMPLED_PER_SEGMENT = 16
 _SAMPLED_FROM_FILES = 4096
@@ -31,107 +48,138 @@ _SAMPLED_FROM_FILES = 4096
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, kw_only=True)
+class LaunchOptions:
+    title: str
+    keys: list[bytes] | None
+    side_files: list[LocalFile]
+    output: Output
+    settings: JobSettings
+    timeout_s: float | None
+
+
 class Launch:
-    def __init__(
-        self,
-        source: Any,
-        code: JobCode,
-        files: list[LocalFile],
-        options: dict[str, Any],
-        timeout_s: float | None,
-    ) -> None:
-        self.source, self.code, self.files = source, code, files
+    """To a runner, it is the `Workload`."""
+
+    def __init__(self, source: Any, code: JobCode, options: LaunchOptions) -> None:
+        self.code = code
         self.stop = Stop()
         self.splits = source.plan() if isinstance(source, FileInput) else None
-        self._options, self._timeout_s = options, timeout_s
-        if self.splits is not None:
-            options["splits"] = [split.stop - split.start for split, _ in self.splits]
         self.variables = contextvars.copy_context()
         self.variables.run(decimal.setcontext, decimal.getcontext().copy())
-        self.package: Package | None = None
+        self._source: Any = source  # a cache, on the grid or of a runner, or files
+        self._options = options
+        self._pins = Pins()
+        self._package: Package | None = None
         if not isinstance(source.gateway, Runner) or source.gateway.ships_code:
-            self.package = Package(code, code, source.gateway.is_private, files)
+            self._package = Package(code, code, source.gateway.is_private, options.side_files)
 
-    def batches(self, job: Job) -> Iterator[tuple[list[Any], list[Any]]]:
-        """The whole input, read in this process."""
+    def check_stop(self) -> None:
+        self.stop.check()
+
+    def batches(self, job: JobSpec) -> Iterator[Batch]:
         if self.splits is None:
-            yield from self.source.batches(job)
-        for split, source in self.splits or ():
-            yield from read_split(split, source.read, self.code.reader, job)
+            yield from self._source.batches(self._options.keys)
+            return
+        for split, source in self.splits:
+            yield from read_split(split, source.read, self.code.reader, job.settings)
+
+    def copy_side_files(self, folder: Path) -> dict[str, str]:
+        return {
+            file.name: str(file.usable_path(folder / str(number)))
+            for number, file in enumerate(self._options.side_files)
+        }
+
+    def content_of(self, file: SideFile) -> bytes:
+        assert self._package is not None
+        return self._package.content(file)
 
     def as_dict(self) -> tuple[dict[Any, Any], JobDone]:
-        parts, done = self.run(dict[Any, Any], _add_results)
-        return _joined(parts), done
+        parts, done = self.run(dict[Any, Any], add_chunk)
+        return joined(parts), done
 
     def run(
         self, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
         """Each partition's chunks go into a `T` of its own."""
-        expired = JobTimeoutError(f"the job ran past its timeout of {self._timeout_s} s")
-        timer = threading.Timer(self._timeout_s or 0, self.stop, [expired])
-        if self._timeout_s is not None:
+        options = self._options
+        expired = JobTimeoutError(f"the job ran past its timeout of {options.timeout_s} s")
+        timer = threading.Timer(options.timeout_s or 0, self.stop, [expired])
+        if options.timeout_s is not None:
             timer.daemon = True
             timer.start()
         try:
             partitioner = self.code.partitioner
             if isinstance(partitioner, RangePartitioner) and partitioner.sample is None:
                 self._take_sample()
-            return self._run(self._options, start, add)
+            return self._run(self._job(options.output, options.settings), start, add)
         finally:
             timer.cancel()
+
+    def _job(self, output: Output, settings: JobSettings) -> JobSpec:
+        job = new_job(self._options.title, self._input(), self._package)
+        return replace(job, output=output, settings=settings, pins=self._pins)
+
+    def _input(self) -> Input:
+        if self.splits is None:
+            return FromCache(self._source.name, self._options.keys)
+        return FromFiles([split.stop - split.start for split, _ in self.splits])
 
     def _check_input(self) -> None:
         check_unchanged(self.splits or [])
 
     def _use(self, code: JobCode) -> None:
         self.code = code
-        self.package = self.package and self.package.with_code(code)
+        if self._package is not None:
+            self._package = self._package.with_code(code)
 
     def _take_sample(self) -> None:
+        """Count the keys that a little of the input gives, for the partitioner to cut by."""
         code, probe = copy.copy(self.code), copy.copy(self.code)
-        probe.partitioner, probe.counts_values = None, True
+        probe.partitioner = None
+        probe.counts_values = True
         probe.combiner = probe.reducer = Sum()
-        kept = "title", "keys", "splits", "skip_limit"
-        options = {name: value for name, value in self._options.items() if name in kept}
         per_split = _SAMPLED_FROM_FILES // len(self.splits) if self.splits else 0
-        options["sample"] = max(_SAMPLED_PER_SEGMENT, per_split)
+        settings = JobSettings(
+            sample=max(_SAMPLED_PER_SEGMENT, per_split),
+            skip_limit=self._options.settings.skip_limit,
+        )
         self._use(probe)
-        parts, _ = self._run(options, dict[Any, Any], _add_results)
-        code.partitioner = RangePartitioner.from_counts(_joined(parts))
+        parts, _ = self._run(self._job(ToCaller(), settings), dict[Any, Any], add_chunk)
+        code.partitioner = RangePartitioner.from_counts(joined(parts))
         self._use(code)
 
     def _run(
-        self, options: dict[str, Any], start: Callable[[], T], add: Callable[[T, bytes], None]
+        self, job: JobSpec, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
-        gateway, job = self.source.gateway, new_job(self.package, self.source.name, **options)
+        gateway = self._source.gateway
         if isinstance(gateway, Runner):
             return self._run_off_grid(gateway, job, start, add)
-        assert self.package is not None
-        run = Run(gateway, self.package, job, self.stop, start, add)
-        run.is_quiet, run.read_split = job.sample > 0, self._read_split
-        run.check_input = self._check_input
-        parts, outcome = run()
-        # After a sample, the job proper reads the same.
-        self._options |= {"lineage": job.lineage, "fillings": job.fillings}
+        assert self._package is not None
+        submission = Submission(
+            gateway, self._package, job, self.stop, start, add, self._read_split, self._check_input
+        )
+        parts, outcome = submission.run()
+        self._pins = submission.pins  # after a sample, the job proper reads the same data
         if isinstance(outcome, TaskRaised):
             raise job_error(outcome)
         return parts, outcome
 
     def _run_off_grid(
-        self, runner: Runner, job: Job, start: Callable[[], T], add: Callable[[T, bytes], None]
+        self, runner: Runner, job: JobSpec, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
-        job.id, parts, tally = new_job_id(), list[T](), Tally(job.skip_limit)
+        parts: list[T] = []
+        tally = Tally(job.settings.skip_limit)
         try:
-            for news in runner.run(self, job):
+            for report in runner.run(self, replace(job, id=new_job_id())):
                 self.stop.check()
-                if isinstance(news, StartOver):
-                    parts, tally = [], Tally(job.skip_limit)
+                if isinstance(report, StartOver):
+                    parts, tally = [], Tally(job.settings.skip_limit)
                     continue
-                partition, node, report = news
-                tally.add(node, report)
-                if partition is not None:
+                tally.add(report.node, report.done)
+                if report.is_result:
                     parts.append(start())
-                    for _, chunk in report.last_chunks:
+                    for _, chunk in report.done.last_chunks:
                         add(parts[-1], chunk)
         except TaskError as error:
             self.stop.check()
@@ -152,18 +200,3 @@ class Launch:
             return SplitData(split, source.read(offset, length) if length else b"")
         except GridError as error:
             return Failure.of(error)
-
-
-def _add_results(results: dict[Any, Any], chunk: bytes) -> None:
-    with collector_paused():
-        keys, _, values = load_chunk(chunk)
-        results.update(zip(keys, values, strict=True))
-
-
-def _joined(parts: list[dict[Any, Any]]) -> dict[Any, Any]:
-    results, expected = parts[0] if parts else {}, sum(map(len, parts))
-    for part in parts[1:]:
-        results.update(part)
-    if len(results) != expected:
-        raise JobError("equal keys were reduced apart; does a reducer change its key?")
-    return results

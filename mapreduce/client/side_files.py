@@ -11,7 +11,8 @@ from ...transport.errors import InputError, printable
 from ..formats.finding import find_sources, is_http
 from ..formats.output import mark_copy
 from ..formats.sources import Source
-from ..messages import FILE_PIECE_BYTES, SideFile
+from ..messages.caller import FILE_PIECE_BYTES
+from ..spec import SideFile
 
 MAX_FILE_BYTES = 16 << 30
 

@@ -12,6 +12,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import IO, Any, Self, get_args
 
+from msgspec import structs
+
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.encoding.keys import encode_keys
 from ...transport.errors import JobCancelledError, JobError, LimitError
@@ -25,11 +27,13 @@ from ..formats.input import FileInput
 from ..formats.output import OutputFolder
 from ..formats.rendering import OUTPUT_FORMATS, TERMINAL
 from ..grid import GridCache
-from ..messages import JobDone, Skipped
+from ..messages.caller import JobDone
+from ..messages.tasks import Skipped
 from ..runners.base import LocalCache
+from ..spec import JobSettings, Output, ToCache, ToCaller, ToText
 from .commit import refusal
 from .futures import fail_in_forks
-from .launch import Launch
+from .launch import Launch, LaunchOptions
 from .side_files import LocalFile
 from .stop import Stop
 
@@ -76,7 +80,8 @@ class MapReduceTask:
         self.work: dict[str, tuple[int, int]] = {}  # by node: entries mapped, keys reduced
         self._cache, self._distribute = cache, distribute_reduce_phase
         self._code = JobCode()
-        self._options: dict[str, Any] = {"shared_cache": bool(use_intermediate_shared_cache)}
+        self._settings = JobSettings(shared_cache=bool(use_intermediate_shared_cache))
+        self._keys: list[bytes] | None = None
         self._files: dict[str, LocalFile] = {}
         self._timeout_s: float | None = None
         self._title = ""
@@ -84,7 +89,9 @@ class MapReduceTask:
     def __repr__(self) -> str:
         source = self._cache.name or self._cache
         mapped = self.counters["gridnode.map_input_records"]
-        ran = f"; last run mapped {mapped:,} records on {len(self.work)} nodes" * bool(self.work)
+        ran = ""
+        if self.work:
+            ran = f"; last run mapped {mapped:,} records on {len(self.work)} nodes"
         return f"<MapReduceTask {self._title or 'without a mapper'} over {source!r}{ran}>"
 
     def mapped_with(self, mapper: Any) -> Self:
@@ -129,18 +136,18 @@ class MapReduceTask:
 
     def show_progress(self, enabled: bool = True) -> Self:
         """Draw a bar on stderr while the job runs on the grid."""
-        self._options["shows_progress"] = bool(enabled)
+        self._settings = structs.replace(self._settings, shows_progress=bool(enabled))
         return self
 
     def partitions(self, count: int) -> Self:
         if not isinstance(count, int) or not 1 <= count <= MAX_PARTITIONS:
             raise ValueError(f"partitions must be from 1 to {MAX_PARTITIONS:,}, not {count!r}")
-        self._options["partitions"] = count
+        self._settings = structs.replace(self._settings, partitions=count)
         return self
 
     def ordered(self, enabled: bool = True) -> Self:
         """Reduce each partition's keys in order."""
-        self._options["ordered"] = bool(enabled)
+        self._settings = structs.replace(self._settings, ordered=bool(enabled))
         return self
 
     def on_keys(self, keys: Iterable[Any]) -> Self:
@@ -150,7 +157,7 @@ class MapReduceTask:
         encoded = list(dict.fromkeys(encode_keys(list(several_keys(keys, "on_keys")))))
         if sum(map(len, encoded)) > MAX_VALUE_BYTES // 2:
             raise LimitError("on_keys takes at most 32 MiB of keys; filter in the mapper instead")
-        self._options["keys"] = encoded
+        self._keys = encoded
         return self
 
     def with_params(self, /, **params: Any) -> Self:
@@ -164,14 +171,14 @@ class MapReduceTask:
         return self
 
     def backup_tasks(self, enabled: bool = True) -> Self:
-        self._options["backups"] = bool(enabled)
+        self._settings = structs.replace(self._settings, backups=bool(enabled))
         return self
 
     def skip_bad_records(self, limit: int) -> Self:
         """Leave out, and report, up to `limit` records that raise or kill their worker."""
         if not isinstance(limit, int) or not 0 <= limit < 2**62:
             raise ValueError(f"the limit must be a whole number, zero or more, not {limit!r}")
-        self._options["skip_limit"] = int(limit)
+        self._settings = structs.replace(self._settings, skip_limit=int(limit))
         return self
 
     def add_cache_file(self, path_or_url: Source, name: str | None = None) -> Self:
@@ -188,10 +195,10 @@ class MapReduceTask:
     def execute(self, collator: Any = None) -> Any:
         """A dict of each key's reduced value, or what the collator makes of that."""
         collate = _collate_function(collator)
-        return collate(self._as_dict(self._launch()))
+        return collate(self._as_dict(self._launch(ToCaller())))
 
     def execute_async(self, collator: Any = None) -> Future[Any]:
-        collate, launch = _collate_function(collator), self._launch()
+        collate, launch = _collate_function(collator), self._launch(ToCaller())
         future = fail_in_forks(JobFuture(launch.stop))
 
         def run() -> None:
@@ -226,13 +233,12 @@ class MapReduceTask:
             raise ValueError(f"on_duplicate is 'error', 'first' or 'last', not {on_duplicate!r}")
         if on_duplicate != "error" and not append:
             raise ValueError("on_duplicate applies only with append=True")
-        ours, theirs = (each.gateway.identity for each in (self._cache, cache))
-        if ours != theirs:
+        if cache.gateway.identity != self._cache.gateway.identity:
             raise JobError(f"the cache {cache.name!r} is of another cluster than the job's input")
         mode = "replace" if replace else "append" if append else "new"
         spec = FillSpec(cache.name, mode, on_duplicate)
         is_local = isinstance(cache, LocalCache)
-        launch = self._launch() if is_local else self._launch(store_in=spec)
+        launch = self._launch(ToCaller() if is_local else ToCache(spec))
         try:
             with launch.stop.all_or_nothing("store_in"):
                 if is_local:
@@ -250,7 +256,7 @@ class MapReduceTask:
         if format not in OUTPUT_FORMATS:
             raise ValueError(f"the format is one of {', '.join(OUTPUT_FORMATS)}, not {format!r}")
         output = OutputFolder(folder, format, overwrite)
-        launch = self._launch(output=format, ordered=True)
+        launch = self._launch(ToText(format))
         with launch.stop.all_or_nothing("write_to"), output:
             parts, done = launch.run(output.start, output.add)
             launch.stop.hold()
@@ -259,7 +265,7 @@ class MapReduceTask:
 
     def print_to(self, stream: IO[bytes]) -> None:
         """Write `key<TAB>value` lines. They wait on disk until the whole job has succeeded."""
-        launch = self._launch(output=TERMINAL)
+        launch = self._launch(ToText(TERMINAL))
         with tempfile.TemporaryFile(dir=user_scratch()) as spool:
 
             def add(extents: list[tuple[int, int]], data: bytes) -> None:
@@ -276,19 +282,38 @@ class MapReduceTask:
         self._note(done)
         return results
 
-    def _launch(self, **options: Any) -> Launch:
+    def _launch(self, output: Output) -> Launch:
         """Fix the job as it is now, so that later changes to the task do not reach it."""
-        if self._code.mapper is None or (self._code.reducer is None and "output" not in options):
-            missing = "mapped_with" if self._code.mapper is None else "reduced_with"
-            raise JobError(f"the task is incomplete: call {missing} first")
+        if self._code.mapper is None:
+            raise JobError("the task is incomplete: call mapped_with first")
+        if self._code.reducer is None and not isinstance(output, ToText):
+            raise JobError("the task is incomplete: call reduced_with first")
         code = self._final_code()
-        is_written = "store_in" in options or options.get("output") in OUTPUT_FORMATS
-        options = self._options | options | {"title": self._title}
-        options["distribute"] = is_written if self._distribute is None else bool(self._distribute)
-        options["has_cleanup"] = any(code.hooks(phase, "cleanup") for phase in ("map", "reduce"))
-        if isinstance(code.partitioner, RangePartitioner) or code.reducer is None:
-            options["ordered"] = True
-        return Launch(self._cache, code, list(self._files.values()), options, self._timeout_s)
+        options = LaunchOptions(
+            title=self._title,
+            keys=self._keys,
+            side_files=list(self._files.values()),
+            output=output,
+            settings=self._final_settings(code, output),
+            timeout_s=self._timeout_s,
+        )
+        return Launch(self._cache, code, options)
+
+    def _final_settings(self, code: JobCode, output: Output) -> JobSettings:
+        writes_files = isinstance(output, ToText) and output.format in OUTPUT_FORMATS
+        if self._distribute is None:
+            distribute = writes_files or isinstance(output, ToCache)
+        else:
+            distribute = bool(self._distribute)
+        needs_order = (
+            writes_files or code.reducer is None or isinstance(code.partitioner, RangePartitioner)
+        )
+        return structs.replace(
+            self._settings,
+            distribute=distribute,
+            ordered=self._settings.ordered or needs_order,
+            runs_cleanup=any(code.hooks(phase, "cleanup") for phase in ("map", "reduce")),
+        )
 
     def _final_code(self) -> JobCode:
         code = copy.copy(self._code)
@@ -304,7 +329,7 @@ class MapReduceTask:
             raise JobError(
                 "Count() cannot follow a combiner, which merges the values to be counted"
             )
-        elif type(code.reducer) in BUILTIN_FOLDS and not self._options.get("skip_limit"):
+        elif type(code.reducer) in BUILTIN_FOLDS and not self._settings.skip_limit:
             code.combiner = code.combiner or code.reducer
         return code
 
@@ -316,8 +341,6 @@ class MapReduceTask:
 
 
 def _collate_function(collator: Any) -> Callable[[dict[Any, Any]], Any]:
-    return (
-        (lambda results: results)
-        if collator is None
-        else callable_of(collator, "collate", "collator")
-    )
+    if collator is None:
+        return lambda results: results
+    return callable_of(collator, "collate", "collator")

@@ -8,7 +8,9 @@ from ...membership.view import Member, View
 from ...transport.encoding.keys import segment_of
 from ...transport.errors import JobError, OutcomeUnknownError
 from ...transport.wire.frames import Message
-from ..messages import Call, JobDone, ResultChunk, RunTask, TaskDone, TaskRaised, WorkerDied
+from ..messages.caller import JobDone, ResultChunk
+from ..messages.tasks import RunTask, TaskDone, TaskRaised, WorkerDied
+from ..spec import Call
 from .job import Master
 
 _RETRY_PAUSE_S = 0.5  # about the time that a dead node takes to leave the view

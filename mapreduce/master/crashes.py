@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ...transport.errors import JobError
-from ..messages import WorkerDied
+from ..messages.tasks import WorkerDied
 
 MAX_TRIES = 3
 _MAX_DEATHS = 100

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 
-from ..messages import JobReport, TaskSpan
+from ..messages.status import JobReport, TaskSpan
 from .scheduler import Attempt
 
 _MAX_SPANS = 1000

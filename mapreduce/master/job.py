@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...membership.catalog import Create
 from ...membership.pins import check_lineage, pinned_cache
 from ...membership.view import CacheInfo, View
@@ -16,25 +18,18 @@ from ...transport.errors import LinkError, NoQuorumError
 from ...transport.wire.frames import PARTIAL, Failure, Message
 from ...transport.wire.link import Link
 from ..grid import Grid
-from ..messages import (
-    TEMPORARY_CACHE,
-    Discard,
+from ..messages.caller import Discard, JobDone, Pinned, Progress, ResultChunk
+from ..messages.status import JobReport, JobStatus
+from ..messages.tasks import (
     DropOutput,
-    Job,
-    JobDone,
-    JobReport,
-    JobStatus,
     OutputLost,
-    Pinned,
-    Plan,
-    Progress,
     Release,
-    ResultChunk,
     RunTask,
     TaskDone,
     TaskRaised,
     WorkerDied,
 )
+from ..spec import TEMPORARY_CACHE, Call, FromCache, FromFiles, JobSpec, Pins, Plan, ToCache
 from .crashes import Crashes
 from .history import Timeline, skew
 from .partitions import lay_out_partitions
@@ -55,7 +50,7 @@ class UserCodeError(Exception):
 
 class Master:
     def __init__(
-        self, job: Job, grid: Grid, caller: Link, call: int, background: Background
+        self, job: JobSpec, grid: Grid, caller: Link, call: int, background: Background
     ) -> None:
         self.job, self.grid, self.caller = job, grid, caller
         self.plan = Plan(job, grid.me.id)
@@ -64,7 +59,7 @@ class Master:
         self._call, self._background = call, background
         self._began = time.monotonic()
         self._started, self._timeline = time.time(), Timeline(self._began)
-        self._crashes = Crashes(job.skip_limit)
+        self._crashes = Crashes(job.settings.skip_limit)
         self._enlisted: set[int] = set()  # the nodes that have the plan
         self._involved: set[int] = set()
         self._tasks: dict[Attempt, asyncio.Task[Message | None]] = {}
@@ -77,7 +72,9 @@ class Master:
     def status(self) -> JobStatus:
         job, seconds = self.job, time.monotonic() - self._began
         about = job.id, job.title, job.submitter, self.grid.me.name, job.cache, job.temporary_cache
-        phase, done, total = ("call", 0, 1) if job.call else self.scheduler.progress
+        phase, done, total = (
+            ("call", 0, 1) if isinstance(job.input, Call) else self.scheduler.progress
+        )
         return JobStatus(*about, phase, done, total, seconds)
 
     def report(self, state: str = "running", error: str = "") -> JobReport:
@@ -99,14 +96,14 @@ class Master:
     async def pin(self) -> View:
         """Fix which filling of each cache the job reads, unless an earlier master has."""
         job, view = self.job, await self.grid.wait_for_view()
-        if job.store_in is not None or (job.splits is None and job.call is None):
-            check_lineage(view, job.lineage)
-        if job.fillings is None:
+        if isinstance(job.output, ToCache) or isinstance(job.input, FromCache):
+            check_lineage(view, job.pins.lineage)
+        if job.pins.fillings is None:
             # After a restart, a job may go on only if it looks into no cache.
-            caches = view.caches if job.lineage in (0, *view.lineages) else {}
-            job.lineage = view.lineage
-            job.fillings = {name: c.fillings[-1] for name, c in caches.items() if not c.owner}
-            self.tell_caller(Pinned(job.lineage, job.fillings))
+            caches = view.caches if job.pins.lineage in (0, *view.lineages) else {}
+            fillings = {name: c.fillings[-1] for name, c in caches.items() if not c.owner}
+            self.job = self.plan.job = replace(job, pins=Pins(view.lineage, fillings))
+            self.tell_caller(Pinned(self.job.pins))
         return view
 
     async def prepare(self) -> None:
@@ -114,32 +111,36 @@ class Master:
         view = await self.pin()
         if job.temporary_cache == TEMPORARY_CACHE and TEMPORARY_CACHE not in view.caches:
             await grid.command(Create(TEMPORARY_CACHE))
-        if job.splits is None:
+        if not isinstance(job.input, FromFiles):
             weights, size = await self._survey(view)
             view = await grid.wait_for_view()
             info, plan.view = self._input(view), view.number
         else:
-            info, size = None, sum(job.splits)
+            info, size = None, sum(job.input.split_sizes)
             weights = {
-                index: bytes_ + _SPLIT_OVERHEAD_BYTES for index, bytes_ in enumerate(job.splits)
+                index: bytes_ + _SPLIT_OVERHEAD_BYTES
+                for index, bytes_ in enumerate(job.input.split_sizes)
             }
         plan.partition_table, homes = lay_out_partitions(job, view, info, grid.me, size)
         plan.partitions = len(homes)
-        self.scheduler = Scheduler(weights, homes, not job.distribute, job.backups)
+        self.scheduler = Scheduler(
+            weights, homes, not job.settings.distribute, job.settings.backups
+        )
 
     async def _survey(self, view: View) -> tuple[dict[int, float], int]:
         """The weight of each segment that has entries, and the bytes in all."""
         job, plan = self.job, self.plan
+        assert isinstance(job.input, FromCache)
         plan.segments = self._input(view).layout.segments
-        chosen = Counter(segment_of(key, plan.segments) for key in job.keys or ())
-        segments = range(plan.segments) if job.keys is None else chosen
-        counts = await self.grid.count(job.cache, segments, job.pin(job.cache))
+        chosen = Counter(segment_of(key, plan.segments) for key in job.input.keys or ())
+        segments = range(plan.segments) if job.input.keys is None else chosen
+        counts = await self.grid.count(job.cache, segments, job.pins.of(job.cache))
         entries, size = (sum(pair[side] for pair in counts.values()) for side in (0, 1))
         # Work may go by the number of entries or by their size, so both weigh alike.
         return {s: chosen[s] or n / entries + b / size for s, (n, b) in counts.items() if n}, size
 
     def _input(self, view: View) -> CacheInfo:
-        return pinned_cache(view, self.job.cache, self.job.pin(self.job.cache))
+        return pinned_cache(view, self.job.cache, self.job.pins.of(self.job.cache))
 
     async def drive(self) -> None:
         """Until every partition has a result."""
@@ -147,7 +148,7 @@ class Master:
         while not scheduler.is_done:
             if (view := self.grid.view()) is not None:
                 self._schedule(view)
-            if self.job.shows_progress:
+            if self.job.settings.shows_progress:
                 self.tell_caller(Progress(*scheduler.progress))
             if self._tasks:
                 first = asyncio.FIRST_COMPLETED
@@ -170,7 +171,7 @@ class Master:
         self._stalls.note_progress(sum(done for done, _ in scheduler.phases.values()))
         self._forget_voided()
         holders = {}
-        if self.job.splits is not None:
+        if isinstance(self.job.input, FromFiles):
             holders = dict.fromkeys(scheduler.unmapped, view.ids)
         elif scheduler.unmapped:
             slots = view.slots_of(self._input(view))
@@ -277,7 +278,7 @@ class Master:
 
     async def finish(self) -> None:
         """Wait for the nodes to let go only where the caller could tell the difference."""
-        if self.job.has_cleanup or self.job.distribute:
+        if self.job.settings.runs_cleanup or self.job.settings.distribute:
             for outcome in await self._release():
                 if isinstance(outcome, TaskRaised):
                     raise UserCodeError(outcome)
@@ -289,7 +290,7 @@ class Master:
 
     def summary(self, is_checked: bool = True) -> JobDone:
         tally, results = (
-            Tally(self.job.skip_limit if is_checked else sys.maxsize),
+            Tally(self.job.settings.skip_limit if is_checked else sys.maxsize),
             self.scheduler.results,
         )
         tally.done.counters.update(self.counters)

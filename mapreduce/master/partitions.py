@@ -1,7 +1,7 @@
 """How many reduce partitions a job has, which keys go to each, and where each is reduced."""
 
 from ...membership.view import CacheInfo, Member, View
-from ..messages import Job
+from ..spec import JobSpec
 
 # A large job gets more partitions than workers: small ones sort faster, and seldom spill.
 _INPUT_BYTES_PER_PARTITION = 4 << 20
@@ -10,15 +10,17 @@ _FILE_SHARES_PER_WORKER = 2
 
 
 def lay_out_partitions(
-    job: Job, view: View, cache: CacheInfo | None, master: Member, input_bytes: int
+    job: JobSpec, view: View, cache: CacheInfo | None, master: Member, input_bytes: int
 ) -> tuple[list[int], list[int]]:
     """A table from a key's hash to its partition, and each partition's node (zero: any)."""
     worthwhile = 1 + input_bytes // _INPUT_BYTES_PER_PARTITION
-    if not job.distribute:
-        count = job.partitions or (1 if job.ordered else min(master.workers, worthwhile))
+    if not job.settings.distribute:
+        count = job.settings.partitions or (
+            1 if job.settings.ordered else min(master.workers, worthwhile)
+        )
         return list(range(count)), [master.id] * count
-    if job.partitions:
-        return list(range(job.partitions)), [0] * job.partitions
+    if job.settings.partitions:
+        return list(range(job.settings.partitions)), [0] * job.settings.partitions
     # A key is reduced by the node that would own it in the input cache.
     if cache is not None:
         owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]

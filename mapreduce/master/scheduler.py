@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..messages import SLICE_S
+from ..messages.tasks import SLICE_S
 
 _STRAGGLER_S = 2.0  # nothing younger than this gets a backup
 _STRAGGLER_FACTOR = 1.5

@@ -5,7 +5,8 @@ import asyncio
 from ...transport.errors import CacheChangedError, JobError, LinkError, NoQuorumError
 from ...transport.wire.frames import Done, Failure, expect
 from ..fills import Fill, FillSpec
-from ..messages import JobDone, MayStore, StageOutput
+from ..messages.caller import JobDone, MayStore
+from ..messages.tasks import StageOutput
 from .job import Master
 from .scheduler import Attempt
 

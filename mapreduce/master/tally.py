@@ -3,7 +3,8 @@
 from collections import Counter
 
 from ...transport.errors import JobError
-from ..messages import JobDone, TaskDone
+from ..messages.caller import JobDone
+from ..messages.tasks import TaskDone
 
 
 class Tally:

@@ -3,18 +3,22 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from contextvars import Context
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
 
 from ...transport.encoding.entry import make_record
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import snapshot
 from ...transport.host.forks import between_forks
+from ..api.shapes import JobCode
 from ..fills import FillSpec, Occupied, OccupiedError
 from ..formats.input import FileInput
-from ..messages import Job, Plan, TaskDone
-
-if TYPE_CHECKING:
-    from ..client.launch import Launch
+from ..formats.records import Batch
+from ..formats.sources import Source
+from ..formats.split import Split
+from ..messages.tasks import TaskDone
+from ..spec import JobSpec, Plan, SideFile
 
 _BATCH_ENTRIES = 4096
 
@@ -34,11 +38,11 @@ class LocalCache(dict[Any, Any]):
         with between_forks:
             return self.copy()
 
-    def batches(self, job: Job) -> Iterator[tuple[list[Any], list[Any]]]:
+    def batches(self, only_keys: list[bytes] | None) -> Iterator[Batch]:
         entries = self.pinned()
         keys = list(entries)
-        if job.keys is not None:
-            chosen = set(job.keys)
+        if only_keys is not None:
+            chosen = set(only_keys)
             keys = [
                 key for key, code in zip(keys, encode_keys(keys), strict=True) if code in chosen
             ]
@@ -59,9 +63,40 @@ class LocalCache(dict[Any, Any]):
             if duplicates and spec.on_duplicate == "error":
                 example = encode_key(duplicates[0]), make_record(duplicates[0], None)
                 raise OccupiedError(Occupied(len(self), len(duplicates), *example))
-            for key in duplicates if spec.on_duplicate == "first" else ():
-                del entries[key]
+            if spec.on_duplicate == "first":
+                for key in duplicates:
+                    del entries[key]
             self.update(entries)
+
+
+class Workload(Protocol):
+    """What a runner needs of the caller, besides the job's spec."""
+
+    code: JobCode
+    variables: Context  # the caller's context variables, when it started the job
+    splits: list[tuple[Split, Source]] | None  # None if the input is a cache
+
+    def check_stop(self) -> None:
+        """Raise if the job was cancelled, or has run past its timeout."""
+        ...
+
+    def batches(self, job: JobSpec) -> Iterator[Batch]:
+        """The whole input, read in this process."""
+        ...
+
+    def copy_side_files(self, folder: Path) -> dict[str, str]:
+        """Returns their paths, by name."""
+        ...
+
+    def content_of(self, file: SideFile) -> bytes:
+        """Only for a runner that `ships_code`."""
+        ...
+
+
+class TaskReport(NamedTuple):
+    node: str
+    done: TaskDone
+    is_result: bool = False  # it is of a reduce task, and has all of that partition's chunks
 
 
 class StartOver(NamedTuple):
@@ -95,12 +130,10 @@ class Runner(ABC):
         self.caches.pop(name, None)
 
     @abstractmethod
-    def run(
-        self, launch: "Launch", job: Job
-    ) -> Iterator[tuple[int | None, str, TaskDone] | StartOver]:
-        """Each task's report with its node, and for a reduce task its partition, in order."""
+    def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport | StartOver]:
+        """The results come in the order of their partitions."""
 
 
-def plan_for(job: Job, partitions: int) -> Plan:
-    count = job.partitions or partitions
+def plan_for(job: JobSpec, partitions: int) -> Plan:
+    count = job.settings.partitions or partitions
     return Plan(job, 0, partitions=count, partition_table=list(range(count)))

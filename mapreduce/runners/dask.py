@@ -10,7 +10,9 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from msgspec.structs import replace
 
 from ...transport.encoding.values import dump_value, load_value
 from ...transport.errors import ConfigError, JobError, NoClusterError
@@ -18,21 +20,18 @@ from ..formats.archives import unpack
 from ..formats.output import mark_copy
 from ..formats.sources import SharedFile, Source
 from ..formats.split import Split
-from ..messages import Job, Plan, TaskDone
+from ..messages.tasks import TaskDone
+from ..spec import JobSpec, Plan
 from ..worker.feeding import read_split
 from ..worker.isolation import process_state
 from ..worker.job import ShippedJob
-from .base import Runner, StartOver, plan_for
+from .base import Runner, StartOver, TaskReport, Workload, plan_for
 from .standalone import TaskError, by_partition, clean_up, run_map, run_reduce, surroundings
-
-if TYPE_CHECKING:
-    from ..client.launch import Launch
 
 _POLL_S = 0.2
 _MAX_RESTARTS = 3
 _WAIT_FOR_WORKERS_S = 30
 
-_News = tuple[int | None, str, TaskDone]
 Kit = tuple[Plan, list[bytes]]  # with the content of each of the job's files
 
 # A job's context and modules are those of the whole process, so a worker's threads take turns.
@@ -44,7 +43,7 @@ class _LostError(Exception):
     """Some work went with a worker."""
 
 
-def _no_caches(job: Job, name: str) -> Any:
+def _no_caches(job: JobSpec, name: str) -> Any:
     raise JobError("a task cannot read caches on Dask")
 
 
@@ -54,7 +53,7 @@ def _load(kit: Kit) -> ShippedJob:
     plan, contents = kit
     if plan.job.id not in _loaded:
         folder, paths = tempfile.TemporaryDirectory(), {}
-        for number, (file, content) in enumerate(zip(plan.job.files, contents, strict=True)):
+        for number, (file, content) in enumerate(zip(plan.job.code.files, contents, strict=True)):
             path = Path(folder.name, str(number), file.base_name)
             path.parent.mkdir()
             path.write_bytes(content)
@@ -89,7 +88,7 @@ def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
     def batches() -> Any:
         if split is None:
             return iter([load_value(data)])
-        return read_split(split, fetch, job.code.reader, job.plan.job)
+        return read_split(split, fetch, job.code.reader, job.plan.job.settings)
 
     with _turn, _entered(job := _load(kit)):
         report, attempt = run_map(job, batches), os.urandom(8)
@@ -139,36 +138,35 @@ class DaskRunner(Runner):
         super().stop()
         self._client.close()
 
-    def run(self, launch: "Launch", job: Job) -> Iterator[_News | StartOver]:
+    def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport | StartOver]:
         # Dask cannot make scattered input again, so a job that has lost any starts over.
         lost = ""
         for restarts in range(_MAX_RESTARTS + 1):
             try:
-                yield from self._attempt(launch, job, _WAIT_FOR_WORKERS_S if restarts else 0)
+                yield from self._attempt(workload, job, _WAIT_FOR_WORKERS_S if restarts else 0)
                 return
             except (_LostError, CancelledError, OSError) as error:  # the last from a closed link
                 lost = str(error) or type(error).__name__
-            job.id = os.urandom(6).hex()
+            job = replace(job, id=os.urandom(6).hex())
             yield StartOver()
         raise JobError(f"Dask lost the job's work {_MAX_RESTARTS + 1} times: {lost}")
 
-    def _attempt(self, launch: "Launch", job: Job, wait_s: float) -> Iterator[_News]:
-        client, futures, package = self._client, [], launch.package
-        assert package is not None
-        workers = self._count_workers(launch, wait_s)
-        plan = plan_for(job, workers if job.distribute else 1)
+    def _attempt(self, workload: Workload, job: JobSpec, wait_s: float) -> Iterator[TaskReport]:
+        client, futures = self._client, []
+        workers = self._count_workers(workload, wait_s)
+        plan = plan_for(job, workers if job.settings.distribute else 1)
         try:
-            kit = self._scatter((plan, [package.content(file) for file in job.files]))
-            attempts = yield from self._map_all(launch, job, kit, futures, 2 * workers)
+            kit = self._scatter((plan, [workload.content_of(file) for file in job.code.files]))
+            attempts = yield from self._map_all(workload, job, kit, futures, 2 * workers)
             maps = list(futures)
             for partition in range(plan.partitions):
                 blocks = [client.submit(operator.getitem, each, partition) for each in maps]
                 futures.append(client.submit(_reduce, kit, *blocks, pure=False))
-            for partition, future in enumerate(futures[len(maps) :]):
-                node, report, seen = self._result(launch, future)
+            for future in futures[len(maps) :]:
+                node, report, seen = self._result(workload, future)
                 if seen != attempts:  # a second run of a mapper need not emit the same
                     raise _LostError("a map task was run again")
-                yield partition, node, report
+                yield TaskReport(node, report, is_result=True)
         except BaseException:
             with contextlib.suppress(OSError):
                 client.cancel(futures)
@@ -178,23 +176,23 @@ class DaskRunner(Runner):
             if isinstance(outcome, TaskError):
                 raise outcome
             if outcome is not None:
-                yield None, *outcome
+                yield TaskReport(*outcome)
 
     def _map_all(
-        self, launch: "Launch", job: Job, kit: Any, futures: list[Any], ahead: int
-    ) -> Generator[_News, None, list[bytes]]:
+        self, workload: Workload, job: JobSpec, kit: Any, futures: list[Any], ahead: int
+    ) -> Generator[TaskReport, None, list[bytes]]:
         """Returns the id of each task's attempt."""
         attempts, reports = [], deque[tuple[Source | None, Any]]()
 
-        def next_report() -> _News:
+        def next_report() -> TaskReport:
             source, future = reports.popleft()
-            node, report, attempt, pieces = self._result(launch, future)
+            node, report, attempt, pieces = self._result(workload, future)
             if source is not None and pieces:
                 source.note_read(pieces)
             attempts.append(attempt)
-            return None, node, report
+            return TaskReport(node, report)
 
-        for split, source, data in _inputs(launch, job):
+        for split, source, data in _inputs(workload, job):
             futures.append(self._client.submit(_map, kit, split, self._scatter(data), pure=False))
             reports.append((source, self._client.submit(operator.getitem, futures[-1], -1)))
             if len(reports) > ahead:  # so that the input streams
@@ -203,10 +201,10 @@ class DaskRunner(Runner):
             yield next_report()
         return attempts
 
-    def _count_workers(self, launch: "Launch", wait_s: float) -> int:
+    def _count_workers(self, workload: Workload, wait_s: float) -> int:
         deadline = time.monotonic() + wait_s
         while not (workers := len(self._client.nthreads())):
-            launch.stop.check()
+            workload.check_stop()
             if time.monotonic() >= deadline:
                 raise NoClusterError("the Dask cluster has no workers")
             time.sleep(_POLL_S)
@@ -215,23 +213,25 @@ class DaskRunner(Runner):
     def _scatter(self, data: Any) -> Any:
         return self._client.scatter([data], hash=False)[0]
 
-    def _result(self, launch: "Launch", future: Any) -> Any:
+    def _result(self, workload: Workload, future: Any) -> Any:
         while True:
-            launch.stop.check()
+            workload.check_stop()
             try:
                 return future.result(_POLL_S)
             except TimeoutError:
-                self._count_workers(launch, _WAIT_FOR_WORKERS_S)
+                self._count_workers(workload, _WAIT_FOR_WORKERS_S)
             except TaskError as error:
                 raise TaskError(error.raised) from None
             except Exception as error:
                 raise _LostError(f"{type(error).__name__}: {error}") from error
 
 
-def _inputs(launch: "Launch", job: Job) -> Iterator[tuple[Split | None, Source | None, bytes]]:
-    if launch.splits is None:
-        yield from ((None, None, dump_value(batch)) for batch in launch.batches(job))
-    for split, source in launch.splits or ():
+def _inputs(
+    workload: Workload, job: JobSpec
+) -> Iterator[tuple[Split | None, Source | None, bytes]]:
+    if workload.splits is None:
+        yield from ((None, None, dump_value(batch)) for batch in workload.batches(job))
+    for split, source in workload.splits or ():
         offsets = range(split.start, split.start if split.is_shared else split.stop, 1 << 30)
         yield (
             split,

@@ -5,18 +5,16 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...transport.encoding.values import snapshot
 from ...transport.errors import NoSuchCacheError
 from ..api.functions import several_keys
-from ..messages import Job, TaskDone
+from ..formats.records import Batch
+from ..spec import JobSpec
 from ..worker.job import LoadedJob
-from .base import Runner, plan_for
+from .base import Runner, TaskReport, Workload, plan_for
 from .standalone import by_partition, clean_up, run_map, run_reduce, surroundings
-
-if TYPE_CHECKING:
-    from ..client.launch import Launch
 
 NODE = "local"
 
@@ -43,31 +41,29 @@ class _Copies(Mapping[Any, Any]):
 class LocalRunner(Runner):
     """Your code is called as it is, not a copy of it, so `breakpoint()` and mocks work."""
 
-    def _open_cache(self, job: Job, name: str) -> Mapping[Any, Any]:
+    def _open_cache(self, job: JobSpec, name: str) -> Mapping[Any, Any]:
         if name not in self.caches:
             raise NoSuchCacheError(f"there is no cache {name!r}")
         return _Copies(name, self.caches[name].pinned())
 
-    def run(self, launch: "Launch", job: Job) -> Iterator[tuple[int | None, str, TaskDone]]:
-        def batches() -> Iterator[tuple[list[Any], list[Any]]]:
-            for batch in launch.batches(job):
-                launch.stop.check()
+    def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport]:
+        def batches() -> Iterator[Batch]:
+            for batch in workload.batches(job):
+                workload.check_stop()
                 yield batch
 
-        variables = launch.variables.copy()
+        variables = workload.variables.copy()
         variables.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
         folder = tempfile.mkdtemp()  # a TemporaryDirectory would go when any forked child exits
         try:
-            paths = {
-                f.name: str(f.usable_path(Path(folder, str(n)))) for n, f in enumerate(launch.files)
-            }
+            paths = workload.copy_side_files(Path(folder))
             worker = surroundings(NODE, self._open_cache)
-            loaded = LoadedJob(plan_for(job, 1), paths, worker, variables, launch.code)
+            loaded = LoadedJob(plan_for(job, 1), paths, worker, variables, workload.code)
             mapped = run_map(loaded, batches)
-            blocks = by_partition(mapped, loaded.plan.partitions)
-            yield None, NODE, mapped
-            for partition, chunks in enumerate(blocks):
-                yield partition, NODE, run_reduce(loaded, chunks)
-            yield None, NODE, clean_up(loaded)
+            partitions = by_partition(mapped, loaded.plan.partitions)
+            yield TaskReport(NODE, mapped)
+            for chunks in partitions:
+                yield TaskReport(NODE, run_reduce(loaded, chunks), is_result=True)
+            yield TaskReport(NODE, clean_up(loaded))
         finally:
             shutil.rmtree(folder, ignore_errors=True)

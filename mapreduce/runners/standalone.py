@@ -6,7 +6,9 @@ from typing import Any
 
 from ...transport.wire.frames import Done, Message
 from ..failures import describe
-from ..messages import Chunks, Job, PutChunks, RunTask, TaskDone, TaskRaised
+from ..messages.tasks import RunTask, TaskDone, TaskRaised
+from ..messages.worker import Chunks, PutChunks
+from ..spec import JobSpec
 from ..worker.job import LoadedJob, Surroundings, ending_forks
 from ..worker.map_task import MapTask
 from ..worker.marks import Marks
@@ -23,7 +25,9 @@ class TaskError(Exception):
         self.raised = raised
 
 
-def surroundings(name: str, open_cache: Callable[[Job, str], Mapping[Any, Any]]) -> Surroundings:
+def surroundings(
+    name: str, open_cache: Callable[[JobSpec, str], Mapping[Any, Any]]
+) -> Surroundings:
     return Surroundings(
         name, Marks(-1), NoBudget(), tempfile.gettempdir(), lambda _: Done(), open_cache
     )

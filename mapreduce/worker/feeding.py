@@ -1,5 +1,6 @@
 """Where a map task's records come from: its node's segments, or the caller's files."""
 
+import itertools
 from collections.abc import Iterator
 
 from ...transport.errors import InputError
@@ -8,7 +9,9 @@ from ..formats.records import Batch, Reader, batches_of
 from ..formats.sources import SharedFile
 from ..formats.split import Split
 from ..formats.streams import FETCH_BYTES, Fetch, open_split
-from ..messages import Job, NextInput, Parcel, Piece, ReadSplit, SplitData
+from ..messages.caller import ReadSplit, SplitData
+from ..messages.worker import NextInput, Parcel, Piece
+from ..spec import JobSettings
 from .task import Task
 
 
@@ -41,17 +44,21 @@ def split_batches(task: Task, index: int) -> Iterator[Batch]:
 
     task.count("map_input_bytes", split.stop - split.start)
     try:
-        yield from read_split(split, fetch, task.job.code.reader, task.job.plan.job)
+        yield from read_split(split, fetch, task.job.code.reader, task.job.plan.job.settings)
     except InputError:  # a change of the file would explain it
         report_shared()
         raise
     report_shared()
 
 
-def read_split(split: Split, fetch: Fetch, reader: Reader | None, job: Job) -> Iterator[Batch]:
+def read_split(
+    split: Split, fetch: Fetch, reader: Reader | None, settings: JobSettings
+) -> Iterator[Batch]:
     """For a job that only samples, a few records from the split's first batch."""
-    for keys, values in batches_of(split, open_split(split, fetch), reader, job.skip_limit > 0):
-        step = len(keys) // job.sample + 1 if job.sample else 0
-        yield (keys[::step], values[::step]) if step else (keys, values)
-        if step:
-            return
+    batches = batches_of(split, open_split(split, fetch), reader, settings.skip_limit > 0)
+    if not settings.sample:
+        yield from batches
+        return
+    for keys, values in itertools.islice(batches, 1):
+        step = len(keys) // settings.sample + 1
+        yield keys[::step], values[::step]

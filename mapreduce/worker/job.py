@@ -17,8 +17,8 @@ from ...transport.encoding.generators import reseed_process
 from ...transport.encoding.values import ClassScope, enter_scope, load_code
 from ...transport.wire.frames import Message
 from ..api.context import Params, TaskContext, running
-from ..messages import DEPTH_VARIABLE, MODULES, TREES, Job, Plan
 from ..shipping.inheritance import Module
+from ..spec import DEPTH_VARIABLE, MODULES, TREES, JobSpec, Plan
 from .importer.modules import JobModules
 from .importer.spawning import become_main
 from .isolation import process_state
@@ -41,7 +41,7 @@ class Surroundings:
         watchdog: Watchdog | NoBudget,
         spill_folder: str,
         ask_node: Callable[[Message], Message],
-        open_cache: Callable[[Job, str], Mapping[Any, Any]],
+        open_cache: Callable[[JobSpec, str], Mapping[Any, Any]],
     ) -> None:
         self.node_name, self.marks, self.watchdog = node_name, marks, watchdog
         self.spill_folder, self.ask_node, self.open_cache = spill_folder, ask_node, open_cache
@@ -108,8 +108,8 @@ class ShippedJob(LoadedJob):
         self, plan: Plan, paths: dict[str, str], worker: Surroundings, threads: int
     ) -> None:
         super().__init__(plan, paths, worker, contextvars.copy_context())
-        assert plan.job.inheritance is not None
-        self._inheritance, self._paths, self._threads = plan.job.inheritance, paths, threads
+        assert plan.job.code.inheritance is not None
+        self._inheritance, self._paths, self._threads = plan.job.code.inheritance, paths, threads
         self._scope, self._randomness = ClassScope(), Randomness(self._is_jobs_module)
         state = self._inheritance.module_state
         self._modules = JobModules(paths.get(MODULES), paths.get(TREES), state)
@@ -154,8 +154,8 @@ class ShippedJob(LoadedJob):
     def _inherit(self) -> None:
         inherited, job = self._inheritance, self.plan.job
         decimal.setcontext(pickle.loads(inherited.decimal))
-        if logging.root.level != job.log_level:
-            logging.root.setLevel(job.log_level)
+        if logging.root.level != job.code.log_level:
+            logging.root.setLevel(job.code.log_level)
         path = list(map(os.fsdecode, inherited.path))
         if inherited.folder is not None and inherited.environment is not None:
             os.chdir(inherited.folder)
@@ -171,7 +171,7 @@ class ShippedJob(LoadedJob):
     def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
         if self.code is None:
             reseed_process()  # an earlier job may have seeded it
-            self.code, generators, of_script = load_code(self.plan.job.code)
+            self.code, generators, of_script = load_code(self.plan.job.code.pickled)
             self._randomness.add(generators)
             become_main(of_script, self.plan.job, self._paths)
             self._note_modules()

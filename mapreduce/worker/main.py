@@ -16,7 +16,9 @@ from ...transport.encoding.values import dump_value
 from ...transport.errors import LinkError
 from ...transport.wire.frames import NOTICE, REPLY, Codec, Done, Message
 from ..failures import describe
-from ..messages import Job, Release, RunTask, Spoiled, TaskDone, WorkerReady
+from ..messages.tasks import Release, RunTask, TaskDone
+from ..messages.worker import Spoiled, WorkerReady
+from ..spec import JobSpec
 from .isolation import process_state
 from .job import ShippedJob, Surroundings, ending_forks
 from .map_task import MapTask
@@ -38,7 +40,7 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def serve(codec: Codec, open_cache: Callable[[NodeLink, Job, str], Mapping[Any, Any]]) -> None:
+def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[Any, Any]]) -> None:
     parent, link_fd, door_fd, marks_fd, budget_bytes = map(int, sys.argv[1:6])
     node_name, spill_folder = sys.argv[6:8]
     del sys.argv[1:]
@@ -103,7 +105,7 @@ class _Jobs:
 
     def release(self, job_id: str) -> Message:
         job, reply = self._jobs.pop(job_id, None), Done()
-        if job is not None and job.plan.job.has_cleanup:
+        if job is not None and job.plan.job.settings.runs_cleanup:
             reply = self._within(job, functools.partial(_clean_up, job))
         if job is self._entered:
             self._turn_to(None)

@@ -17,7 +17,8 @@ from ..api.aggregates import BUILTIN_FOLDS, Sum, partial_sums
 from ..api.ordering import RangePartitioner, sole_natural_type
 from ..api.shapes import JobCode, check_map_result, map_function, maps_batches, reduce_function
 from ..formats.records import Batch, value_or_error
-from ..messages import SLICE_S
+from ..messages.tasks import SLICE_S
+from ..spec import FromCache
 from .chunks import Chunker
 from .claims import send_claims
 from .collector import Buffer, Groups, RecordBuffer
@@ -42,7 +43,8 @@ class MapTask:
         """Returns the segments, or splits, that it mapped."""
         done, began = [], time.monotonic()
         self._task.watch_memory(self._buffer.mark_full)
-        for number in self._map_segments() if self._plan.job.splits is None else self._map_splits():
+        reads_cache = isinstance(self._plan.job.input, FromCache)
+        for number in self._map_segments() if reads_cache else self._map_splits():
             done.append(number)
             if time.monotonic() - began > SLICE_S:
                 break
@@ -124,7 +126,7 @@ class MapTask:
     def _map_guarded(
         self, keys: list[Any], encoded: list[bytes], items: list[Any], load: Callable[[Any], Any]
     ) -> None:
-        task, can_skip = self._task, self._plan.job.skip_limit > 0
+        task, can_skip = self._task, self._plan.job.settings.skip_limit > 0
         task.count("map_input_records", len(keys))
 
         def work(key: Any, item: Any, held: RecordBuffer) -> None:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ...transport.encoding.entry import make_records
@@ -15,7 +15,8 @@ from ..api.ordering import sorted_keys
 from ..api.shapes import JobCode, reduce_function
 from ..formats.rendering import render
 from ..grid import Entries
-from ..messages import Chunks, NextInput
+from ..messages.worker import Chunks, NextInput
+from ..spec import ToCache, ToCaller, ToText
 from .chunks import Chunker, load_chunk
 from .claims import without_claims
 from .external_sort import Grouping
@@ -63,7 +64,7 @@ class ReduceTask:
 
     def _can_add_up(self) -> bool:
         code, job = self._code, self._plan.job
-        is_plain = not self._task.is_guarded and job.store_in is None
+        is_plain = not self._task.is_guarded and not isinstance(job.output, ToCache)
         return is_plain and type(code.reducer) is Sum and code.combiner is not None
 
     def _add_up(self, chunks: Iterator[bytes]) -> bool:
@@ -84,7 +85,7 @@ class ReduceTask:
             count += len(values)
         self._task.count("reduce_input_records", count)
         self._chunker.is_flat = True
-        if self._plan.job.ordered:
+        if self._plan.job.settings.ordered:
             keys = sorted_keys(totals)
             self._output(keys, list(map(totals.__getitem__, keys)))
         else:
@@ -103,7 +104,7 @@ class ReduceTask:
         if grouping.has_spilled:
             return grouping.streamed()
         groups = grouping.groups
-        if self._plan.job.ordered:
+        if self._plan.job.settings.ordered:
             keys = sorted_keys(groups)
             return zip(keys, map(iter, map(groups.__getitem__, keys)), strict=True)
         return zip(groups, map(iter, groups.values()), strict=True)
@@ -142,12 +143,13 @@ class ReduceTask:
         task = self._task
         task.stage = "output"
         task.count("reduce_output_records", len(keys))
-        if self._plan.job.output:
-            chunks: Iterable[bytes] = self._as_text(keys, values)
-        elif self._plan.job.store_in is not None:
-            chunks = self._as_entries(keys, values)
-        else:
-            chunks = self._as_columns(keys, values)
+        match self._plan.job.output:
+            case ToText(format):
+                chunks = self._as_text(keys, values, format)
+            case ToCache():
+                chunks = self._as_entries(keys, values)
+            case ToCaller():
+                chunks = self._as_columns(keys, values)
         for chunk in chunks:
             task.send(0, chunk)
 
@@ -159,10 +161,10 @@ class ReduceTask:
         yield from self._chunker.cut(keys, None, values)
         self._batch_size = self._chunker.values_per_chunk
 
-    def _as_text(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
+    def _as_text(self, keys: list[Any], values: list[Any], format: str) -> Iterator[bytes]:
         pairs = zip(keys, values, strict=True)
         while batch := list(itertools.islice(pairs, self._batch_size)):
-            text = render(batch, self._plan.job.output)
+            text = render(batch, format)
             self._fit_batches(len(batch), len(text))
             yield from (
                 text[at : at + 4 * _CHUNK_BYTES] for at in range(0, len(text), 4 * _CHUNK_BYTES)

@@ -13,7 +13,8 @@ from ...transport.errors import (
 )
 from ...transport.wire.frames import Done, expect
 from ..failures import describe, summary_of
-from ..messages import PutChunks, RunTask, Skipped, TaskDone, TaskRaised
+from ..messages.tasks import RunTask, Skipped, TaskDone, TaskRaised
+from ..messages.worker import PutChunks
 from .job import LoadedJob
 from .marks import show_key
 
@@ -28,7 +29,7 @@ class Task:
         self.job, self.order, self.worker = job, order, job.worker
         self.stage = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
-        self.is_guarded = order.careful or job.plan.job.skip_limit > 0
+        self.is_guarded = order.careful or job.plan.job.settings.skip_limit > 0
         self._skipped: list[Skipped] = []
         self._unsent: list[tuple[int, bytes]] = []
         self._unsent_bytes = 0
@@ -54,7 +55,7 @@ class Task:
 
     def guard(self, key: Any, encoded_key: bytes, work: Callable[[], None]) -> bool:
         """Run one record so that it can be blamed, or skipped. False if it was skipped."""
-        limit, counts = self.job.plan.job.skip_limit, self.job.context.counts
+        limit, counts = self.job.plan.job.settings.skip_limit, self.job.context.counts
         before = counts.copy()
         reason = self.order.skip.get(self.worker.marks.set(key, encoded_key))
         try:

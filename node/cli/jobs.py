@@ -12,7 +12,7 @@ import msgspec
 
 from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask
 from ...mapreduce.formats.input import FileInput
-from ...mapreduce.messages import Activity, CancelJob, ListActivity
+from ...mapreduce.messages.status import Activity, CancelJob, ListActivity
 from ...transport.errors import CacheStateError, ConfigError, JobError, printable
 from ...transport.wire.frames import Done, expect
 from ..client.cache import Cache

@@ -16,7 +16,7 @@ from ...mapreduce.client.progress import Bar
 from ...mapreduce.client.stop import Stop
 from ...mapreduce.fills import FillSpec, Mode, Occupied, OccupiedError, OnDuplicate
 from ...mapreduce.formats.input import FileInput, check_unchanged
-from ...mapreduce.messages import TEMPORARY_CACHE
+from ...mapreduce.spec import TEMPORARY_CACHE
 from ...transport.encoding.keys import encode_key
 from ...transport.errors import (
     CacheStateError,

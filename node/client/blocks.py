@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ...mapreduce.messages import Activity, ListActivity
+from ...mapreduce.messages.status import Activity, ListActivity
 from ...transport.wire.frames import expect
 from .connections import Connections
 

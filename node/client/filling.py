@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from ...mapreduce.client.commit import Commit
-from ...mapreduce.client.run import MAX_RESTARTS
+from ...mapreduce.client.restarts import MAX_RESTARTS
 from ...mapreduce.client.stop import Stop
 from ...mapreduce.fills import (
     Filled,

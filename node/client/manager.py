@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from ...mapreduce.formats.input import FileInput
-from ...mapreduce.messages import TEMPORARY_CACHE, Activity, ListActivity
+from ...mapreduce.messages.status import Activity, ListActivity
+from ...mapreduce.spec import TEMPORARY_CACHE
 from ...membership.catalog import Create, Remove, no_such_cache
 from ...transport.errors import (
     CacheStateError,

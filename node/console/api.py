@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...mapreduce.messages import JobReports, ListReports
+from ...mapreduce.messages.status import JobReports, ListReports
 from ...membership.view import View
 from ..daemon.status import ask_members, status
 

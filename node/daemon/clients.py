@@ -16,7 +16,8 @@ from ...mapreduce.fills import (
     SettleFill,
     StartFill,
 )
-from ...mapreduce.messages import Activity, CancelJob, Cancellation, ListActivity, Submit
+from ...mapreduce.messages.caller import Submit
+from ...mapreduce.messages.status import Activity, CancelJob, Cancellation, ListActivity
 from ...membership.catalog import DeclareDead
 from ...membership.liveness.bootstrap import awaited_peers, nodes_named
 from ...transport.errors import GridError, JobError, LinkError, NoQuorumError

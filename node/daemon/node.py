@@ -16,7 +16,7 @@ import psutil
 
 from ...mapreduce.agent.process import WorkerSetup
 from ...mapreduce.agent.service import Service
-from ...mapreduce.messages import Printed
+from ...mapreduce.messages.caller import Printed
 from ...membership.messages import VoteRecord
 from ...membership.ports import TICK_S
 from ...membership.view import Member, View

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from gridnode.mapreduce.master.scheduler import Scheduler
-from gridnode.mapreduce.messages import SLICE_S
+from gridnode.mapreduce.messages.tasks import SLICE_S
 from gridnode.membership.planning.placement import assign
 from gridnode.membership.view import Member
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import psutil
 
 from gridnode.mapreduce import JobError, MapReduceTask, Sum
-from gridnode.mapreduce.messages import CancelJob, ListActivity
+from gridnode.mapreduce.messages.status import CancelJob, ListActivity
 from gridnode.node.cli.operate import status_of
 from gridnode.transport.wire.frames import Done, expect
 from harness.waiting import wait_until

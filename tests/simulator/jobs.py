@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 from gridnode.mapreduce.agent.inputs import pieces_of
 from gridnode.mapreduce.master.scheduler import Scheduler
+from gridnode.mapreduce.spec import FromCache, JobSpec, Pins
 from gridnode.membership.pins import Pin
 from gridnode.node.daemon.grid import NodeGrid
 from gridnode.node.replication.messages import Count, Request
@@ -60,7 +61,9 @@ class Job:
         self._counts.update(results)
         if is_last:
             view = self.master.membership.view
-            job = SimpleNamespace(cache=INPUT, sample=0, pin=lambda cache: self._pin)
+            job = JobSpec(
+                input=FromCache(INPUT), pins=Pins(self._pin.lineage, {INPUT: self._pin.filling})
+            )
             self._plan = SimpleNamespace(job=job, view=view.number)
             homes = [self.random.choice([0, *view.ids]) for _ in range(self._partitions)]
             self._scheduler = Scheduler({s: n for s, (n, _) in self._counts.items() if n}, homes)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ....transport.errors import LimitError
-from ...messages import MODULES, TREES
 from ...shipping.inheritance import Bundle, Module
 from ...shipping.installed import file_of, is_own
+from ...spec import MODULES, TREES
 from .imports import find_module, imports_and_settings
 from .trees import files_of, read_file, trees_of
 

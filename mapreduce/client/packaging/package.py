@@ -12,9 +12,10 @@ from ....transport.encoding.entry import MAX_VALUE_BYTES
 from ....transport.encoding.values import CodePickler, dump_code
 from ....transport.errors import InputError, JobError, LimitError
 from ....transport.wire.frames import Failure, Message, expect
-from ...messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
+from ...messages.caller import FILE_PIECE_BYTES, Data, ReadFile
 from ...shipping.inheritance import Bundle, Inheritance
 from ...shipping.installed import installed_files, is_in_python
+from ...spec import SideFile
 from ..side_files import LocalFile
 from .imports import imports_in, settings_in
 from .module_values import module_state

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ....transport.encoding.values import load_code
-from ...messages import MODULES, TREES, Job
+from ...spec import MODULES, TREES, JobSpec
 from .modules import JobModules
 
 
@@ -23,7 +23,7 @@ class _MainName(str):
         return self.reduce()
 
 
-def become_main(of_script: dict[str, Any], job: Job, paths: dict[str, str]) -> None:
+def become_main(of_script: dict[str, Any], job: JobSpec, paths: dict[str, str]) -> None:
     """So that pickle finds the script's functions and classes by name, here and in children."""
     name, main = _MainName("__main__"), sys.modules["__main__"]
     name.reduce = lambda: (_load_in_child, (msgspec.msgpack.encode(job), paths, sys.path))
@@ -32,10 +32,10 @@ def become_main(of_script: dict[str, Any], job: Job, paths: dict[str, str]) -> N
 
 
 def _load_in_child(encoded: bytes, paths: dict[str, str], path: list[str]) -> str:
-    job = msgspec.msgpack.decode(encoded, type=Job)
-    assert job.inheritance is not None
+    job = msgspec.msgpack.decode(encoded, type=JobSpec)
+    assert job.code.inheritance is not None
     sys.path[:] = path
-    decimal.setcontext(pickle.loads(job.inheritance.decimal))
-    JobModules(paths.get(MODULES), paths.get(TREES), job.inheritance.module_state).enter()
-    become_main(load_code(job.code).of_script, job, paths)
+    decimal.setcontext(pickle.loads(job.code.inheritance.decimal))
+    JobModules(paths.get(MODULES), paths.get(TREES), job.code.inheritance.module_state).enter()
+    become_main(load_code(job.code.pickled).of_script, job, paths)
     return "__main__"  # which `multiprocessing` takes as nothing to import

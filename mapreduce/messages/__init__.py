@@ -1,0 +1,1 @@
+"""What is said about jobs, with a module for each conversation."""

@@ -1,0 +1,79 @@
+"""Between a caller and its job's master, which also passes on what workers say and ask."""
+
+from ...transport.wire.frames import Message
+from ..fills import Ticket
+from ..formats.split import Split
+from ..spec import JobSpec, Pins, SideFile
+from .tasks import Skipped
+
+FILE_PIECE_BYTES = 2 << 20
+
+
+class Submit(Message):
+    job: JobSpec
+
+
+class ResultChunk(Message):
+    job: str
+    attempt: int
+    data: bytes
+
+
+class Discard(Message):
+    attempt: int
+
+
+class Printed(Message):
+    job: str
+    node: str
+    text: str
+
+
+class Progress(Message):
+    phase: str
+    done: int
+    total: int
+
+
+class Pinned(Message):
+    """What the job reads, for the caller to tell the next master if this one is lost."""
+
+    pins: Pins
+
+
+class JobDone(Message):
+    attempts: list[int]  # whose result chunks count, in the order of their partitions
+    counters: dict[str, int]
+    skipped: list[Skipped]
+    work: dict[str, tuple[int, int]]  # by node: entries mapped, keys reduced
+
+
+class MayStore(Message):
+    """As `MayCommit`. The summary comes now, as the master may not outlive the commit."""
+
+    ticket: Ticket
+    done: JobDone
+
+
+class ReadFile(Message):
+    file: SideFile
+    offset: int
+
+
+class Data(Message):
+    data: bytes
+
+
+class ReadSplit(Message):
+    """From a worker, by way of its node and the master."""
+
+    job: str
+    index: int
+    offset: int | None  # None: from its start
+    length: int
+    found: list[tuple[int, int, int]] | None = None  # the pieces that it read of a shared file
+
+
+class SplitData(Message):
+    split: Split
+    data: bytes

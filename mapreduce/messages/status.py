@@ -1,0 +1,66 @@
+"""For those who watch or cancel jobs: the command line and the console."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ...transport.wire.frames import Message
+
+
+class ListActivity(Message):
+    pass
+
+
+class JobStatus(Struct):
+    id: str
+    title: str
+    submitter: str
+    master: str
+    cache: str
+    temporary_cache: str
+    phase: str
+    done: int
+    total: int
+    seconds: float
+
+
+class Activity(Message):
+    jobs: list[JobStatus]
+    blocks: list[tuple[str, str, int, int, int]]  # cache, job, attempt, partition, bytes
+
+
+class TaskSpan(Struct):
+    node: str
+    worker: int
+    phase: str
+    kind: str  # first, retry or backup
+    outcome: str
+    start: float  # seconds since the job began
+    end: float
+
+
+class JobReport(Struct):
+    status: JobStatus
+    state: str  # running, succeeded, failed or cancelled
+    started: float
+    phases: dict[str, tuple[int, int]]  # done, and in all
+    tasks: list[TaskSpan]
+    counters: dict[str, int]
+    skew: dict[str, float]
+    error: str
+
+
+class ListReports(Message):
+    pass
+
+
+class JobReports(Message):
+    jobs: list[JobReport]
+
+
+class CancelJob(Message):
+    job: str
+
+
+class Cancellation(Message):
+    outcome: Literal["cancelled", "too late", "not here"]

@@ -1,0 +1,96 @@
+"""A master's orders to the nodes, which pass tasks on to their workers, and the replies."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ...transport.wire.frames import Message
+from ..fills import Staging
+from ..spec import Plan
+from .worker import Chunks, Parcel
+
+SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
+Phase = Literal["map", "reduce", "call"]
+
+
+class RunTask(Message, kw_only=True):
+    job: str
+    attempt: int
+    phase: Phase
+    plan: Plan | None = None  # sent once to each node and each worker
+    segments: list[int] = []
+    partition: int = 0
+    sources: list[tuple[int, int]] = []  # each map output's node and attempt
+    careful: bool = False  # note each record before running it, in case the worker dies
+    skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
+    paths: dict[str, str] = {}  # for the worker: where the side files are
+    threads: int = 0  # for the worker: its share of the host's cores
+    first: Parcel | Chunks | None = None  # for the worker: the start of its input
+
+
+class Skipped(Struct):
+    phase: str
+    key: str
+    reason: str
+    node: str
+
+
+class TaskDone(Message):
+    segments: list[int]
+    counters: dict[str, int]
+    skipped: list[Skipped]
+    last_chunks: list[tuple[int, bytes]]  # with their partitions
+    seconds: float = 0
+
+
+class Raised(Struct):
+    relation: str  # to the one before it in a chain: cause, context or member
+    summary: str
+    frames: list[tuple[str, int, str, str]]  # file, line, function, and source if it is at hand
+    pickled: bytes | None
+
+
+class TaskRaised(Message):
+    node: str
+    stage: str
+    key: str | None
+    chain: list[Raised]
+
+    @property
+    def summary(self) -> str:
+        return self.chain[0].summary
+
+
+class WorkerDied(Message):
+    node: str
+    cause: str
+    mark: bytes | None
+    key: str | None
+
+
+class OutputLost(Message):
+    attempt: int
+
+
+class StageOutput(Message):
+    """Write a reducer's output to a staging cache."""
+
+    job: str
+    attempt: int
+    staging: Staging
+
+
+class DropOutput(Message):
+    job: str
+    attempt: int
+
+
+class Release(Message):
+    job: str
+
+
+class FetchChunks(Message):
+    job: str
+    attempt: int
+    partition: int
+    start: int
