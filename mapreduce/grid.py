@@ -6,12 +6,11 @@ from typing import Protocol, runtime_checkable
 
 from ..membership.catalog import CacheAction
 from ..membership.pins import Pin
-from ..membership.view import Member, View
+from ..membership.view import CacheInfo, Member, View
+from ..transport.encoding.batch import Batch
 from ..transport.wire.blocking import BlockingLink
 from ..transport.wire.frames import Message
 from .fills import Fill, FillSpec, Staging
-
-Entries = dict[int, tuple[list[bytes], list[bytes]]]  # by segment: keys and records
 
 
 class Grid(Protocol):
@@ -28,8 +27,17 @@ class Grid(Protocol):
         """Raise if any is lost or unavailable."""
         ...
 
-    def local_entries(self, slot: int, generation: int) -> dict[bytes, bytes] | None:
-        """None unless this node is a holder of the slot."""
+    def local_entries(
+        self,
+        cache: CacheInfo,
+        segment: int,
+        hidden: Collection[int],
+        keys: list[bytes] | None = None,
+    ) -> Batch | None:
+        """A copy of all of them, or of those with these keys, but none with a hidden version.
+
+        None unless this node is a holder of the segment.
+        """
         ...
 
     async def count(
@@ -38,7 +46,7 @@ class Grid(Protocol):
         """Entries and bytes by segment, as of now."""
         ...
 
-    async def write(self, staging: Staging, entries: Entries) -> None: ...
+    async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None: ...
 
     def fill(self, spec: FillSpec) -> AbstractAsyncContextManager[Fill]:
         """Unless it is committed within the block, it changes nothing."""

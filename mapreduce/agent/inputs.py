@@ -4,16 +4,19 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator
 
 from ...membership.pins import hidden_versions, pinned_cache
-from ...transport.encoding.entry import without_versions
+from ...transport.encoding.batch import Batch
 from ...transport.errors import LinkError
 from ...transport.wire.frames import expect
 from ..grid import Grid
 from ..messages.tasks import FetchChunks, OutputLost, RunTask
-from ..messages.worker import Chunks, Parcel, Piece
-from ..spec import Plan
+from ..messages.worker import Chunks, Parcel, SegmentBatch
+from ..spec import JobSpec
 
 _PARCEL_BYTES = 1 << 20
 _FETCHES_AHEAD = 8
+
+Feed = AsyncGenerator[Parcel | Chunks]
+Selection = dict[int, list[bytes]]  # the keys to map, by segment
 
 
 class SourceLostError(Exception):
@@ -21,89 +24,92 @@ class SourceLostError(Exception):
         self.attempt = attempt
 
 
-def pieces_of(
-    grid: Grid, plan: Plan, segments: list[int], selection: dict[int, list[bytes]] | None
-) -> Iterator[tuple[Piece, int]]:
-    """Each segment as it is when its turn comes. One that has moved away is left out."""
-    pin = plan.job.pins.of(plan.job.cache)
+def read_segments(
+    grid: Grid, job: JobSpec, segments: list[int], selection: Selection | None
+) -> Iterator[tuple[int, Batch]]:
+    """Each segment as it is when its turn comes."""
+    pin = job.pins.of(job.cache)
     for segment in segments:
-        if (view := grid.view()) is None:
+        view = grid.view()
+        if view is None:
             return
-        info = pinned_cache(view, plan.job.cache, pin)
-        entries = grid.local_entries(view.slots_of(info)[segment], info.generation)
-        if entries is None or segment in info.lost:
+        cache = pinned_cache(view, job.cache, pin)
+        keys = None if selection is None else selection[segment]
+        entries = grid.local_entries(cache, segment, hidden_versions(cache, pin), keys)
+        # Missing is not empty: a segment that has moved or is lost must not count as mapped.
+        if entries is None or segment in cache.lost:
             continue
-        if selection is not None:
-            entries = {key: entries[key] for key in selection[segment] if key in entries}
-        entries = without_versions(entries, hidden_versions(info, pin))
-        keys, records = list(entries), list(entries.values())
-        if plan.job.settings.sample:
-            step = len(keys) // plan.job.settings.sample + 1
-            keys, records = keys[::step], records[::step]
-        yield from _cut(segment, keys, records, True)
+        if job.settings.sample:
+            step = len(entries) // job.settings.sample + 1
+            entries = entries.slice(slice(None, None, step))
+        yield segment, entries
 
 
-def _cut(
-    segment: int, keys: list[bytes], records: list[bytes], is_end: bool
-) -> Iterator[tuple[Piece, int]]:
-    size = sum(map(len, records)) + sum(map(len, keys))
-    if size <= _PARCEL_BYTES or len(keys) == 1:
-        yield Piece(segment, keys, records, is_end), size
-    else:
-        half = len(keys) // 2
-        yield from _cut(segment, keys[:half], records[:half], False)
-        yield from _cut(segment, keys[half:], records[half:], is_end)
+def _cut(segment: int, entries: Batch) -> Iterator[tuple[SegmentBatch, int]]:
+    """Into parts that fit a parcel, each with its size."""
+    size = entries.size
+    if size <= _PARCEL_BYTES:  # as a rule, so it is measured only once
+        yield SegmentBatch(segment, entries, ends_segment=True), size
+        return
+    remaining = len(entries)
+    for part in entries.split(_PARCEL_BYTES):
+        remaining -= len(part)
+        yield SegmentBatch(segment, part, ends_segment=not remaining), part.size
 
 
-async def parcels(
-    grid: Grid, plan: Plan, segments: list[int], selection: dict[int, list[bytes]] | None
-) -> AsyncGenerator[Parcel | Chunks]:
-    pieces, total = [], 0
-    for piece, size in pieces_of(grid, plan, segments, selection):
-        if pieces and total + size > _PARCEL_BYTES:
-            yield Parcel(pieces, False)
-            pieces, total = [], 0
-        pieces.append(piece)
-        total += size
-    yield Parcel(pieces, True)
+async def map_feed(segments: Iterator[tuple[int, Batch]]) -> Feed:
+    batches: list[SegmentBatch] = []
+    total = 0
+    for segment, entries in segments:
+        for batch, size in _cut(segment, entries):
+            if batches and total + size > _PARCEL_BYTES:
+                yield Parcel(batches, is_last=False)
+                batches, total = [], 0
+            batches.append(batch)
+            total += size
+    yield Parcel(batches, is_last=True)
 
 
-async def shuffled(grid: Grid, order: RunTask) -> AsyncGenerator[Parcel | Chunks]:
+async def _fetch(grid: Grid, node: int, request: FetchChunks) -> Chunks | None:
+    """None if the output is gone, or out of reach."""
+    try:
+        reply = await grid.request(node, request)
+    except LinkError:
+        return None
+    return None if isinstance(reply, OutputLost) else expect(reply, Chunks)
+
+
+async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
     """One partition of every map output. The next fetch runs while the worker is busy."""
+    fetching: dict[int, asyncio.Task[Chunks | None]] = {}  # by attempt
 
-    async def fetch(node: int, attempt: int, start: int) -> Chunks | None:
-        try:
-            reply = await grid.request(
-                node, FetchChunks(order.job, attempt, order.partition, start)
-            )
-        except LinkError:
-            return None
-        return None if isinstance(reply, OutputLost) else expect(reply, Chunks)
+    def begin_fetch(node: int, attempt: int, start: int) -> None:
+        request = FetchChunks(order.job, attempt, order.partition, start)
+        fetching[attempt] = asyncio.create_task(_fetch(grid, node, request))
 
     # Each reducer begins at another output, so that they do not all queue at one node.
     turn = order.partition % max(1, len(order.sources))
     sources = order.sources[turn:] + order.sources[:turn]
-    fetching: dict[int, asyncio.Task[Chunks | None]] = {}
     chunks: list[bytes] = []
     try:
         for index, (node, attempt) in enumerate(sources):
-            for ahead in sources[index : index + _FETCHES_AHEAD]:
-                if ahead[1] not in fetching:
-                    fetching[ahead[1]] = asyncio.create_task(fetch(*ahead, 0))
-            start = 0
+            for later_node, later_attempt in sources[index : index + _FETCHES_AHEAD]:
+                if later_attempt not in fetching:
+                    begin_fetch(later_node, later_attempt, 0)
+            received = 0
             while attempt in fetching:
-                some = await fetching[attempt]
+                fetched = await fetching[attempt]
                 del fetching[attempt]
-                if some is None:
+                if fetched is None:
                     raise SourceLostError(attempt)
-                start += len(some.chunks)
-                chunks += some.chunks
-                if not some.is_last:
-                    fetching[attempt] = asyncio.create_task(fetch(node, attempt, start))
+                received += len(fetched.chunks)
+                chunks += fetched.chunks
+                if not fetched.is_last:
+                    begin_fetch(node, attempt, received)
                 if sum(map(len, chunks)) >= _PARCEL_BYTES:
-                    yield Chunks(chunks, False)
+                    yield Chunks(chunks, is_last=False)
                     chunks = []
-        yield Chunks(chunks, True)
+        yield Chunks(chunks, is_last=True)
     finally:
         for task in fetching.values():
             task.cancel()

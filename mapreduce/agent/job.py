@@ -5,20 +5,21 @@ import contextlib
 import functools
 import logging
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 
 import msgspec
 
-from ...transport.encoding.keys import segment_of
+from ...transport.encoding.batch import Batch
+from ...transport.encoding.keys import keys_by_segment
 from ...transport.errors import GridError, LinkError
 from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.link import Handler, Link
-from ..grid import Entries, Grid
+from ..grid import Grid
 from ..messages.caller import Printed, ReadSplit, ResultChunk, SplitData
 from ..messages.tasks import OutputLost, Release, RunTask, StageOutput, TaskDone, TaskRaised
-from ..messages.worker import Chunks, NextInput, Parcel, PutChunks
+from ..messages.worker import NextInput, PutChunks
 from ..spec import FromCache, Plan, ToCache
-from .inputs import SourceLostError, parcels, shuffled
+from .inputs import Feed, SourceLostError, map_feed, read_segments, reduce_feed
 from .pool import Pool
 from .process import WorkerProcess
 from .shuffle import Blocks, BlockSpace
@@ -28,13 +29,6 @@ log = logging.getLogger("gridnode")
 
 MAX_PRINTED_CHARACTERS = 256 << 10
 _STAGED_AT_ONCE = 3
-
-
-def by_segment(keys: list[bytes], segments: int) -> dict[int, list[bytes]]:
-    grouped: dict[int, list[bytes]] = {}
-    for key in keys:
-        grouped.setdefault(segment_of(key, segments), []).append(key)
-    return grouped
 
 
 class Runner:
@@ -61,7 +55,7 @@ class Runner:
         self._threads = pool.threads_each(sum(member.workers for member in neighbours))
         self._selection = None
         if isinstance(plan.job.input, FromCache) and plan.job.input.keys is not None:
-            self._selection = by_segment(plan.job.input.keys, plan.segments)
+            self._selection = keys_by_segment(plan.job.input.keys, plan.segments)
 
     async def run(self, order: RunTask) -> Message:
         counters: Counter[str] = Counter()
@@ -72,9 +66,9 @@ class Runner:
                 self._paths[file.name] = str(path)
         if order.phase == "map" and isinstance(self._job.input, FromCache):
             await self._grid.wait_for_view(self.plan.view)
-            source = parcels(self._grid, self.plan, order.segments, self._selection)
+            source = map_feed(read_segments(self._grid, self._job, order.segments, self._selection))
         else:
-            source = shuffled(self._grid, order)  # empty unless it is a reduce task
+            source = reduce_feed(self._grid, order)  # empty unless it is a reduce task
         self.blocks.begin(order.attempt)
         outcome = None
         try:
@@ -107,9 +101,7 @@ class Runner:
             chunk = ResultChunk(order.job, order.attempt, data)
             expect(await self._grid.request(self.plan.master, chunk), Done)
 
-    async def _run_in_worker(
-        self, order: RunTask, source: AsyncGenerator[Parcel | Chunks], counters: Counter[str]
-    ) -> Message:
+    async def _run_in_worker(self, order: RunTask, source: Feed, counters: Counter[str]) -> Message:
         troubles: list[Exception] = []
         helping: set[asyncio.Task[object]] = set()
 
@@ -187,8 +179,8 @@ class Runner:
                 return OutputLost(order.attempt)
             some = await self.blocks.read(order.attempt, 0, start)
             for chunk in some.chunks:
-                entries = msgspec.msgpack.decode(chunk, type=Entries)
-                await self._grid.write(order.staging, entries)
+                by_segment = msgspec.msgpack.decode(chunk, type=dict[int, Batch])
+                await self._grid.write(order.staging, by_segment)
             start, is_last = start + len(some.chunks), some.is_last
         return Done()
 

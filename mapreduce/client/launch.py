@@ -18,7 +18,7 @@ from ..api.ordering import RangePartitioner
 from ..api.shapes import JobCode
 from ..failures import job_error
 from ..formats.input import FileInput, check_unchanged
-from ..formats.records import Batch
+from ..formats.parsing import InputRecords
 from ..master.tally import Tally
 from ..messages.caller import JobDone, ReadSplit, SplitData
 from ..messages.tasks import TaskRaised
@@ -77,7 +77,7 @@ class Launch:
     def check_stop(self) -> None:
         self.stop.check()
 
-    def batches(self, job: JobSpec) -> Iterator[Batch]:
+    def batches(self, job: JobSpec) -> Iterator[InputRecords]:
         if self.splits is None:
             yield from self._source.batches(self._options.keys)
             return

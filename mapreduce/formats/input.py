@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...transport.errors import ConfigError, InputError
 from ..api.functions import several_keys
 from .finding import find_sources
-from .records import Reader, batches_of
+from .parsing import Reader, batches_of
 from .rows import lines_of, rows_of
 from .sources import Source
 from .split import FORMATS, Format, Split, Table, TableHints

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from ...transport.encoding.batch import Batch
 from ...transport.wire.frames import Message
 
 
@@ -17,15 +18,18 @@ class NextInput(Message):
     pass
 
 
-class Piece(Struct, array_like=True):
+class SegmentBatch(Struct, array_like=True):
+    """Some or all of one segment's entries."""
+
     segment: int
-    keys: list[bytes]
-    records: list[bytes]
+    entries: Batch
     ends_segment: bool
 
 
 class Parcel(Message):
-    pieces: list[Piece]
+    """As much of a map task's input as goes in one message."""
+
+    batches: list[SegmentBatch]
     is_last: bool
 
 

@@ -14,7 +14,7 @@ from ...transport.host.forks import between_forks
 from ..api.shapes import JobCode
 from ..fills import FillSpec, Occupied, OccupiedError
 from ..formats.input import FileInput
-from ..formats.records import Batch
+from ..formats.parsing import InputRecords
 from ..formats.sources import Source
 from ..formats.split import Split
 from ..messages.tasks import TaskDone
@@ -38,7 +38,7 @@ class LocalCache(dict[Any, Any]):
         with between_forks:
             return self.copy()
 
-    def batches(self, only_keys: list[bytes] | None) -> Iterator[Batch]:
+    def batches(self, only_keys: list[bytes] | None) -> Iterator[InputRecords]:
         entries = self.pinned()
         keys = list(entries)
         if only_keys is not None:
@@ -80,7 +80,7 @@ class Workload(Protocol):
         """Raise if the job was cancelled, or has run past its timeout."""
         ...
 
-    def batches(self, job: JobSpec) -> Iterator[Batch]:
+    def batches(self, job: JobSpec) -> Iterator[InputRecords]:
         """The whole input, read in this process."""
         ...
 

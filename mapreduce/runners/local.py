@@ -10,7 +10,7 @@ from typing import Any
 from ...transport.encoding.values import snapshot
 from ...transport.errors import NoSuchCacheError
 from ..api.functions import several_keys
-from ..formats.records import Batch
+from ..formats.parsing import InputRecords
 from ..spec import JobSpec
 from ..worker.job import LoadedJob
 from .base import Runner, TaskReport, Workload, plan_for
@@ -47,7 +47,7 @@ class LocalRunner(Runner):
         return _Copies(name, self.caches[name].pinned())
 
     def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport]:
-        def batches() -> Iterator[Batch]:
+        def batches() -> Iterator[InputRecords]:
             for batch in workload.batches(job):
                 workload.check_stop()
                 yield batch

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...transport.wire.frames import Done, Message
 from ..failures import describe
+from ..formats.parsing import InputRecords
 from ..messages.tasks import RunTask, TaskDone, TaskRaised
 from ..messages.worker import Chunks, PutChunks
 from ..spec import JobSpec
@@ -16,7 +17,7 @@ from ..worker.memory import NoBudget
 from ..worker.reduce_task import ReduceTask
 from ..worker.task import Task
 
-Batches = Callable[[], Iterator[tuple[list[Any], list[Any]]]]
+Batches = Callable[[], Iterator[InputRecords]]
 
 
 class TaskError(Exception):

@@ -5,26 +5,26 @@ from collections.abc import Iterator
 
 from ...transport.errors import InputError
 from ...transport.wire.frames import expect
-from ..formats.records import Batch, Reader, batches_of
+from ..formats.parsing import InputRecords, Reader, batches_of
 from ..formats.sources import SharedFile
 from ..formats.split import Split
 from ..formats.streams import FETCH_BYTES, Fetch, open_split
 from ..messages.caller import ReadSplit, SplitData
-from ..messages.worker import NextInput, Parcel, Piece
+from ..messages.worker import NextInput, Parcel, SegmentBatch
 from ..spec import JobSettings
 from .task import Task
 
 
-def pieces(task: Task) -> Iterator[Piece]:
+def segment_batches(task: Task) -> Iterator[SegmentBatch]:
     parcel, task.order.first = task.order.first, None
     assert isinstance(parcel, Parcel)
-    yield from parcel.pieces
+    yield from parcel.batches
     while not parcel.is_last:
         parcel = expect(task.worker.ask_node(NextInput()), Parcel)
-        yield from parcel.pieces
+        yield from parcel.batches
 
 
-def split_batches(task: Task, index: int) -> Iterator[Batch]:
+def split_batches(task: Task, index: int) -> Iterator[InputRecords]:
     def ask(offset: int | None, length: int) -> SplitData:
         request = ReadSplit(task.order.job, index, offset, length)
         return expect(task.worker.ask_node(request), SplitData)
@@ -53,7 +53,7 @@ def split_batches(task: Task, index: int) -> Iterator[Batch]:
 
 def read_split(
     split: Split, fetch: Fetch, reader: Reader | None, settings: JobSettings
-) -> Iterator[Batch]:
+) -> Iterator[InputRecords]:
     """For a job that only samples, a few records from the split's first batch."""
     batches = batches_of(split, open_split(split, fetch), reader, settings.skip_limit > 0)
     if not settings.sample:

@@ -16,13 +16,13 @@ from ...transport.errors import JobError, UnsupportedValueError
 from ..api.aggregates import BUILTIN_FOLDS, Sum, partial_sums
 from ..api.ordering import RangePartitioner, sole_natural_type
 from ..api.shapes import JobCode, check_map_result, map_function, maps_batches, reduce_function
-from ..formats.records import Batch, value_or_error
+from ..formats.parsing import InputRecords, value_or_error
 from ..messages.tasks import SLICE_S
 from ..spec import FromCache
 from .chunks import Chunker
 from .claims import send_claims
 from .collector import Buffer, Groups, RecordBuffer
-from .feeding import pieces, split_batches
+from .feeding import segment_batches, split_batches
 from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
@@ -51,7 +51,7 @@ class MapTask:
         self._finish()
         return done
 
-    def run_over(self, batches: Iterator[Batch]) -> None:
+    def run_over(self, batches: Iterator[InputRecords]) -> None:
         self._map_batches(batches)
         self._finish()
 
@@ -61,16 +61,17 @@ class MapTask:
 
     def _map_segments(self) -> Iterator[int]:
         task = self._task
-        for piece in pieces(task):
+        for batch in segment_batches(task):
+            entries = batch.entries
             task.stage, task.key = "mapper", NO_KEY
-            keys = keys_of(piece.keys, piece.records)
-            task.count("map_input_bytes", sum(map(len, piece.records)))
+            keys = keys_of(entries.keys, entries.records)
+            task.count("map_input_bytes", sum(map(len, entries.records)))
             if task.is_guarded:
-                self._map_guarded(keys, piece.keys, piece.records, value_of)
+                self._map_guarded(keys, entries.keys, entries.records, value_of)
             else:
-                self._map_all(keys, self._values(keys, piece.records))
-            if piece.ends_segment:
-                yield piece.segment
+                self._map_all(keys, self._values(keys, entries.records))
+            if batch.ends_segment:
+                yield batch.segment
 
     def _values(self, keys: list[Any], records: list[bytes]) -> list[Any]:
         try:
@@ -85,7 +86,7 @@ class MapTask:
             self._map_batches(split_batches(self._task, index))
             yield index
 
-    def _map_batches(self, batches: Iterator[Batch]) -> None:
+    def _map_batches(self, batches: Iterator[InputRecords]) -> None:
         task = self._task
         task.stage, task.key = "reader", NO_KEY
         for keys, values in batches:

@@ -6,15 +6,15 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import make_records
-from ...transport.encoding.keys import encode_key, encode_keys, segments_of
+from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import ATOMS, snapshot
 from ...transport.wire.frames import encode, expect
 from ..api.aggregates import Sum
 from ..api.ordering import sorted_keys
 from ..api.shapes import JobCode, reduce_function
 from ..formats.rendering import render
-from ..grid import Entries
 from ..messages.worker import Chunks, NextInput
 from ..spec import ToCache, ToCaller, ToText
 from .chunks import Chunker, load_chunk
@@ -23,6 +23,7 @@ from .external_sort import Grouping
 from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
+_MAX_CHUNK_BYTES = 4 * _CHUNK_BYTES
 _MAX_BATCH = 1 << 15
 
 Groups = Iterator[tuple[Any, Iterator[Any]]]
@@ -166,24 +167,16 @@ class ReduceTask:
         while batch := list(itertools.islice(pairs, self._batch_size)):
             text = render(batch, format)
             self._fit_batches(len(batch), len(text))
-            yield from (
-                text[at : at + 4 * _CHUNK_BYTES] for at in range(0, len(text), 4 * _CHUNK_BYTES)
-            )
+            for start in range(0, len(text), _MAX_CHUNK_BYTES):
+                yield text[start : start + _MAX_CHUNK_BYTES]
 
     def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
-        encoded, records = encode_keys(keys), make_records(keys, values, self._plan.store_version)
-        segments = segments_of(encoded, self._plan.store_segments)
-        entries: Entries = {}
-        size = 0
-        for segment, key, record in zip(segments, encoded, records, strict=True):
-            columns = entries.get(segment) or entries.setdefault(segment, ([], []))
-            columns[0].append(key)
-            columns[1].append(record)
-            size += len(record) + len(key)
-            if size > 4 * _CHUNK_BYTES:
-                yield encode(entries)
-                entries, size = {}, 0
-        if entries:
-            yield encode(entries)
-        if records:
-            self._fit_batches(len(records), sum(map(len, records + encoded)))
+        """Each chunk is a batch for each segment, so the node has no work to do for each entry."""
+        if not keys:
+            return
+        entries = Batch(encode_keys(keys), make_records(keys, values, self._plan.store_version))
+        size = entries.size
+        parts = [entries] if size <= _MAX_CHUNK_BYTES else entries.split(_MAX_CHUNK_BYTES)
+        for part in parts:
+            yield encode(part.by_segment(self._plan.store_segments))
+        self._fit_batches(len(entries), size)

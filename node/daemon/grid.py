@@ -10,10 +10,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 from ...mapreduce.fills import FillSpec, Staging
-from ...mapreduce.grid import Entries
 from ...membership.catalog import Action
 from ...membership.pins import Pin, pinned_cache
-from ...membership.view import View
+from ...membership.view import CacheInfo, View
+from ...transport.encoding.batch import Batch
+from ...transport.encoding.entry import without_versions
 from ...transport.errors import GridError, LinkError
 from ...transport.wire.frames import Message
 from ..replication.messages import Count, Operation, Put, Request
@@ -84,12 +85,25 @@ class NodeGrid:
         if error := segment_error(view, cache, segments):
             raise error
 
-    def local_entries(self, slot: int, generation: int) -> dict[bytes, bytes] | None:
+    def local_entries(
+        self,
+        cache: CacheInfo,
+        segment: int,
+        hidden: Collection[int],
+        keys: list[bytes] | None = None,
+    ) -> Batch | None:
         view = self._membership.joined
-        if view is None or self.me.id not in view.holders[slot]:
+        if view is None:
             return None
-        bucket = self._core.store.replicas[slot].buckets.get(generation)
-        return bucket.entries if bucket else {}
+        slot = view.slots_of(cache)[segment]
+        if self.me.id not in view.holders[slot]:
+            return None
+        bucket = self._core.store.replicas[slot].buckets.get(cache.generation)
+        entries = bucket.entries if bucket else {}
+        if keys is not None:
+            entries = {key: entries[key] for key in keys if key in entries}
+        entries = without_versions(entries, hidden)
+        return Batch(list(entries), list(entries.values()))
 
     async def perform(
         self, cache: str, pin: Pin | None, operations: dict[int, Operation]
@@ -126,8 +140,8 @@ class NodeGrid:
     ) -> dict[int, tuple[int, int]]:
         return await self.perform(cache, pin, dict.fromkeys(segments, Count()))
 
-    async def write(self, staging: Staging, entries: Entries) -> None:
-        puts = {segment: Put(*columns) for segment, columns in entries.items()}
+    async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None:
+        puts = {segment: Put(batch.keys, batch.records) for segment, batch in by_segment.items()}
         await self.perform(staging.cache, staging.pin, {**puts})
 
     def fill(self, spec: FillSpec) -> AbstractAsyncContextManager[NodeFill]:

@@ -7,7 +7,7 @@ segment, or misses one, cannot equal the plain list of all numbers.
 from collections import defaultdict
 from types import SimpleNamespace
 
-from gridnode.mapreduce.agent.inputs import pieces_of
+from gridnode.mapreduce.agent.inputs import read_segments
 from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.mapreduce.spec import FromCache, JobSpec, Pins
 from gridnode.membership.pins import Pin
@@ -118,10 +118,12 @@ class Job:
         )
         pairs, done = [], []
         try:
-            for piece, _ in pieces_of(NodeGrid(host), self._plan, attempt.segments, None):
-                numbers = [n for n in map(version_of, piece.records) if n >= FIRST_RECORD]
+            for segment, entries in read_segments(
+                NodeGrid(host), self._plan.job, attempt.segments, None
+            ):
+                numbers = [n for n in map(version_of, entries.records) if n >= FIRST_RECORD]
                 pairs += [(self.random.randrange(20), number) for number in numbers]
-                done.append(piece.segment)
+                done.append(segment)
                 if self.random.random() < 0.3:
                     break  # its slice of time is up
         except GridError:

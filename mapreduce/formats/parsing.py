@@ -1,4 +1,4 @@
-"""A split's records, in batches of keys and values."""
+"""Parses a split into a job's input records, some at a time."""
 
 import itertools
 import json
@@ -14,20 +14,20 @@ from .tables import BadRecord, own_records_of, records_of
 
 _BATCH_RECORDS = 256
 
-Batch = tuple[list[Any], list[Any]]
+InputRecords = tuple[list[Any], list[Any]]  # keys and values, as a mapper gets them
 Reader = Callable[[str, IO[bytes]], Iterable[tuple[Any, Any]]]
 
 
 def batches_of(
     split: Split, stream: IO[bytes], reader: Reader | None, may_skip: bool = False
-) -> Iterator[Batch]:
+) -> Iterator[InputRecords]:
     """If the job `may_skip` them, malformed records have a `BadRecord` for their value."""
     batches = _batches(split, Text(split, stream), stream, reader)
     can_be_bad = split.table is not None or split.format == "jsonl"
     return map(_checked_batch, batches) if can_be_bad and not may_skip else batches
 
 
-def _checked_batch(batch: Batch) -> Batch:
+def _checked_batch(batch: InputRecords) -> InputRecords:
     if BadRecord in map(type, batch[1]):
         raise next(value for value in batch[1] if type(value) is BadRecord).error
     return batch
@@ -39,7 +39,9 @@ def value_or_error(value: Any) -> Any:
     return value
 
 
-def _batches(split: Split, text: Text, stream: IO[bytes], reader: Reader | None) -> Iterator[Batch]:
+def _batches(
+    split: Split, text: Text, stream: IO[bytes], reader: Reader | None
+) -> Iterator[InputRecords]:
     if reader is not None:
         return _batched(map(_checked_pair, reader(text.label, stream)))
     if split.table is not None:
@@ -57,12 +59,12 @@ def _checked_pair(pair: Any) -> tuple[Any, Any]:
     return pair[0], snapshot(pair[1])  # it may reuse the object for its next record
 
 
-def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[Batch]:
+def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[InputRecords]:
     while batch := list(itertools.islice(pairs, _BATCH_RECORDS)):
         yield [key for key, _ in batch], [value for _, value in batch]
 
 
-def _lines(text: Text, start: int) -> Iterator[Batch]:
+def _lines(text: Text, start: int) -> Iterator[InputRecords]:
     for offset, block in text.blocks():
         if offset < start:
             offset, block = start, block[start - offset :]
@@ -76,9 +78,9 @@ def _lines(text: Text, start: int) -> Iterator[Batch]:
         yield list(zip(itertools.repeat(text.label, len(lines)), offsets, strict=False)), lines
 
 
-def _json_lines(text: Text, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _json_lines(text: Text, batches: Iterator[InputRecords]) -> Iterator[InputRecords]:
     for keys, lines in batches:
-        batch: Batch = [], []
+        batch: InputRecords = [], []
         for key, line in zip(keys, lines, strict=True):
             if line.strip():
                 try:
@@ -90,7 +92,7 @@ def _json_lines(text: Text, batches: Iterator[Batch]) -> Iterator[Batch]:
         yield batch
 
 
-def _whole(text: Text) -> Iterator[Batch]:
+def _whole(text: Text) -> Iterator[InputRecords]:
     parts = []
     for offset, block in text.blocks():
         if offset + len(block) > MAX_VALUE_BYTES:
