@@ -18,6 +18,7 @@ from .view import Appended, CacheInfo, Settings, View
 MAX_CACHES = 1000
 APPENDS_KEPT = 100
 COMMITS_KEPT = 100
+_SERIAL_BITS = 24  # a generation is the number of its view, and a count within that
 _STAGING = "\0staging "  # no user's cache can be named so
 
 
@@ -75,6 +76,8 @@ class AbortFill(_Action):
 
 
 class DeclareDead(_Action):
+    """The operator's word, given where there is a quorum."""
+
     nodes: tuple[int, ...]
 
 
@@ -85,6 +88,8 @@ class ResumeMerge(_Action):
 
 
 class MergeSent(_Action):
+    """This node has sent all that it had of that cluster."""
+
     node: int
     cluster: int
 
@@ -122,7 +127,7 @@ class Catalog:
         self.committed: list[int] = []
         self._before, self._settings = caches, settings
         self._view_number, self._nonce = view_number, nonce
-        self._last_serial = view_number << 24
+        self._last_serial = view_number << _SERIAL_BITS
 
     def create(self, name: str, like: str = "", owner: int = 0) -> None:
         if name not in self.caches:
@@ -133,12 +138,16 @@ class Catalog:
     def change(self, name: str, **fields: Any) -> None:
         self.caches[name] = replace(self._get(name), **fields)
 
-    def unsettle(self, name: str) -> None:
+    def begin_filling(self, name: str) -> None:
         """Its entries change in bulk, so what a reader or a sealed fill has seen is void."""
         self.change(name, fillings=self._new_filling(), sealed_by=0)
 
     def mark_lost(self, name: str, segments: set[int] | frozenset[int]) -> None:
         self.change(name, lost=self.caches[name].lost | segments)
+
+    def is_new(self, name: str) -> bool:
+        """Whether it starts empty in this view."""
+        return self.caches[name].generation >> _SERIAL_BITS == self._view_number
 
     def finish(self, members: set[int]) -> dict[str, CacheInfo]:
         """Fills end with their owners, and seals with their fills."""
@@ -187,7 +196,7 @@ class Catalog:
         info = self._get(name)
         if not info.owner and (info.lost or info.awaits):  # a fill must notice what it has lost
             self.change(name, lost=frozenset(), awaits=frozenset())
-            self.unsettle(name)
+            self.begin_filling(name)
 
     def _commit(self, commit: CommitFill) -> None:
         fill, name = commit.fill, commit.target

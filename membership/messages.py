@@ -30,18 +30,18 @@ class InView(Message):
 class Heartbeat(InView):
     """FD_ALL's sign of life, PING's answer, and the announcement of a view."""
 
-    nonce: int
-    serial: int
-    quorate: bool = False
+    nonce: int  # of its view, so that one who has accepted that proposal knows it decided
+    serial: int  # tells a late heartbeat from a new one
+    quorate: bool = False  # it is in touch with a quorum
     leaving: bool = False
     gives_up: bool = False  # it is leaving, and would discard its data if nobody stays
-    moved: bool = False  # the targets of the segments that it leads hold everything
-    full: bool = False
+    moved: bool = False  # the targets of the slots that it leads hold everything
+    full: bool = False  # its memory
     disk_full: bool = False  # it may be unable to record a vote
-    brings_data: bool = False  # of a cluster that ended in order to merge
+    is_merge_source: bool = False  # it has data of a cluster that ended in order to merge
     stalled: bool = False  # it accepted a proposal that nobody has finished
-    deaf_to: tuple[int, ...] = ()
-    greets: tuple[int, ...] = ()  # the would-be joiners that it hears
+    suspects: tuple[int, ...] = ()
+    joiners: tuple[int, ...] = ()  # those that it hears
 
     @property
     def news(self) -> tuple[object, ...]:
@@ -59,7 +59,12 @@ class Join(InView):
     member: Member
     hears: tuple[int, ...]
     settings: Settings
-    brings: View | None = None  # the last view of its cluster, which ended in order to merge
+    merging_from: View | None = None  # the last view of its cluster, which ended in order to merge
+
+    @property
+    def news(self) -> tuple[object, ...]:
+        """What may change while it asks."""
+        return self.cluster, self.number, self.hears
 
 
 class Refuse(Message):
@@ -75,7 +80,7 @@ class Views(Message):
 
 
 class DeathNotice(Message):
-    """Proof of deaths, from the dead nodes' own host. The record is their last word."""
+    """Proof of deaths, from the dead nodes' own host. A record holds their final votes."""
 
     records: dict[int, VoteRecord]
 

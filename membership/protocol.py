@@ -1,17 +1,18 @@
-"""The membership protocol of one node. Messages and ticks go in; views come out."""
+"""The membership protocol of one node. Messages and the time go in; effects come out."""
 
 import logging
-from collections import deque
-from typing import Protocol
+from random import Random
 
-from ..transport.errors import GridError, RefusedError
+from ..transport.errors import RefusedError
 from ..transport.wire.frames import Message
+from .announcer import Announcer
 from .catalog import Action
-from .consensus.agreement import Agreement
-from .liveness.bootstrap import changes_without_quorum, obstacle_to_founding
-from .liveness.deaths import Deaths
-from .liveness.detector import Detector
-from .liveness.discovery import Discovery
+from .consensus.agreement import Agreement, Decided, Prepared
+from .effects import Effect, Halt, MayProceed, Save, Send, ViewChanged, Wake
+from .history import History
+from .liveness.bootstrap import Bootstrap
+from .liveness.election import elect_proposer
+from .liveness.peers import Peers
 from .messages import (
     Command,
     DeathNotice,
@@ -24,382 +25,364 @@ from .messages import (
     Views,
     VoteRecord,
 )
-from .planning.next_view import first_view, successor_view
-from .ports import TICK_S, Ports, Timing
-from .view import Member, Settings, View, is_quorum, is_same_topology
+from .planning.changes import Planner
+from .planning.declare_dead import changes_without, obstacle_to_going_on
+from .planning.next_view import Changes, first_view, forked_view, next_view
+from .standing import Condition
+from .timing import TICK_S, Timing
+from .view import Member, Settings, View
 
 log = logging.getLogger("gridnode")
 
-_VIEWS_KEPT = 32
 _MAX_COMMANDS = 10_000
 
 
-class Listener(Protocol):
-    def view_changed(self, old: View | None, new: View | None) -> None:
-        """`new` may exclude this node. None: it belongs to no cluster, and its data is void."""
-
-    def may_proceed(self) -> None:
-        """A lease came, or a peer was seen in the current view."""
-
-    def halt(self, error: GridError) -> None: ...
-
-
 class Membership:
+    """Its properties are those of `Standing`. After any of its events, `take_effects`."""
+
     def __init__(
         self,
         me: Member,
         settings: Settings,
         timing: Timing,
-        ports: Ports,
-        listener: Listener,
-        initial_size: int = 1,
+        initial_size: int,
+        random: Random,
+        now: float,
     ) -> None:
-        self.me, self.settings, self.timing = me, settings, timing
-        self.ports, self.listener, self.initial_size = ports, listener, initial_size
-        now = ports.now()
-        self.view: View | None = None  # the latest one known, even if it excludes this node
-        self.brings: View | None = None  # the last view of its cluster, if that ended to merge
-        self.agreement: Agreement | None = None  # None unless it is a member
-        self.detector = Detector(timing, now)
-        self.lobby = Discovery(timing)
-        self.deaths = Deaths()
-        self.declared: set[int] = set()
-        self.commands: dict[int, Action] = {}
-        self.seen_in: dict[int, int] = {}  # the latest view that each node is known to have
-        self.leader = 0
-        self.quorate = False
-        self.quorate_since = self.installed_at = self._ticked_at = now
-        self.found_after = now + timing.discovery_s
-        self.leaving = self.moved = self.full = self.disk_full = self.has_asked_to_join = False
-        self.gives_up_in = 0  # the topology in which this leaving node awaits no successor
-        self._history: deque[View] = deque(maxlen=_VIEWS_KEPT)
-        self._serial = 0
-        self._said: object = None
-        self._announced_at = self._probed_at = self._gossiped_at = float("-inf")
-        self._fetched: dict[int, tuple[int, float]] = {}
+        self.me, self.timing, self.peers = me, timing, Peers(me.id, timing, now)
+        self._settings, self._random = settings, random
+        self._bootstrap = Bootstrap(me, timing, initial_size, now)
+        self._announcer, self._history = Announcer(settings, timing), History()
+        self._view: View | None = None
+        self._merging_from: View | None = None
+        self._agreement: Agreement | None = None  # None unless it is a member
+        self._proposer: int | None = None  # None unless it is in touch with a quorum
+        self._commands: dict[int, Action] = {}  # for the next view, by token
+        self._declared_dead: set[int] = set()
+        self._condition = Condition()
+        self._is_leaving = False
+        self._quorate_since = self._installed_at = self._ticked_at = now
+        self._effects: list[Effect] = []
+
+    @property
+    def view(self) -> View | None:
+        return self._view
 
     @property
     def joined(self) -> View | None:
-        return self.view if self.agreement else None
+        return self._view if self._agreement else None
+
+    @property
+    def merging_from(self) -> View | None:
+        return self._merging_from
+
+    @property
+    def is_quorate(self) -> bool:
+        return self._proposer is not None
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._is_leaving
+
+    @property
+    def condition(self) -> Condition:
+        return self._condition
 
     def has_lease(self, now: float) -> bool:
-        return self.agreement is not None and self.agreement.has_lease(now)
+        return self._agreement is not None and self._agreement.has_lease(now)
 
-    def can_hear(self, node: int) -> bool:
-        if node == self.me.id or node in self.lobby.seekers or node in self.lobby.outsiders:
-            return node not in self.deaths
-        view = self.joined
-        suspect = node in self.detector.suspects or node in self.deaths
-        return view is not None and node in view.by_id and not suspect
+    def obstacle_to_founding(self, now: float) -> str | None:
+        return self._bootstrap.obstacle(self.peers, now)
 
-    # What the host tells it
+    def obstacle_to_declaring(self, nodes: set[int]) -> str | None:
+        declared = self._declared_dead | nodes
+        return obstacle_to_going_on(self, self._view, declared) if self._view else None
+
+    def view_age_s(self, now: float) -> float:
+        return now - self._installed_at
+
+    def is_view_known(self) -> bool:
+        """Whether the others have all that this node has helped to decide."""
+        if self._view is None:
+            return not self._announcer.has_asked_to_join  # else a view may list it all the same
+        peers, others = self.peers, self._view.by_id.keys() - {self.me.id}
+        return all(peers.latest_seen(n) >= self._view.number or n in peers.deaths for n in others)
+
+    def take_effects(self) -> list[Effect]:
+        effects, self._effects = self._effects, []
+        return effects
+
+    # Events from this node
 
     def leave(self) -> None:
-        self.leaving = True
-        self.ports.wake()
+        self._is_leaving = True
+        self._effects.append(Wake())
 
-    def peer_sighted(self) -> None:
-        """Some node is out there, though not yet linked."""
-        self.found_after = max(self.found_after, self.ports.now() + 2 * self.timing.heartbeat_s)
+    def merge_is_over(self) -> None:
+        self._merging_from = None
 
-    def peer_linked(self, node: int) -> None:
-        self.ports.send(node, self._announcement())
-        if self.deaths.witnessed:
-            self.ports.send(node, DeathNotice(self.deaths.witnessed))
-        self.found_after = min(self.found_after, self.ports.now() + self.timing.discovery_s)
+    def expect_peers(self, seconds: float, now: float) -> None:
+        self._bootstrap.listen_for(seconds, now)
 
-    def peer_refuses_connections(self, node: int) -> None:
-        self.detector.refused(node, self.ports.now())
-        self.lobby.forget(node)
+    def peer_linked(self, node: int, now: float) -> None:
+        self._effects.append(Send(node, self._announcement(now)))
+        if witnessed := self.peers.deaths.witnessed:
+            self._effects.append(Send(node, DeathNotice(dict(witnessed))))
+        self._bootstrap.peer_linked(now)
 
-    def witness_death(self, node: int, record: VoteRecord) -> None:
-        if node not in self.deaths.witnessed:
-            self.deaths.witnessed[node] = record
-            self._gossiped_at = float("-inf")
-            self._on_death(node, record)
+    def peer_unlinked(self, node: int, is_port_shut: bool, now: float) -> None:
+        if is_port_shut:
+            self.peers.detector.refused(node, now)
+        self.peers.discovery.forget(node)
+        self._effects.append(Wake())
 
-    def declare_dead(self, nodes: set[int]) -> str | None:
-        """For a node without a quorum. Returns what still stands in the way, if anything."""
-        self.declared |= nodes
-        self.ports.wake()
-        if self.view is None:
+    def witness_death(self, node: int, record: VoteRecord, now: float) -> None:
+        if node not in self.peers.deaths.witnessed:
+            self.peers.deaths.witness(node, record)
+            self._announcer.hasten_notices()
+            self._on_death(node, record, now)
+
+    def declare_dead(self, nodes: set[int], now: float) -> None:
+        """For a node without a quorum. They are remembered if there is still an obstacle."""
+        self._declared_dead |= nodes
+        self._effects.append(Wake())
+        if self._view is None:
             for node in nodes:
-                self.deaths.add(node, None)
-            return None
-        changes = changes_without_quorum(self, self.view)
-        if isinstance(changes, str):
-            return changes
-        self._install(successor_view(self.view, changes, self._random_id()))
-        return None
+                self.peers.deaths.add(node, None)
+        elif not self.obstacle_to_declaring(nodes):
+            changes = changes_without(self, self._view, self._declared_dead)
+            self._install(forked_view(self._view, changes, self._new_cluster_id()), now)
 
-    def submit(self, command: Command) -> None:
-        if self.leader == self.me.id:
-            self.receive(self.me.id, command)
-        elif self.leader:
-            self.ports.send(self.leader, command)
+    def submit(self, command: Command, now: float) -> None:
+        if self._proposer == self.me.id:
+            self.receive(self.me.id, command, now)
+        elif self._proposer is not None:
+            self._effects.append(Send(self._proposer, command))
+
+    def renew_lease(self, now: float) -> None:
+        if self._agreement:
+            self._effects += self._agreement.renew_lease(now)
+
+    def saved(self, record: VoteRecord, is_saved: bool, now: float) -> None:
+        if self._agreement:
+            self._follow_up(self._agreement.saved(record, is_saved, now), now)
+
+    def tick(self, condition: Condition, now: float) -> None:
+        if now - self._ticked_at > 2 * TICK_S:  # it was too busy to listen, so listen now
+            self._bootstrap.listen_for(self.timing.discovery_s, now)
+        self._condition, self._ticked_at = condition, now
+        self.peers.discovery.expire(now)
+        quiet = self.peers.detector.check(now)
+        self._elect(now)
+        if self._view is None and not self._is_leaving and not self.obstacle_to_founding(now):
+            cluster = self._new_cluster_id()
+            self._install(first_view(self.me, self._settings, cluster, self._merging_from), now)
+        if view := self.joined:
+            self._effects += self._announcer.probe(quiet, view, now)
+        self._effects += self._announcer.notify_deaths(self.peers.deaths, self._view, now)
+        self._effects += self._announcer.announce(self._announcement(now), now)
+        if agreement := self._agreement:
+            if self._proposer != self.me.id:
+                agreement.drop_ballot()
+            elif agreement.may_begin_ballot(now) and self._is_next_view_due(agreement, now):
+                self._follow_up(agreement.begin_ballot(now), now)
+            else:
+                self._follow_up(agreement.ask_again(now), now)
 
     # Messages
 
-    def receive(self, sender: int, message: Message) -> None:
+    def receive(self, sender: int, message: Message, now: float) -> None:
         match message:
             case Views():
                 for view in message.views:
-                    self.learn(view)
+                    self._learn(view, now)
             case Fetch():
-                self._on_fetch(sender, message)
+                self._effects += self._history.on_fetch(sender, message)
+            case Heartbeat():
+                self._on_heartbeat(sender, message, now)
+                self._on_in_view(sender, message, now)
+            case Join():
+                self._on_join(sender, message, now)
+                self._on_in_view(sender, message, now)
             case InView():
-                self._on_in_view(sender, message)
+                self._on_in_view(sender, message, now)
             case DeathNotice():
                 for node, record in message.records.items():
-                    self._on_death(node, record)
-            case Refuse() if self.view is None and self.brings is None:
-                self.listener.halt(RefusedError(f"the cluster refuses this node: {message.reason}"))
+                    self._on_death(node, record, now)
+            case Refuse() if self._view is None and self._merging_from is None:
+                error = RefusedError(f"the cluster refuses this node: {message.reason}")
+                self._effects.append(Halt(error))
 
-    def _on_in_view(self, sender: int, message: InView) -> None:
-        now = self.ports.now()
-        if isinstance(message, Heartbeat):
-            accepted = self.agreement and self.agreement.accepted
-            if accepted and (accepted.nonce, accepted.number) == (message.nonce, message.number):
-                self.learn(accepted)
-            self._on_heartbeat(sender, message, now)
-        elif isinstance(message, Join):
-            self._on_join(sender, message, now)
-        view = self.view
+    def _on_in_view(self, sender: int, message: InView, now: float) -> None:
+        view = self._view
         if view is None or message.cluster != view.cluster or not message.number:
             return
-        if self.seen_in.get(sender, 0) < message.number:
-            self.seen_in[sender] = message.number
-            self.listener.may_proceed()
+        if self.peers.note_seen(sender, message.number):
+            self._effects.append(MayProceed())
         if message.number > view.number:
-            self._fetch(sender, view.cluster, view.number, now)
-        if self.agreement is None or sender not in view.by_id or isinstance(message, Join):
+            self._effects += self._history.fetch(sender, view.cluster, view.number, now)
+        if self._agreement is None or sender not in view.by_id or isinstance(message, Join):
             return
-        self.detector.heard(sender, now)
+        self.peers.detector.heard(sender, now)
         if isinstance(message, Probe):
-            self.ports.send(sender, self._announcement())
-        elif message.number != view.number:
-            return
-        elif isinstance(message, Command):
-            if len(self.commands) < _MAX_COMMANDS:
-                self.commands[message.token] = message.action
-                self.ports.wake()
-        elif not isinstance(message, Heartbeat):
-            self.agreement.receive(sender, message)
+            self._effects.append(Send(sender, self._announcement(now)))
+        elif message.number != view.number or isinstance(message, Heartbeat):
+            return  # votes, leases and commands count only in the view that they were sent in
+        elif not isinstance(message, Command):
+            self._follow_up(self._agreement.receive(sender, message, now), now)
+        elif len(self._commands) < _MAX_COMMANDS:
+            self._commands[message.token] = message.action
+            self._effects.append(Wake())
 
     def _on_heartbeat(self, sender: int, beat: Heartbeat, now: float) -> None:
-        view = self.view
-        ours = view is not None and beat.cluster == view.cluster
-        if view is not None and ours and self.agreement:
-            last = self.detector.reports.get(sender)
-            self.detector.report(sender, beat, now)
-            if sender in view.by_id:
-                self.lobby.seekers.pop(sender, None)
-            if self.leader == self.me.id and (last is None or last.news != beat.news):
-                self.ports.wake()
-            return
+        accepted = self._agreement and self._agreement.accepted
+        if accepted and (accepted.nonce, accepted.number) == (beat.nonce, beat.number):
+            self._learn(accepted, now)  # the sender has installed it, so it was decided
+        view = self.joined
+        if view is None or beat.cluster != view.cluster:
+            return self._on_outsider(sender, beat, now)
+        last = self.peers.detector.reports.get(sender)
+        self.peers.detector.report(sender, beat, now)
+        if sender in view.by_id:
+            self.peers.discovery.forget(sender)
+        if self._proposer == self.me.id and (last is None or last.news != beat.news):
+            self._effects.append(Wake())
+
+    def _on_outsider(self, sender: int, beat: Heartbeat, now: float) -> None:
+        view, discovery, detector = self._view, self.peers.discovery, self.peers.detector
+        is_foreign = view is not None and beat.cluster != view.cluster
         if beat.leaving and not beat.quorate:
-            self.lobby.forget(sender)  # on its way out, and no sign of a cluster
-        elif self.lobby.on_heartbeat(sender, beat, now):
-            self.ports.wake()
-        if ending := [
-            v for v in self._history if v.cluster == beat.cluster and v.ended == "merged"
-        ]:
-            self.ports.send(sender, Views(ending))  # it has missed the end of its cluster
-        elif view and not ours and sender not in self.detector.reports:
-            self.detector.refused(sender, now)  # if it was admitted here, it has gone elsewhere
-        known = self.lobby.clusters.get(beat.cluster)
-        if view is None:
-            if self.me.id not in beat.greets and beat.quorate:
-                self._fetch(sender, beat.cluster, 0, now)  # it may have been admitted unawares
-        elif not ours and (known is None or known.number < beat.number):
-            self._fetch(sender, beat.cluster, 0, now)
+            discovery.forget(sender)  # on its way out, and no sign of a cluster
+        elif discovery.on_heartbeat(sender, beat, now):
+            self._effects.append(Wake())
+        if ending := self._history.merged_away(beat.cluster):
+            self._effects.append(Send(sender, Views(ending)))  # it has missed its cluster's end
+        elif is_foreign and sender not in detector.reports:
+            detector.refused(sender, now)  # if it was admitted here, it has gone elsewhere
+        known = discovery.clusters.get(beat.cluster)
+        may_be_admitted = view is None and beat.quorate and self.me.id not in beat.joiners
+        if may_be_admitted or (is_foreign and (known is None or known.number < beat.number)):
+            self._effects += self._history.fetch(sender, beat.cluster, 0, now)
 
     def _on_join(self, sender: int, join: Join, now: float) -> None:
-        if join.brings is not None and self.view and join.brings.cluster == self.view.cluster:
-            self.learn(join.brings)
-        if self.lobby.on_join(join, now):
-            self.ports.wake()
-        view = self.joined
-        if view is None or sender in view.by_id:
+        ended, discovery = join.merging_from, self.peers.discovery
+        if ended and self._view and ended.cluster == self._view.cluster:
+            self._learn(ended, now)
+        if discovery.on_join(join, now):
+            self._effects.append(Wake())
+        view, waited_s = self.joined, now - discovery.joiners[join.member.id].first_heard_at
+        if view is None or sender in view.by_id or waited_s <= self.timing.heartbeat_s:
             return
         # A new identity at an address proves the old one dead. It must have gone silent as well,
         # or a delayed Join from the old one would condemn the new.
         for other in view.listed.values():
-            same_address = (other.host, other.port) == (join.member.host, join.member.port)
-            waited_s = now - self.lobby.seekers[sender].first_heard_at
-            if same_address and not self.can_hear(other.id) and waited_s > self.timing.heartbeat_s:
-                self._on_death(other.id, None)
+            is_same_address = (other.host, other.port) == (join.member.host, join.member.port)
+            if is_same_address and not self.peers.can_hear(other.id):
+                self._on_death(other.id, None, now)
 
-    def _on_death(self, node: int, record: VoteRecord | None) -> None:
-        if node != self.me.id and self.deaths.add(node, record):
-            self.lobby.forget(node)
-            if record and record.view:
-                self.learn(record.view)
-            self.ports.wake()
+    def _on_death(self, node: int, record: VoteRecord | None, now: float) -> None:
+        if node == self.me.id or not self.peers.deaths.add(node, record):
+            return
+        self.peers.discovery.forget(node)
+        if record and record.view:
+            self._learn(record.view, now)  # it may have been the only one to know of it
+        if self._view and self._agreement:
+            self._agreement.note_deaths(self.peers.deaths.final_votes(self._view))
+        self._effects.append(Wake())
 
-    def _fetch(self, sender: int, cluster: int, after: int, now: float) -> None:
-        last_after, last_at = self._fetched.get(cluster, (-1, 0.0))
-        if after != last_after or now - last_at >= TICK_S:
-            self._fetched[cluster] = after, now
-            self.ports.send(sender, Fetch(cluster, after))
+    # Deciding the next view
 
-    def _on_fetch(self, sender: int, fetch: Fetch) -> None:
-        views = [v for v in self._history if v.cluster == fetch.cluster and v.number > fetch.number]
-        if views:
-            self.ports.send(sender, Views(views if fetch.number else views[-1:]))
+    def _follow_up(self, effects: list[Effect], now: float) -> None:
+        """Do what the agreement asks of this node itself, and pass on the rest."""
+        for effect in effects:
+            view, agreement = self._view, self._agreement
+            assert view is not None and agreement is not None  # a decision comes last
+            if isinstance(effect, Prepared):
+                draft = next_view(view, self._plan(view, now), self._random.getrandbits(63))
+                self._follow_up(agreement.propose(draft, now), now)
+            elif isinstance(effect, Decided):
+                self._learn(effect.view, now)
+            elif isinstance(effect, Send) and effect.node == self.me.id:
+                self.receive(self.me.id, effect.message, now)
+            else:
+                self._effects.append(effect)
 
-    # Views
+    def _is_next_view_due(self, agreement: Agreement, now: float) -> bool:
+        view, reports = self._view, self.peers.detector.reports.values()
+        assert view is not None
+        if self.peers.deaths.final_votes(view) or self._plan(view, now):
+            return True
+        is_another_stalled = any(beat.stalled and beat.number == view.number for beat in reports)
+        return is_another_stalled or agreement.is_stalled(now)
 
-    def learn(self, view: View) -> None:
-        """Take note of a view that was decided, here or in another cluster."""
-        own = self.view
-        if own is None:
-            is_past = any(
-                v.cluster == view.cluster or view.cluster in v.replaces for v in self._history
-            )
-            if self.me.id in view.by_id and not view.ended and not is_past:
-                self._install(view)
-        elif view.cluster == own.cluster:
-            if view.number > own.number:
-                self._install(view)
-        elif own.cluster not in view.replaces:
-            self.lobby.clusters[view.cluster] = view
-        elif view.absorbing is not None and view.absorbing.cluster == own.cluster:
-            self._install(view.absorbing)
-        elif view.lineage != own.lineage or self.me.id not in view.listed:
-            log.warning("the cluster went on without this node, which now discards its data")
-            self._become_seeker(None)
-        elif view.forked_at == own.number:
-            self._install(view)
-        else:
-            self.listener.halt(RefusedError("declare-dead overtook this node; start it again"))
-
-    def _install(self, view: View) -> None:
-        old, now = self.view, self.ports.now()
-        # Should this fail, the older record is still true: it shows no vote in this view.
-        self.ports.save(VoteRecord(view))
-        self._history.append(view)
-        if old is None or old.cluster != view.cluster:
-            self.seen_in, self.declared = {}, set()
-            self.detector = Detector(self.timing, now)
-        else:
-            self.seen_in = {n: v for n, v in self.seen_in.items() if n in old.listed}
-        is_member = self.me.id in view.by_id and not view.ended
-        self.moved = self.moved and old is not None and is_same_topology(old, view)
-        self.view, self.installed_at, self.commands = view, now, {}
-        self.agreement = Agreement(self, view) if is_member else None
-        self.deaths.keep_only(old, view)
-        self.detector.watch([n for n in view.ids if n != self.me.id and is_member], now)
-        for node in view.ids if is_member else ():
-            self.lobby.forget(node)
-        self._elect(now)
-        self.listener.view_changed(old, view)
-        self._announce(now)
-        self.ports.wake()
-        if view.ended == "merged" and self.me.id in view.by_id:
-            self._become_seeker(view)
-        elif view.ended and not self.leaving:
-            self._become_seeker(None)
-
-    def _become_seeker(self, brings: View | None) -> None:
-        old, now = self.view, self.ports.now()
-        self.view = self.agreement = None
-        self.brings = brings or self.brings
-        self.found_after = now + self.timing.failure_timeout_s
-        self._elect(now)
-        self.listener.view_changed(old, None)
-
-    def _random_id(self) -> int:
-        return self.ports.random.getrandbits(63) | 1
-
-    # Time
-
-    def tick(self) -> None:
-        now = self.ports.now()
-        if now - self._ticked_at > 2 * TICK_S:  # it was too busy to listen, so listen now
-            self.found_after = max(self.found_after, now + self.timing.discovery_s)
-        self._ticked_at = now
-        self.lobby.expire(now)
-        quiet = self.detector.check(now)
-        self._elect(now)
-        if self.view is None and not self.leaving and not obstacle_to_founding(self, now):
-            self._install(first_view(self.me, self.settings, self._random_id(), self.brings))
-        if (view := self.joined) and quiet and now - self._probed_at >= TICK_S:
-            self._probed_at = now
-            for node in quiet:
-                self.ports.send(node, Probe(view.cluster, view.number))
-        if self.deaths.witnessed and now - self._gossiped_at >= self.timing.heartbeat_s:
-            self._gossiped_at = now
-            news = {n: r for n, r in self.deaths.witnessed.items() if self._awaits(n)}
-            if news:
-                self.ports.broadcast(DeathNotice(news))
-        self._announce(now)
-        if self.agreement and self.leader == self.me.id:
-            self.agreement.lead(now)
-        elif self.agreement:
-            self.agreement.follow()
-
-    def _awaits(self, node: int) -> bool:
-        return self.view is None or node in self.view.awaited
+    def _plan(self, view: View, now: float) -> Changes:
+        planner = Planner(self, view, self._announcer.heartbeat(self, view), now)
+        planner.plan(self._commands, now - self._quorate_since, self.view_age_s(now))
+        self._effects += [Send(node, Refuse(why)) for node, why in planner.refusals.items()]
+        return planner.changes
 
     def _elect(self, now: float) -> None:
-        """The leader is the most senior member who is heard here, and in touch with a quorum."""
-        view, me, was_quorate = self.joined, self.me.id, self.quorate
-        if view is None:
-            self.leader, self.quorate = 0, False
-            return
-        dead, reports = self.deaths.last_votes(view), self.detector.reports
-        heard = set(view.ids) - self.detector.suspects - self.deaths.known.keys()
-        electorate = [node for node in view.ids if node not in dead]
-        self.quorate = is_quorum(electorate, heard - self.detector.deaf_to(me))
-        if self.quorate and not was_quorate:
-            self.quorate_since = now
-        self.leader = 0
-        for node in view.ids if self.quorate else ():
-            if node == me or (node in heard and (node not in reports or reports[node].quorate)):
-                self.leader = node
-                break
+        view, was_quorate = self.joined, self.is_quorate
+        self._proposer = elect_proposer(self.me.id, view, self.peers) if view else None
+        if self.is_quorate and not was_quorate:
+            self._quorate_since = now
 
-    def own_report(self, view: View) -> Heartbeat:
-        self._serial += 1
-        return Heartbeat(
-            view.cluster,
-            view.number,
-            view.nonce,
-            self._serial,
-            quorate=self.quorate,
-            leaving=self.leaving and self.brings is None,
-            gives_up=self.gives_up_in == view.topology,
-            brings_data=self.brings is not None,
-            moved=self.moved,
-            full=self.full,
-            disk_full=self.disk_full,
-            stalled=self.agreement is not None and self.agreement.is_stalled(self.ports.now()),
-            deaf_to=tuple(sorted(self.detector.suspects)),
-            greets=tuple(node for node in self.lobby.seekers if node not in view.by_id),
-        )
+    # Views that were decided
 
-    def _announcement(self) -> Heartbeat | Join:
-        view = self.view
-        has_left = view is not None and self.leaving and self.me.id not in view.listed
-        if view is not None and (self.agreement or has_left or view.ended):
-            return self.own_report(view)
-        clusters = self.lobby.working_clusters()
-        for past in self._history:
-            clusters.pop(past.cluster, None)
-        best = max(clusters, key=lambda cluster: (clusters[cluster], -cluster), default=0)
-        where = (view.cluster, view.number) if view else (best, 0)
-        self.has_asked_to_join |= bool(where[0])
-        hears = tuple(sorted(self.lobby.heard()))
-        return Join(*where, self.me, hears, self.settings, self.brings)
-
-    def _announce(self, now: float) -> None:
-        """Speak at each interval, and at once when there is news."""
-        message = self._announcement()
-        if isinstance(message, Heartbeat):
-            said, interval_s = message.news, self.timing.heartbeat_s
+    def _learn(self, view: View, now: float) -> None:
+        """It may be of another cluster."""
+        own, source = self._view, view.merges.source
+        if own is None:
+            is_past = view.ended or self._history.is_past(view.cluster)
+            if self.me.id in view.by_id and not is_past:
+                self._install(view, now)
+        elif view.cluster == own.cluster:
+            if view.number > own.number:
+                self._install(view, now)
+        elif own.cluster not in view.merges.replaces:
+            self.peers.discovery.on_view(view)
+        elif source is not None and source.cluster == own.cluster:
+            self._install(source, now)
+        elif view.lineage != own.lineage or self.me.id not in view.listed:
+            log.warning("the cluster went on without this node, which now discards its data")
+            self._leave_cluster(False, now)
+        elif view.forked_at == own.number:
+            self._install(view, now)
         else:
-            said, interval_s = (message.cluster, message.number, message.hears), 2 * TICK_S
-        if said != self._said or now - self._announced_at >= interval_s - TICK_S / 2:
-            self._said, self._announced_at = said, now
-            self.ports.broadcast(message)
+            error = RefusedError("declare-dead overtook this node; start it again")
+            self._effects.append(Halt(error))
+
+    def _install(self, view: View, now: float) -> None:
+        old, is_member = self._view, self.me.id in view.by_id and not view.ended
+        assert old is None or old.cluster != view.cluster or old.number < view.number
+        # Nothing waits for this. The older record is still true: it shows no vote in this view.
+        self._effects.append(Save(VoteRecord(view)))
+        self._history.add(view)
+        if old is None or old.cluster != view.cluster:
+            self._declared_dead = set()
+        self._view, self._installed_at, self._commands = view, now, {}
+        self.peers.enter(old, view, is_member, now)
+        self._agreement = Agreement(self.me.id, view, self._random) if is_member else None
+        if self._agreement:
+            self._agreement.note_deaths(self.peers.deaths.final_votes(view))
+        self._elect(now)
+        self._effects += [ViewChanged(old, view, is_member), Wake()]
+        self._effects += self._announcer.announce(self._announcement(now), now)
+        keeps_data = view.ended == "merged" and self.me.id in view.by_id
+        if keeps_data or (view.ended and not self._is_leaving):
+            self._leave_cluster(keeps_data, now)
+
+    def _leave_cluster(self, keeps_data: bool, now: float) -> None:
+        self._effects.append(ViewChanged(self._view, None, keeps_data=keeps_data))
+        if keeps_data:
+            self._merging_from = self._view
+        self._view = self._agreement = self._proposer = None
+        self.peers.leave_cluster()
+        self._bootstrap.listen_for(self.timing.failure_timeout_s, now)
+
+    def _new_cluster_id(self) -> int:
+        return self._random.getrandbits(63) | 1
+
+    def _announcement(self, now: float) -> Heartbeat | Join:
+        is_stalled = self._agreement is not None and self._agreement.is_stalled(now)
+        return self._announcer.compose(self, self._history, is_stalled)

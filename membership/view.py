@@ -1,6 +1,6 @@
 """A view: everything that the members of a cluster have agreed on."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -95,29 +95,44 @@ class CacheInfo(Struct, frozen=True, array_like=True):
         return (self.generation, self.appended.generation) if self.appended else (self.generation,)
 
 
+class Placement(Struct, frozen=True, array_like=True):
+    """Each by slot."""
+
+    holders: tuple[Owners, ...]  # who has every acknowledged write
+    targets: tuple[Owners, ...]  # who should, once the data has moved
+    epochs: tuple[int, ...]  # the number of the view in which it last started empty
+
+
+class Merges(Struct, frozen=True, array_like=True):
+    """The other clusters that have gone into this one, or are on their way."""
+
+    replaces: tuple[int, ...] = ()  # earlier clusters, whose stragglers must join this one
+    source: "View | None" = None  # the last view of the cluster that is merging now
+    sent_by: frozenset[int] = frozenset()  # its members who have sent all their data
+    unmerged: tuple[Unmerged, ...] = ()
+
+    def was_broken_off(self, cluster: int) -> bool:
+        return any(unmerged.cluster == cluster for unmerged in self.unmerged)
+
+
 class View(Struct, frozen=True, kw_only=True, dict=True):
-    cluster: int
+    cluster: int  # random, and new for each line of views
     number: int
     nonce: int  # tells this proposal from any other for the same number
-    shape: int  # counts only the views that changed members or owners: users see this one
-    topology: int  # the latest view that changed more than the caches
+    shown_number: int  # counts only the views that changed members or holders: users see this
+    topology_id: int  # the number of the latest view that changed more than the caches
     settings: Settings
     members: tuple[Member, ...]  # by seniority; the first is the coordinator
     leaving: frozenset[int] = frozenset()
     absent: tuple[Member, ...] = ()  # excluded, yet the last to hold some segment
-    holders: tuple[Owners, ...]  # by slot: who has every acknowledged write
-    targets: tuple[Owners, ...]  # by slot: who should, once the data has moved
-    born: tuple[int, ...]  # by slot: the view in which it last started empty
+    placement: Placement
     caches: dict[str, CacheInfo]
     commits: tuple[tuple[int, int], ...] = ()  # the latest fills, each with the view it took effect
-    answers: dict[int, Failure | None] = {}
+    answers: dict[int, Failure | None] = {}  # to the commands that it carries out, by token
     ended: Literal["", "left", "merged"] = ""
     lineage: int  # the cluster in which this data began; `declare-dead` changes the id, not this
     forked_at: int = 0  # the view from which `declare-dead` went on under a new id
-    replaces: tuple[int, ...] = ()  # earlier clusters, whose stragglers must join this one
-    absorbing: "View | None" = None  # the last view of a cluster that is merging into this one
-    poured: frozenset[int] = frozenset()  # its members who have brought their data over
-    unmerged: tuple[Unmerged, ...] = ()
+    merges: Merges = Merges()
 
     @cached_property
     def ids(self) -> tuple[int, ...]:
@@ -134,49 +149,55 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def awaited(self) -> set[int]:
         """All whose death would matter."""
-        return {*self.listed, *(self.absorbing.ids if self.absorbing else ())}
+        source = self.merges.source
+        return {*self.listed, *(source.ids if source else ())}
 
     @cached_property
     def primaries(self) -> list[int]:
         """By slot; zero where every holder is absent."""
-        return [owners[0] if owners[0] in self.by_id else 0 for owners in self.holders]
+        return [owners[0] if owners[0] in self.by_id else 0 for owners in self.placement.holders]
 
     @cached_property
     def moving(self) -> list[int]:
+        holders, targets = self.placement.holders, self.placement.targets
         return [
             slot
             for slot, primary in enumerate(self.primaries)
-            if primary and self.holders[slot] != self.targets[slot]
+            if primary and holders[slot] != targets[slot]
         ]
 
     @cached_property
-    def unpoured_slots(self) -> set[int]:
-        """Those of the merging cluster that no holder has brought, now or in an earlier try."""
-        other = self.absorbing
-        if other is None:
+    def unsent_slots(self) -> set[int]:
+        """Those of the merging cluster that no holder has sent, now or in an earlier try."""
+        merges, source = self.merges, self.merges.source
+        if source is None:
             return set()
-        slots = {slot for slot, held in enumerate(other.holders) if self.poured.isdisjoint(held)}
-        return slots.intersection(*(u.slots for u in self.unmerged if u.cluster == other.cluster))
+        holders = enumerate(source.placement.holders)
+        slots = {slot for slot, nodes in holders if merges.sent_by.isdisjoint(nodes)}
+        earlier = (each.slots for each in merges.unmerged if each.cluster == source.cluster)
+        return slots.intersection(*earlier)
 
     @cached_property
     def lineages(self) -> tuple[int, ...]:
         """Its own, and then those of the clusters whose data has gone into it."""
-        return self.lineage, *self.replaces, *(unmerged.cluster for unmerged in self.unmerged)
+        merges = self.merges
+        return self.lineage, *merges.replaces, *(each.cluster for each in merges.unmerged)
 
-    def takes_in(self, other: "View", name: str) -> bool:
+    def takes_in(self, source: "View", name: str) -> bool:
         """Whether a merging cluster's keys belong in this cache.
 
         Not if it was cleared or removed, or their loss accepted, after an earlier try.
         """
-        is_resumed = any(unmerged.cluster == other.cluster for unmerged in self.unmerged)
-        return not is_resumed or (name in self.caches and other.cluster in self.caches[name].awaits)
+        if not self.merges.was_broken_off(source.cluster):
+            return True
+        return name in self.caches and source.cluster in self.caches[name].awaits
 
     def unmerged_segments(self, cache: CacheInfo) -> dict[int, str]:
         """Each with the names of the nodes that have its missing keys."""
         slots = self.slots_of(cache)
         return {
             slot - slots.start: unmerged.nodes
-            for unmerged in self.unmerged
+            for unmerged in self.merges.unmerged
             if unmerged.cluster in cache.awaits
             for slot in unmerged.slots
             if slot in slots
@@ -187,19 +208,20 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
 
     def honours(self, number: int, cache: CacheInfo) -> bool:
         """Whether an operation that was routed in an earlier view means the same in this one."""
-        return number >= self.topology and number >= cache.changed_in
+        return number >= self.topology_id and number >= cache.changed_in
 
     def names(self, ids: Collection[int]) -> str:
         return ", ".join(sorted(self.listed[node].name for node in ids if node in self.listed))
 
 
-def is_same_topology(old: View, new: View) -> bool:
-    return (old.cluster, old.topology) == (new.cluster, new.topology)
+def is_same_topology(one: View | None, other: View | None) -> bool:
+    if one is None or other is None:
+        return False
+    return (one.cluster, one.topology_id) == (other.cluster, other.topology_id)
 
 
-def is_quorum(electorate: Sequence[int], voters: Collection[int]) -> bool:
-    """A majority, or an exact half that holds the most senior."""
-    doubled = 2 * sum(node in voters for node in electorate)
-    if doubled == len(electorate):
-        return doubled > 0 and electorate[0] in voters
-    return doubled > len(electorate)
+def is_successor(old: View | None, new: View | None) -> bool:
+    """With no view between them."""
+    if old is None or new is None:
+        return False
+    return (old.cluster, old.number + 1) == (new.cluster, new.number)

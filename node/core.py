@@ -1,262 +1,356 @@
-"""A whole node but for its I/O: the daemon drives this, and so does the simulator."""
+"""A whole node but for its I/O: the daemon drives this, and so does the simulator.
 
+Each event takes the time, and returns the effects to perform, in order. Nothing calls back.
+"""
+
+import itertools
 from collections import deque
-from typing import Protocol
+from collections.abc import Iterable
+from random import Random
+from typing import NamedTuple
 
 from ..membership.catalog import Action
-from ..membership.ports import Ports, Timing
+from ..membership.effects import Effect, MayProceed, Send, ViewChanged, Wake
+from ..membership.messages import VoteRecord
 from ..membership.protocol import Membership
-from ..membership.view import Member, Settings, View, is_same_topology
-from ..transport.errors import GridError
+from ..membership.standing import Condition, Standing
+from ..membership.timing import Timing
+from ..membership.view import CacheInfo, Member, Settings, View, is_same_topology
 from ..transport.wire.frames import Message
+from .operations import Request
+from .replication.backup import Backup
+from .replication.counters import Counters
 from .replication.handover import Handover
-from .replication.lease_wait import Fence
+from .replication.lease_wait import LeaseWaits
+from .replication.merge import MergeSource, Order
 from .replication.messages import (
-    Fenced,
+    Ack,
     Forward,
+    InTopology,
     Outcome,
-    Part,
-    PartsHeld,
-    Positions,
     Replicate,
-    Request,
+    SnapshotAck,
+    SnapshotPart,
 )
 from .replication.primary import Primary
-from .requests.availability import is_rejoining
-from .requests.commands import Commands, OnDone
-from .requests.merge import Pouring
-from .requests.router import OnResults, Router
+from .requests.commands import Commands
+from .requests.contact import Contact
+from .requests.effects import Propose, Reply
+from .requests.router import Router
+from .storage.segment import Segment
 from .storage.store import Store
 
 _MAX_EARLY_MESSAGES = 1024
-_QUORUM_GRACE_S = 0.5  # a death is often suspected a moment before it is proven
 _SWEEP_INTERVAL_S = 1.0
 _SESSION_MEMORY_S = 600.0
 
 
-class Host(Ports, Protocol):
-    def view_changed(self, old: View | None, new: View | None) -> None: ...
-    def halt(self, error: GridError) -> None: ...
+class CoreSettings(NamedTuple):
+    caches: Settings
+    timing: Timing
+    memory_limit_bytes: int
+    initial_size: int = 1
+
+
+class HostReport(NamedTuple):
+    """What only the host can see, given at each tick."""
+
+    is_disk_full: bool = False
+    starting: frozenset[int] = frozenset()  # its nodes that are yet to be in any view
 
 
 class Core:
-    def __init__(
-        self,
-        me: Member,
-        settings: Settings,
-        timing: Timing,
-        host: Host,
-        memory_limit_bytes: int,
-        initial_size: int = 1,
-    ) -> None:
-        self._me, self._host = me.id, host
-        self.membership = Membership(me, settings, timing, host, self, initial_size)
-        self.store = Store(me.id, memory_limit_bytes)
-        self.router = Router(self.membership, self._send)
-        self.commands = Commands(self.membership)
-        self.handover = Handover(self.membership, self.store)
-        self.primary: Primary | None = None
-        self._fence = Fence(self.membership)
-        self._pouring: Pouring | None = None
-        self._to_self: deque[Message] = deque()
-        self._early: deque[tuple[int, Fenced]] = deque(maxlen=_MAX_EARLY_MESSAGES)
-        self._may_proceed = self._settling = False
-        self._in_touch_at = self._outside_at = self._ticked_at = self._swept_at = host.now()
-        self._patience_s = _QUORUM_GRACE_S + 2 * timing.discovery_s + 2 * timing.heartbeat_s
+    """Its public attributes are for reading."""
 
-    # Each way in ends with `_settle`.
-
-    def submit(self, request: Request, on_results: OnResults) -> int:
-        ticket = self.router.submit(request, on_results, self._host.now())
-        self._settle()
-        return ticket
-
-    def command(self, action: Action, on_done: OnDone) -> None:
-        self.commands.submit(action, on_done, self._host.now())
-        self._settle()
-
-    def receive(self, sender: int, message: Message) -> None:
-        self._handle(sender, message)
-        self._settle()
-
-    def peer_linked(self, node: int) -> None:
-        self.membership.peer_linked(node)
-        if self.membership.view and node in self.membership.view.by_id:
-            self.router.resume(self._host.now(), resend=True)
-        self._settle()
-
-    def tick(self) -> None:
-        membership, now = self.membership, self._host.now()
-        if self.primary:
-            self.primary.replicator.tick(now)
-            self.primary.resume(now)
-            if not membership.moved and membership.view and membership.view.moving:
-                membership.moved = self.primary.has_moved(now)
-        membership.full = self.store.size >= self.store.limit_bytes
-        if membership.leaving and membership.joined:
-            self.handover.tick(membership.joined, now)
-        membership.tick()
-        self._note_touch(now)
-        self.router.tick(now, self.is_cut_off(now))
-        self.commands.tick(now, self.is_cut_off(now))
-        if now - self._swept_at >= _SWEEP_INTERVAL_S:
-            self._sweep(now)
-        if (view := membership.joined) and (self._pouring or view.absorbing):
-            self._pour(view, now)
-        self._settle()
-
-    def _note_touch(self, now: float) -> None:
-        membership, timing = self.membership, self.membership.timing
-        was_paused, self._ticked_at = now - self._ticked_at > _QUORUM_GRACE_S, now
-        may_rejoin = is_rejoining(membership)
-        if was_paused or not may_rejoin:
-            self._outside_at = now
-        # A node that some member cannot reach hears its cluster, and yet is never let back in.
-        limit_s = timing.operation_timeout_s
-        if membership.view is not None:
-            limit_s = min(timing.failure_timeout_s, limit_s / 4)
-        if membership.quorate or was_paused or (may_rejoin and now - self._outside_at < limit_s):
-            self._in_touch_at = now
+    def __init__(self, me: Member, settings: CoreSettings, random: Random, now: float) -> None:
+        caches, timing, memory_limit_bytes, initial_size = settings
+        self._me = me.id
+        self._membership = Membership(me, caches, timing, initial_size, random, now)
+        self.standing: Standing = self._membership
+        self.store, self.counters = Store(memory_limit_bytes), Counters()
+        self.handover: Handover | None = None  # once it is leaving
+        self._router, self._commands = Router(self.standing), Commands(self.standing, random)
+        self._contact, self._lease_waits = Contact(self.standing, now), LeaseWaits(self.standing)
+        self._primary: Primary | None = None  # these two only while it is a member
+        self._backup: Backup | None = None
+        self._merge_source: MergeSource | None = None
+        self._tickets = itertools.count(1)
+        self._early: deque[tuple[int, InTopology]] = deque(maxlen=_MAX_EARLY_MESSAGES)
+        self._agenda: deque[Effect] = deque()  # empty between events
+        self._may_proceed = False
+        self._swept_at = now
 
     def is_cut_off(self, now: float) -> bool:
-        if self.membership.quorate:
-            return False
-        patience_s = _QUORUM_GRACE_S if self.membership.view else self._patience_s
-        return now - self._in_touch_at > patience_s
+        return self._contact.is_cut_off(now)
+
+    def is_view_known(self) -> bool:
+        return self._membership.is_view_known()
 
     def has_left(self, now: float) -> bool:
         """Whether a leaving node has handed over, and the others no longer need it."""
-        membership, view = self.membership, self.membership.view
+        membership, view = self._membership, self._membership.view
         if view is None:
-            return self._pouring is None
+            return self._merge_source is None
         if not view.ended and self._me in view.listed:
             return False
         # Its vote may have decided its last view, so it stays until the others know that view.
-        waited_s = now - membership.installed_at
-        return self.is_view_known() or waited_s > membership.timing.failure_timeout_s
+        has_waited = membership.view_age_s(now) > membership.timing.failure_timeout_s
+        return has_waited or membership.is_view_known()
 
-    def is_view_known(self) -> bool:
-        membership, view = self.membership, self.membership.view
+    def obstacle_to_declaring(self, nodes: set[int]) -> str | None:
+        return self._membership.obstacle_to_declaring(nodes)
+
+    def held_segment(self, cache: CacheInfo, segment: int) -> Segment | None:
+        """None unless this node is a holder: a mere target may lack entries."""
+        view = self.standing.joined
         if view is None:
-            return not membership.has_asked_to_join  # else a view may list it all the same
-        return all(
-            membership.seen_in.get(node, 0) >= view.number or node in membership.deaths
-            for node in view.ids
-            if node != self._me
+            return None
+        slot = view.slots_of(cache)[segment]
+        if self._me not in view.placement.holders[slot]:
+            return None
+        return self.store.replicas[slot].segment(cache.generation)
+
+    def new_ticket(self) -> int:
+        """For `submit`, and the replies to it."""
+        return next(self._tickets)
+
+    # Events from callers and the operator
+
+    def submit(self, ticket: int, order: Request | Action, now: float) -> list[Effect]:
+        self._start([(ticket, order)], now)
+        return self._settle(now)
+
+    def cancel(self, ticket: int) -> None:
+        """A request is not sent again. A command goes on."""
+        self._router.cancel(ticket)
+
+    def renew_lease(self, now: float) -> list[Effect]:
+        self._renew_lease(now)
+        return self._settle(now)
+
+    def leave(self, linger_s: float, now: float) -> list[Effect]:
+        self.handover = self.handover or Handover(self.standing, self.store, now + linger_s)
+        self._membership.leave()
+        return self._settle(now)
+
+    def declare_dead(self, nodes: set[int], now: float) -> list[Effect]:
+        self._membership.declare_dead(nodes, now)
+        return self._settle(now)
+
+    # Events from the network and the host
+
+    def receive(self, sender: int, message: Message, now: float) -> list[Effect]:
+        self._handle(sender, message, now)
+        return self._settle(now)
+
+    def saved(self, record: VoteRecord, is_saved: bool, now: float) -> list[Effect]:
+        """A record that is not saved may be so later, unless another takes its place."""
+        self._membership.saved(record, is_saved, now)
+        return self._settle(now)
+
+    def expect_peers(self, seconds: float, now: float) -> None:
+        """There is a sign of other nodes, so found no cluster for so long."""
+        self._membership.expect_peers(seconds, now)
+
+    def peer_linked(self, node: int, now: float) -> list[Effect]:
+        self._membership.peer_linked(node, now)
+        self._follow_membership(now)
+        if self.standing.view and node in self.standing.view.by_id:
+            self._agenda += self._router.resume(now, resend=True)
+        return self._settle(now)
+
+    def peer_unlinked(self, node: int, is_port_shut: bool, now: float) -> list[Effect]:
+        self._membership.peer_unlinked(node, is_port_shut, now)
+        return self._settle(now)
+
+    def witness_death(self, node: int, record: VoteRecord, now: float) -> list[Effect]:
+        self._membership.witness_death(node, record, now)
+        return self._settle(now)
+
+    def tick(self, host: HostReport, now: float) -> list[Effect]:
+        self._renew_lease_if_needed(now)
+        if self._primary:
+            self._primary.tick(now)
+        if self.handover:
+            self.handover.tick(host.starting, self.is_cut_off(now), now)
+        self._membership.tick(self._condition(host, now), now)
+        self._follow_membership(now)
+        self._contact.tick(now)
+        self._agenda += self._router.tick(self.is_cut_off(now), now)
+        self._agenda += self._commands.tick(self.is_cut_off(now), now)
+        if now - self._swept_at >= _SWEEP_INTERVAL_S:
+            self._sweep(now)
+        if view := self.standing.joined:
+            self._advance_merge(view, now)
+        return self._settle(now)
+
+    def _condition(self, host: HostReport, now: float) -> Condition:
+        view = self.standing.joined
+        has_moved = view and view.moving and self._primary and self._primary.has_moved(now)
+        gives_up = self.handover is not None and self.handover.would_give_up(now)
+        return Condition(
+            is_full=self.store.is_full,
+            is_disk_full=host.is_disk_full,
+            has_moved_in=view if has_moved else None,
+            gives_up_in=view if gives_up else None,
         )
-
-    def _handle(self, sender: int, message: Message) -> None:
-        if isinstance(message, Fenced):
-            self._handle_fenced(sender, message)
-        elif type(message) is Outcome:
-            self.router.on_outcome(message)
-        else:
-            self.membership.receive(sender, message)
-
-    def _handle_fenced(self, sender: int, message: Fenced) -> None:
-        view, primary, now = self.membership.view, self.primary, self._host.now()
-        if view is None or (message.cluster == view.cluster and message.number > view.number):
-            self._early.append((sender, message))
-        elif primary is None or message.number < view.topology or message.cluster != view.cluster:
-            return  # from a node that may have been replaced
-        elif type(message) is Forward:
-            primary.execute(sender, message, now)
-        elif type(message) is Replicate:
-            self._host.send(sender, self.store.on_replicate(message, now))
-            self._notice_memory()
-        elif type(message) is Positions:
-            primary.replicator.on_positions(sender, message, now)
-            if view.moving and not self.membership.moved:
-                self._host.wake()
-        elif type(message) is Part:
-            self._host.send(sender, self.store.on_part(message, now))
-        elif type(message) is PartsHeld:
-            primary.replicator.on_parts_held(sender, message, now)
-
-    def _notice_memory(self) -> None:
-        if self.membership.full != (self.store.size >= self.store.limit_bytes):
-            self._host.wake()
-
-    def _send(self, node: int, message: Message) -> None:
-        if node == self._me:
-            self._to_self.append(message)
-        else:
-            self._host.send(node, message)
-
-    def _settle(self) -> None:
-        if self._settling:
-            return  # a callback came back in; the loop below will see what it left
-        self._settling = True
-        try:
-            while True:
-                if self._may_proceed:
-                    self._may_proceed = False
-                    self._resume(self._host.now())
-                while self._to_self:
-                    self._handle(self._me, self._to_self.popleft())
-                if self.primary:
-                    self.primary.flush()
-                if not self._to_self and not self._may_proceed:
-                    return
-        finally:
-            self._settling = False
-
-    def _resume(self, now: float) -> None:
-        if self.primary:
-            self.primary.resume(now)
-            for _ in range(len(self._early)):
-                self._handle_fenced(*self._early.popleft())
-        self.router.resume(now)
-        self.commands.resume(now)
 
     def _sweep(self, now: float) -> None:
         self._swept_at = now
-        if self.primary:
-            self.primary.sweep(now)
-        memory_s = max(_SESSION_MEMORY_S, 10 * self.membership.timing.operation_timeout_s)
-        for replica in self.store.replicas.values():
-            replica.forget_sessions(now - memory_s)
+        if self._primary:
+            self._primary.sweep(now)
+        memory_s = max(_SESSION_MEMORY_S, 10 * self.standing.timing.operation_timeout_s)
+        self.store.forget_sessions(now - memory_s)
 
-    def _pour(self, view: View, now: float) -> None:
-        other, pouring = view.absorbing, self._pouring
-        if pouring is not None and (other is None or other.cluster != pouring.ended.cluster):
-            if pouring.has_arrived(view):
-                self._pouring = self.membership.brings = None
-            elif other is None and not view.absent:
-                pouring.ask_for_merge(now)
-        elif other is not None and self._me in other.by_id and self._me not in view.poured:
-            # With nothing left to pour: it did so in an earlier merge, which others missed.
-            self._pouring = pouring or Pouring(self._me, other, {}, self.router, self.commands)
-            self._pouring.advance(view, now)
-            self._host.wake()
+    # Every event ends here
 
-    # What membership tells it
+    def _settle(self, now: float) -> list[Effect]:
+        """Do what the parts ask of each other, and return the rest."""
+        effects: list[Effect] = []
+        self._follow_membership(now)
+        while True:
+            if self._may_proceed:
+                self._may_proceed = False
+                self._resume(now)
+            while self._agenda:
+                if not self._do_here(effect := self._agenda.popleft(), now):
+                    effects.append(effect)
+            if self._primary:
+                self._agenda += self._primary.take_effects(now)
+            if not self._agenda and not self._may_proceed:
+                return effects
 
-    def may_proceed(self) -> None:
-        self._may_proceed = True
-
-    def halt(self, error: GridError) -> None:
-        self._host.halt(error)
-
-    def view_changed(self, old: View | None, new: View | None) -> None:
-        membership, now = self.membership, self._host.now()
-        former, self.primary = self.primary, None
-        if new is None:
-            replicas = self.store.take_all()
-            if old is not None and old is membership.brings:
-                self._pouring = Pouring(self._me, old, replicas, self.router, self.commands)
-        elif former and old and is_same_topology(old, new):
-            self.primary = former
+    def _do_here(self, effect: Effect, now: float) -> bool:
+        """False if it is for the world outside."""
+        source = self._merge_source
+        if type(effect) is Send and effect.node == self._me:
+            self._handle(self._me, effect.message, now)
+        elif type(effect) is Propose:
+            self._membership.submit(effect.command, now)
+            self._follow_membership(now)
+        elif source is not None and type(effect) is Reply and source.awaits(effect.ticket):
+            source.on_reply(effect.ticket, effect.message)
         else:
-            self._fence.on_view(old, new, now)
-            if membership.joined:
-                self.store.adopt(new)
-                self.primary = Primary(new, membership, self.store, self._fence, self._send, former)
-        if new and self.primary:
-            self.primary.enter(new, now)
+            return False
+        return True
+
+    def _follow_membership(self, now: float) -> None:
+        """At once after each of its events, so that no part is ever in another view than it."""
+        for effect in self._membership.take_effects():
+            if type(effect) is MayProceed:
+                self._may_proceed = True
+                continue
+            if type(effect) is ViewChanged:
+                self._on_view(effect, now)
+            self._agenda.append(effect)
+
+    def _renew_lease(self, now: float) -> None:
+        self._membership.renew_lease(now)
+        self._follow_membership(now)
+
+    def _renew_lease_if_needed(self, now: float) -> None:
+        is_holding_back = self._primary is not None and self._primary.is_holding_back
+        if is_holding_back or self._router.is_busy or self._commands.is_busy:
+            self._renew_lease(now)
+
+    def _resume(self, now: float) -> None:
+        self._renew_lease_if_needed(now)
+        if self._primary:
+            self._primary.resume(now)
+            for _ in range(len(self._early)):
+                self._handle_in_topology(*self._early.popleft(), now)
+        self._agenda += self._router.resume(now)
+        self._agenda += self._commands.resume(now)
+
+    def _start(self, orders: Iterable[Order], now: float) -> None:
+        for ticket, order in orders:
+            self._renew_lease(now)
+            if isinstance(order, Request):
+                self._agenda += self._router.submit(ticket, order, now)
+            else:
+                self._agenda += self._commands.submit(ticket, order, now)
+
+    # Messages
+
+    def _handle(self, sender: int, message: Message, now: float) -> None:
+        if isinstance(message, InTopology):
+            self._handle_in_topology(sender, message, now)
+        elif isinstance(message, Outcome):
+            self._agenda += self._router.on_outcome(message)
+        else:
+            self._membership.receive(sender, message, now)
+            self._follow_membership(now)
+
+    def _handle_in_topology(self, sender: int, message: InTopology, now: float) -> None:
+        view, primary, backup = self.standing.view, self._primary, self._backup
+        if view is None or (message.cluster == view.cluster and message.number > view.number):
+            self._early.append((sender, message))
+            return
+        if message.cluster != view.cluster or message.number < view.topology_id:
+            return  # from a node that may have been replaced
+        if primary is None or backup is None:
+            return
+        match message:
+            case Forward():
+                self._renew_lease(now)
+                primary.execute(sender, message, now)
+            case Replicate():
+                self._agenda.append(Send(sender, backup.on_replicate(message, now)))
+                if self.store.is_full != self.standing.condition.is_full:
+                    self._agenda.append(Wake())
+            case SnapshotPart():
+                self._agenda.append(Send(sender, backup.on_snapshot(message, now)))
+            case Ack() | SnapshotAck():
+                primary.on_ack(sender, message, now)
+
+    # Views
+
+    def _on_view(self, change: ViewChanged, now: float) -> None:
+        """Membership may be further on already, so this goes by the change alone."""
+        old, new = change.old, change.new
+        if new is None:
+            self._primary = self._backup = None
+            replicas = self.store.take_all()
+            if change.keeps_data and old is not None:
+                self._merge_source = MergeSource(self._me, old, replicas, self._tickets)
+        elif self._primary is None or not is_same_topology(old, new):
+            self._lease_waits.on_topology(old, new, now)
+            if change.is_member:
+                self._enter_topology(new, now)
+            else:
+                self._primary = self._backup = None
+        if new is not None and self._primary is not None:
+            self.counters.follow(new.caches)
+            self._primary.enter(new, self.counters, now)
         self._may_proceed = True
-        if membership.joined or not (old and new and self._me not in old.by_id):
-            self._in_touch_at = now  # but not for each view that goes by without it
-        self.router.on_view(old, new)
-        self.commands.on_view(old, new, now)
-        self._host.view_changed(old, new)
+        self._contact.on_view(change, now)
+        self._agenda += self._router.on_view(old, new)
+        self._agenda += self._commands.on_view(old, new, now)
+
+    def _enter_topology(self, view: View, now: float) -> None:
+        holders, targets = view.placement.holders, view.placement.targets
+        # A copy that it neither holds nor is to hold would go stale.
+        self.store.keep_only(
+            {
+                slot: epoch
+                for slot, epoch in enumerate(view.placement.epochs)
+                if self._me in holders[slot] or self._me in targets[slot]
+            }
+        )
+        former = self._primary
+        self._primary = Primary(view, self.standing, self.store, self._lease_waits, former, now)
+        self._backup = Backup(view, self.store)
+
+    def _advance_merge(self, view: View, now: float) -> None:
+        merging, source = view.merges.source, self._merge_source
+        if source is not None and (merging is None or merging.cluster != source.ended.cluster):
+            if source.has_arrived(view):
+                self._merge_source = None
+                self._membership.merge_is_over()
+            elif merging is None and not view.absent:
+                self._start(source.ask_to_resume(), now)
+        elif merging and self._me in merging.by_id and self._me not in view.merges.sent_by:
+            # With nothing left to send: it did so in an earlier merge, which others missed.
+            self._merge_source = source or MergeSource(self._me, merging, {}, self._tickets)
+            self._start(self._merge_source.advance(view, now), now)
+            self._agenda.append(Wake())

@@ -1,10 +1,9 @@
 """What clients ask of a node, besides entries and jobs."""
 
-from typing import Any
-
 from ..membership.catalog import CacheAction
 from ..membership.view import CacheInfo, Member
 from ..transport.wire.frames import Message
+from .status import ClusterStatus, Holdings
 
 
 class Describe(Message):
@@ -32,13 +31,13 @@ class AskUsage(Message):
 
 class Usage(Message):
     view: int
-    caches: dict[str, tuple[int, int]]  # entries that the node is primary for, and all its bytes
+    caches: dict[str, Holdings]
     stored_bytes: int
     console: str | None  # not in the view: it holds a token, and datagrams are not encrypted
 
 
 class Status(Message):
-    report: dict[str, Any]
+    report: ClusterStatus
 
 
 class AskDeclareDead(Message):

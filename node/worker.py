@@ -1,6 +1,6 @@
 """The entry point of a worker process: MapReduce's worker, given a way to read caches."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from ..mapreduce.spec import JobSpec
 from ..mapreduce.worker.main import serve
@@ -12,7 +12,7 @@ from ..transport.wire.frames import Message, expect
 from .client.reading import CacheReader
 from .codec import CODEC
 from .messages import Describe, Description
-from .replication.messages import Operation, Request, Results
+from .operations import Operation, R, Request, gather
 
 
 def _open_cache(node: NodeLink, job: JobSpec, name: str) -> CacheReader:
@@ -27,14 +27,10 @@ def _open_cache(node: NodeLink, job: JobSpec, name: str) -> CacheReader:
         )
     segments = caches[name].layout.segments
 
-    def perform(operations: dict[int, Operation], pin: Pin | None) -> dict[int, Any]:
-        results: dict[int, Any] = {}
-
-        def gather(message: Message) -> None:
-            results.update(expect(message, Results).by_segment)
-
-        gather(node.ask(Request(0, 0, name, segments, operations, pin), gather))
-        return results
+    def perform(operations: Mapping[int, Operation[R]], pin: Pin | None) -> dict[int, R]:
+        partial: list[Message] = []
+        last = node.ask(Request.of(name, segments, operations, pin), partial.append)
+        return gather([*partial, last], operations, pin)
 
     return CacheReader(name, segments, perform, job_pin)
 

@@ -176,7 +176,9 @@ class Master:
         elif scheduler.unmapped:
             slots = view.slots_of(self._input(view))
             self.grid.check_segments(view, self.job.cache, scheduler.unmapped)
-            holders = {segment: view.holders[slots[segment]] for segment in scheduler.unmapped}
+            holders = {
+                segment: view.placement.holders[slots[segment]] for segment in scheduler.unmapped
+            }
         for attempt in scheduler.plan(workers, holders, time.monotonic()):
             self.counters["gridnode.backup_tasks"] += attempt.is_backup
             self._timeline.start(attempt, self._names[attempt.node])

@@ -1,11 +1,9 @@
-"""A member's part in deciding the next view: voter, lease granter and, when it leads, proposer."""
+"""A member's part in one view: acceptor, holder and granter of leases, and at times proposer."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from random import Random
 
-from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
-
+from ..effects import Broadcast, Effect, MayProceed, Send
 from ..messages import (
     Accept,
     Accepted,
@@ -18,132 +16,135 @@ from ..messages import (
     Views,
     VoteRecord,
 )
-from ..planning.changes import wanted_changes
-from ..planning.next_view import next_view
-from ..ports import TICK_S
+from ..timing import TICK_S
 from ..view import View
-from .lease import LEASE_S, Lease
-from .proposer import Proposal
-
-if TYPE_CHECKING:
-    from ..protocol import Membership
+from .acceptor import Acceptor
+from .lease import Lease
+from .proposer import Proposer
 
 _STALL_S = 0.5
+_BACKOFF_S = 0.05, 0.5
+
+
+class Prepared(Effect):
+    """A quorum has promised. Draft the next view, and `propose` it at once."""
+
+
+class Decided(Effect):
+    view: View
 
 
 class Agreement:
-    """Lives for one view."""
+    """Give it only messages that members have sent in its view, those to itself too."""
 
-    def __init__(self, state: Membership, view: View) -> None:
-        self._state, self._view, self._ports = state, view, state.ports
+    def __init__(self, me: int, view: View, random: Random) -> None:
+        assert me in view.by_id and not view.ended
+        self._me, self._view, self._random = me, view, random
+        self._acceptor = Acceptor(view)
         self._lease = Lease()
-        self._votes = VoteRecord(view)
-        self._accepted_at = float("inf")
-        self._proposal: Proposal | None = None
+        self._proposer: Proposer | None = None
+        self._dead: Mapping[int, VoteRecord] = {}
         self._highest_round = 0
-        self._retry_at = 0.0
+        self._accepted_at = float("inf")
+        self._asked_at = self._backoff_until = float("-inf")
 
     @property
     def accepted(self) -> View | None:
-        return self._votes.accepted
+        return self._acceptor.votes.accepted
 
     def is_stalled(self, now: float) -> bool:
         """Having accepted, this node grants no leases until some next view is decided."""
         return now - self._accepted_at > _STALL_S
 
-    def receive(self, sender: int, message: InView) -> None:
-        view, proposal = self._view, self._proposal
+    def note_deaths(self, final_votes: Mapping[int, VoteRecord]) -> None:
+        if final_votes.keys() != self._dead.keys():
+            self._proposer = None  # both phases of a ballot must count the same electorate
+        self._dead = final_votes
+
+    def receive(self, sender: int, message: InView, now: float) -> list[Effect]:
+        assert (message.cluster, message.number) == (self._view.cluster, self._view.number)
         match message:
             case Prepare() | Accept():
-                if vote := self._vote(message):
-                    self._send(sender, vote)
-            case Promise() if proposal and proposal.on_promise(sender, message):
-                self._ask(proposal)
-            case Accepted() if proposal and (decided := proposal.on_accepted(sender, message)):
-                for joiner in decided.by_id.keys() - view.by_id.keys():
-                    self._ports.send(joiner, Views([decided]))
-                self._state.learn(decided)
-            case Reject() if proposal and message.promised > proposal.ballot:
-                self._highest_round = max(self._highest_round, message.promised[0])
-                self._proposal = None
-                self._retry_at = self._ports.now() + self._ports.random.uniform(0.05, 0.5)
-            case LeaseAsk() if self.accepted is None:
-                self._send(sender, LeaseGrant(view.cluster, view.number, message.serial))
-            case LeaseGrant() if self._lease.granted(message.serial, sender, self._lessors()):
-                self._state.listener.may_proceed()
+                return self._acceptor.on_question(sender, message)
+            case Promise() | Accepted() | Reject() if self._proposer is not None:
+                return self._on_vote(self._proposer, sender, message, now)
+            case LeaseAsk() if self._acceptor.may_grant_lease:
+                return [Send(sender, LeaseGrant(message.cluster, message.number, message.serial))]
+            case LeaseGrant() if self._lease.on_grant(message.serial, sender, self._granters()):
+                return [MayProceed()]
+        return []
 
-    def _vote(self, question: Prepare | Accept) -> InView | None:
-        votes, where, ballot = self._votes, (self._view.cluster, self._view.number), question.ballot
-        if ballot < votes.promised:
-            return Reject(*where, votes.promised)
-        if isinstance(question, Accept):
-            if votes.accepted_ballot != ballot:
-                if not self._record(VoteRecord(self._view, ballot, ballot, question.view)):
-                    return None
-                self._accepted_at = min(self._accepted_at, self._ports.now())
-            return Accepted(*where, ballot)
-        if votes.promised != ballot and not self._record(replace(votes, promised=ballot)):
-            return None
-        return Promise(*where, ballot, votes.accepted_ballot, votes.accepted)
+    def saved(self, record: VoteRecord, is_saved: bool, now: float) -> list[Effect]:
+        effects = self._acceptor.on_saved(record, is_saved)
+        if self.accepted is not None:
+            self._accepted_at = min(self._accepted_at, now)
+        return effects
 
-    def _record(self, votes: VoteRecord) -> bool:
-        """A node that cannot record a vote abstains: its record may have to stand in for it."""
-        if not self._ports.save(votes):
-            return False
-        self._votes = votes
-        return True
+    # Proposing
 
-    def _send(self, node: int, message: InView) -> None:
-        if node == self._state.me.id:
-            self.receive(node, message)
-        else:
-            self._ports.send(node, message)
+    def may_begin_ballot(self, now: float) -> bool:
+        return self._proposer is None and now >= self._backoff_until
 
-    def lead(self, now: float) -> None:
-        state, view = self._state, self._view
-        dead = state.deaths.last_votes(view)
-        # Both phases of a ballot must count the same electorate.
-        if self._proposal is None or self._proposal.dead != dead.keys():
-            self._proposal = None
-            if now < self._retry_at or not self._is_due(dead, now):
-                return
-            least_round = max(self._highest_round, self._votes.promised[0])
-            self._proposal = Proposal(view, state.me.id, least_round, dead, self._draft)
-            self._highest_round = self._proposal.ballot[0]
-        if now - self._proposal.asked_at >= TICK_S:
-            self._ask(self._proposal)
+    def begin_ballot(self, now: float) -> list[Effect]:
+        # Above its own earlier ballots too, or one ballot could get two values.
+        highest_round = max(self._highest_round, self._acceptor.votes.promised[0])
+        self._proposer = Proposer(self._view, self._me, highest_round, self._dead)
+        self._highest_round = self._proposer.ballot[0]
+        return self._ask(self._proposer, now)
 
-    def follow(self) -> None:
-        self._proposal = None
+    def propose(self, draft: View, now: float) -> list[Effect]:
+        assert self._proposer is not None and draft.number == self._view.number + 1
+        self._proposer.propose(draft)
+        return self._ask(self._proposer, now)
 
-    def _is_due(self, dead: dict[int, VoteRecord], now: float) -> bool:
-        number, reports = self._view.number, self._state.detector.reports.values()
-        return (
-            bool(dead or wanted_changes(self._state, self._view, now))
-            or self.is_stalled(now)
-            or any(beat.stalled and beat.number == number for beat in reports)
-        )
+    def ask_again(self, now: float) -> list[Effect]:
+        if self._proposer is None or now - self._asked_at < TICK_S:
+            return []
+        return self._ask(self._proposer, now)
 
-    def _draft(self) -> View:
-        changes = wanted_changes(self._state, self._view, self._ports.now())
-        return next_view(self._view, changes, self._ports.random.getrandbits(63))
+    def drop_ballot(self) -> None:
+        self._proposer = None
 
-    def _ask(self, proposal: Proposal) -> None:
-        proposal.asked_at = self._ports.now()
-        question, me = proposal.question(), self._state.me.id
-        # This node last: its own answer may finish the phase.
-        for node in sorted(proposal.unanswered(), key=lambda node: node == me):
-            self._send(node, question)
+    def _ask(self, proposer: Proposer, now: float) -> list[Effect]:
+        self._asked_at = now
+        question = proposer.question()
+        # This node last, so that the others save their votes while it saves its own.
+        nodes = sorted(proposer.unanswered(), key=lambda node: node == self._me)
+        return [Send(node, question) for node in nodes]
+
+    def _on_vote(
+        self, proposer: Proposer, sender: int, vote: Promise | Accepted | Reject, now: float
+    ) -> list[Effect]:
+        if isinstance(vote, Promise):
+            return [Prepared()] if proposer.on_promise(sender, vote) else []
+        if isinstance(vote, Accepted):
+            decided = proposer.on_accepted(sender, vote)
+            if decided is None:
+                return []
+            joiners = decided.by_id.keys() - self._view.by_id.keys()
+            return [*(Send(joiner, Views([decided])) for joiner in joiners), Decided(decided)]
+        if vote.promised > proposer.ballot:
+            self._highest_round = max(self._highest_round, vote.promised[0])
+            self._proposer = None
+            self._backoff_until = now + self._random.uniform(*_BACKOFF_S)
+        return []
+
+    # Leases
 
     def has_lease(self, now: float) -> bool:
-        """Also asks for a new lease, well before this one ends."""
-        if now > self._lease.until - LEASE_S / 2 and (serial := self._lease.ask(now)):
-            me = self._state.me.id
-            if self.accepted is not None or not self._lease.granted(serial, me, self._lessors()):
-                self._ports.broadcast(LeaseAsk(self._view.cluster, self._view.number, serial))
-        return now < self._lease.until
+        return self._lease.is_held(now)
 
-    def _lessors(self) -> list[int]:
+    def renew_lease(self, now: float) -> list[Effect]:
+        if not self._lease.is_due(now):
+            return []
+        serial = self._lease.ask(now)
+        may_grant = self._acceptor.may_grant_lease
+        if may_grant and self._lease.on_grant(serial, self._me, self._granters()):
+            return [MayProceed()]
+        return [Broadcast(LeaseAsk(self._view.cluster, self._view.number, serial))]
+
+    def _granters(self) -> list[int]:
+        """The electorate for leases."""
         # A dead member that accepted a proposal may have helped to decide it, so it counts on.
-        dead = self._state.deaths.last_votes(self._view)
+        dead = self._dead
         return [node for node in self._view.ids if node not in dead or dead[node].accepted]

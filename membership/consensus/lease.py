@@ -5,8 +5,9 @@ decided no lease can be renewed, and all old ones run out within `LEASE_S`.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..view import is_quorum
+from .quorum import is_quorum
 
 LEASE_S = 1.0
 # Safe while no clock runs more than 4% fast or slow.
@@ -14,33 +15,44 @@ LEASE_WAIT_S = 1.1
 _ASK_INTERVAL_S = 0.05
 
 
+class _Ask(NamedTuple):
+    at: float
+    granters: set[int]
+
+
 class Lease:
     """Asked for only when needed, so an idle cluster sends nothing for it."""
 
     def __init__(self) -> None:
-        self.until = float("-inf")
+        self._until = float("-inf")
         self._serial = 0
         self._asked_at = float("-inf")
-        self._open: dict[int, tuple[float, set[int]]] = {}
+        self._asks: dict[int, _Ask] = {}  # by serial
 
-    def ask(self, now: float) -> int | None:
-        """The serial of a request to send, if one is due."""
-        if now - self._asked_at < _ASK_INTERVAL_S:
-            return None
-        self._open = {s: ask for s, ask in self._open.items() if ask[0] + LEASE_S > now}
+    def is_held(self, now: float) -> bool:
+        return now < self._until
+
+    def is_due(self, now: float) -> bool:
+        """Well before it ends, so that a busy node never goes without."""
+        return now > self._until - LEASE_S / 2 and now - self._asked_at >= _ASK_INTERVAL_S
+
+    def ask(self, now: float) -> int:
+        """Returns the serial that grants must name."""
+        self._asks = {serial: ask for serial, ask in self._asks.items() if ask.at + LEASE_S > now}
         self._serial += 1
         self._asked_at = now
-        self._open[self._serial] = now, set()
+        self._asks[self._serial] = _Ask(now, set())
         return self._serial
 
-    def granted(self, serial: int, node: int, electorate: Sequence[int]) -> bool:
-        """True if that extended the lease, which counts from when it was asked for."""
-        if serial not in self._open:
+    def on_grant(self, serial: int, node: int, electorate: Sequence[int]) -> bool:
+        """True if that has extended the lease."""
+        ask = self._asks.get(serial)
+        if ask is None:
             return False
-        asked_at, granters = self._open[serial]
-        granters.add(node)
-        if not is_quorum(electorate, granters):
+        ask.granters.add(node)
+        if not is_quorum(electorate, ask.granters):
             return False
-        del self._open[serial]
-        self.until = max(self.until, asked_at + LEASE_S)
+        del self._asks[serial]
+        # From the ask, which came before every grant: a grant may have been long on its way.
+        self._until = max(self._until, ask.at + LEASE_S)
         return True

@@ -1,58 +1,55 @@
-"""One attempt to decide the view after a given one: single-decree Paxos.
+"""One ballot on the view after the present one: the proposer of single-decree Paxos.
 
-A member that is proven dead leaves the electorate, and its last record stands in for its promise.
-Any two quorums then still meet: among those who live in both electorates, or in a dead node whose
-record the later proposer has read.
+A member that is proven dead leaves the electorate, and its final votes stand in for its promise.
+docs/architecture.md argues why any two quorums then still meet.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
 from ..messages import NO_BALLOT, Accept, Accepted, Ballot, Prepare, Promise, VoteRecord
-from ..view import View, is_quorum
+from ..view import View
+from .quorum import is_quorum
 
 
-class Proposal:
+class Proposer:
     def __init__(
-        self,
-        base: View,
-        me: int,
-        least_round: int,
-        dead: dict[int, VoteRecord],
-        draft: Callable[[], View],
+        self, view: View, me: int, highest_round: int, dead: Mapping[int, VoteRecord]
     ) -> None:
-        # Had a dead node promised a higher ballot, its record would be a refusal.
-        highest = max([least_round, *(record.promised[0] for record in dead.values())])
-        self.ballot: Ballot = (highest + 1, me)
-        self.dead = frozenset(dead)
-        self.asked_at = float("-inf")
-        self._base, self._draft = base, draft
-        self._electorate = [node for node in base.ids if node not in dead]
-        self._answered: set[int] = set()
-        self._proposed: View | None = None
-        self._best: tuple[Ballot, View | None] = (NO_BALLOT, None)
-        for record in dead.values():
-            self._consider(record.accepted_ballot, record.accepted)
+        # Had a dead node promised a higher ballot, its votes would be a refusal.
+        highest_round = max([highest_round, *(votes.promised[0] for votes in dead.values())])
+        self.ballot: Ballot = (highest_round + 1, me)
+        self._view = view
+        self._electorate = [node for node in view.ids if node not in dead]
+        self._answered: set[int] = set()  # in the phase that it is in
+        self._proposed: View | None = None  # None in the first phase
+        self._adopted_ballot = NO_BALLOT
+        self._adopted: View | None = None
+        for votes in dead.values():
+            # It may have been the only member that this ballot's quorum shares with an earlier one.
+            self._adopt_if_later(votes.accepted_ballot, votes.accepted)
 
     def question(self) -> Prepare | Accept:
         if self._proposed is None:
-            return Prepare(self._base.cluster, self._base.number, self.ballot)
-        return Accept(self._base.cluster, self._base.number, self.ballot, self._proposed)
+            return Prepare(self._view.cluster, self._view.number, self.ballot)
+        return Accept(self._view.cluster, self._view.number, self.ballot, self._proposed)
 
     def unanswered(self) -> list[int]:
         return [node for node in self._electorate if node not in self._answered]
 
     def on_promise(self, node: int, promise: Promise) -> bool:
-        """True when the second phase begins."""
+        """True once a quorum has promised, and it may `propose`."""
         if promise.ballot != self.ballot or self._proposed is not None:
             return False
-        self._consider(promise.accepted_ballot, promise.accepted)
+        self._adopt_if_later(promise.accepted_ballot, promise.accepted)
         self._answered.add(node)
-        if not is_quorum(self._electorate, self._answered):
-            return False
-        # A view that someone has accepted may have been decided, so it goes before our own.
-        self._proposed = self._best[1] or self._draft()
+        return is_quorum(self._electorate, self._answered)
+
+    def propose(self, draft: View) -> None:
+        assert self._proposed is None, "a ballot has one value"
+        assert is_quorum(self._electorate, self._answered)
+        # A view that someone has accepted may have been decided, so it goes before the draft.
+        self._proposed = self._adopted or draft
         self._answered = set()
-        return True
 
     def on_accepted(self, node: int, accepted: Accepted) -> View | None:
         """The view, once it is decided."""
@@ -61,6 +58,6 @@ class Proposal:
         self._answered.add(node)
         return self._proposed if is_quorum(self._electorate, self._answered) else None
 
-    def _consider(self, ballot: Ballot, view: View | None) -> None:
-        if ballot > self._best[0]:
-            self._best = ballot, view
+    def _adopt_if_later(self, ballot: Ballot, view: View | None) -> None:
+        if ballot > self._adopted_ballot:
+            self._adopted_ballot, self._adopted = ballot, view

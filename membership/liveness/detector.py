@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..messages import Heartbeat
-from ..ports import TICK_S, Timing
+from ..timing import TICK_S, Timing
 
 _PAUSE_S = 10 * TICK_S
 
@@ -11,17 +11,17 @@ _PAUSE_S = 10 * TICK_S
 class Detector:
     def __init__(self, timing: Timing, now: float) -> None:
         self.suspects: set[int] = set()
-        self.reports: dict[int, Heartbeat] = {}
+        self.reports: dict[int, Heartbeat] = {}  # each other member's latest
         self._timing = timing
         self._heard_at: dict[int, float] = {}
         self._refused_at: dict[int, float] = {}
-        self._deaf_since: dict[int, dict[int, float]] = {}
-        self._checked_at = self._suspected_at = now
+        self._suspected_since: dict[int, dict[int, float]] = {}  # by who says so, and of whom
+        self._checked_at = self._latest_suspicion_at = now
 
     def watch(self, nodes: Iterable[int], now: float) -> None:
         self._heard_at = {node: self._heard_at.get(node, now) for node in nodes}
         self.suspects &= self._heard_at.keys()
-        for table in (self.reports, self._refused_at, self._deaf_since):
+        for table in (self.reports, self._refused_at, self._suspected_since):
             for node in table.keys() - self._heard_at.keys():
                 del table[node]
 
@@ -37,9 +37,11 @@ class Detector:
         last = self.reports.get(node)
         if node in self._heard_at and (last is None or last.serial < beat.serial):
             self.reports[node] = beat
-            before = self._deaf_since.pop(node, {})
-            if beat.deaf_to:
-                self._deaf_since[node] = {other: before.get(other, now) for other in beat.deaf_to}
+            before = self._suspected_since.pop(node, {})
+            if beat.suspects:
+                self._suspected_since[node] = {
+                    other: before.get(other, now) for other in beat.suspects
+                }
 
     def refused(self, node: int, now: float) -> None:
         """FD_SOCK: its link closed and its port is shut, so do not wait for the timeout."""
@@ -57,18 +59,18 @@ class Detector:
         suspects = {node for node in quiet if now - self._heard_at[node] > timeout_s + verify_s}
         suspects.update(node for node, at in self._refused_at.items() if now - at > verify_s)
         if suspects - self.suspects:
-            self._suspected_at = now
+            self._latest_suspicion_at = now
         self.suspects = suspects
         return [node for node in {*quiet, *self.unconfirmed()} if node not in suspects]
 
     def unconfirmed(self) -> list[int]:
         """The members that have not been heard since the latest suspicion arose."""
         heard = self._heard_at.items() if self.suspects else ()
-        return [n for n, at in heard if at < self._suspected_at and n not in self.suspects]
+        return [n for n, at in heard if at < self._latest_suspicion_at and n not in self.suspects]
 
-    def deaf_to(self, node: int) -> set[int]:
+    def suspecters_of(self, node: int) -> set[int]:
         """The members who say that they cannot hear `node`."""
-        return {other for other, deaf in self._deaf_since.items() if node in deaf}
+        return {other for other, suspected in self._suspected_since.items() if node in suspected}
 
     def to_exclude(self, members: list[int], me: int) -> set[int]:
         """Whom to exclude so that all the others hear each other: the worst placed, then juniors.
@@ -79,17 +81,17 @@ class Detector:
         present, margin_s = set(members), 2 * self._timing.heartbeat_s
         reports = [
             (frozenset((node, other)), since)
-            for node, deaf in self._deaf_since.items()
-            for other, since in deaf.items()
+            for node, suspected in self._suspected_since.items()
+            for other, since in suspected.items()
             if {node, other} <= present
         ]
         for pair, since in reports:
             if any(self._heard_at[node] <= since + margin_s for node in pair - {me}):
                 return set()
-        pairs, to_exclude = {pair for pair, _ in reports}, set()
+        pairs, excluded = {pair for pair, _ in reports}, set()
         while pairs:
             juniors_first = [node for node in reversed(members) if node != me]
             worst = max(juniors_first, key=lambda node: sum(node in pair for pair in pairs))
-            to_exclude.add(worst)
+            excluded.add(worst)
             pairs = {pair for pair in pairs if worst not in pair}
-        return to_exclude
+        return excluded

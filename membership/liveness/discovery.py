@@ -1,54 +1,67 @@
-"""The nodes outside the view that this node hears: would-be joiners, and other clusters."""
+"""The nodes outside the view that this node hears: joiners, and the members of other clusters."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..messages import Heartbeat, Join
-from ..ports import Timing
-from ..view import View
+from ..timing import Timing
+from ..view import Settings, View
 
 
-@dataclass
-class Joiner:
+class Joiner(NamedTuple):
     join: Join
     first_heard_at: float
     heard_at: float
 
 
+class Outsider(NamedTuple):
+    """A member of a view that this node is not in."""
+
+    beat: Heartbeat
+    heard_at: float
+
+
 class Discovery:
     def __init__(self, timing: Timing) -> None:
-        self.seekers: dict[int, Joiner] = {}
-        self.outsiders: dict[int, tuple[Heartbeat, float]] = {}  # members of views we are not in
+        self.joiners: dict[int, Joiner] = {}
+        self.outsiders: dict[int, Outsider] = {}
         self.clusters: dict[int, View] = {}  # the latest view fetched of each other cluster
         self._timing = timing
 
+    def __contains__(self, node: int) -> bool:
+        return node in self.joiners or node in self.outsiders
+
     def on_join(self, join: Join, now: float) -> bool:
         """True if this is news."""
-        old = self.seekers.get(join.member.id)
-        self.seekers[join.member.id] = Joiner(join, old.first_heard_at if old else now, now)
+        old = self.joiners.get(join.member.id)
+        self.joiners[join.member.id] = Joiner(join, old.first_heard_at if old else now, now)
         self.outsiders.pop(join.member.id, None)
         return old is None or (old.join.hears, old.join.cluster) != (join.hears, join.cluster)
 
     def on_heartbeat(self, node: int, beat: Heartbeat, now: float) -> bool:
+        """True if this is news."""
         old = self.outsiders.get(node)
-        if old is None or old[0].serial < beat.serial:
-            self.outsiders[node] = beat, now
-        self.seekers.pop(node, None)
-        return old is None or old[0].number != beat.number
+        if old is None or old.beat.serial < beat.serial:
+            self.outsiders[node] = Outsider(beat, now)
+        self.joiners.pop(node, None)
+        return old is None or old.beat.number != beat.number
+
+    def on_view(self, view: View) -> None:
+        self.clusters[view.cluster] = view
 
     def forget(self, node: int) -> None:
-        self.seekers.pop(node, None)
+        self.joiners.pop(node, None)
         self.outsiders.pop(node, None)
 
     def expire(self, now: float) -> None:
         timeout_s = self._timing.failure_timeout_s
-        # Seekers speak often, and admitting one that has gone costs a failure timeout.
-        self.seekers = {n: s for n, s in self.seekers.items() if now - s.heard_at < timeout_s / 3}
-        self.outsiders = {n: o for n, o in self.outsiders.items() if now - o[1] < timeout_s}
-        heard = {beat.cluster for beat, _ in self.outsiders.values()}
+        # Joiners speak often, and admitting one that has gone costs a failure timeout.
+        self.joiners = {n: j for n, j in self.joiners.items() if now - j.heard_at < timeout_s / 3}
+        self.outsiders = {n: o for n, o in self.outsiders.items() if now - o.heard_at < timeout_s}
+        heard = {outsider.beat.cluster for outsider in self.outsiders.values()}
         self.clusters = {key: view for key, view in self.clusters.items() if key in heard}
 
     def heard(self) -> tuple[int, ...]:
-        return (*self.seekers, *self.outsiders)
+        return (*self.joiners, *self.outsiders)
 
     def working_clusters(self) -> dict[int, int]:
         """Each cluster that has a quorum, with the number of its members that say so."""
@@ -57,3 +70,12 @@ class Discovery:
             if beat.quorate:
                 sizes[beat.cluster] = sizes.get(beat.cluster, 0) + 1
         return sizes
+
+    def newcomers(self, settings: Settings) -> set[int]:
+        """The nodes that could come into a cluster of these settings, to stay."""
+        nodes = {node for node, joiner in self.joiners.items() if joiner.join.settings == settings}
+        for node, (beat, _) in self.outsiders.items():
+            theirs = self.clusters.get(beat.cluster)
+            if theirs and theirs.settings == settings and beat.quorate and not beat.leaving:
+                nodes.add(node)
+        return nodes

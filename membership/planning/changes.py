@@ -1,163 +1,115 @@
-"""What the leading member wants the next view to change."""
+"""What the proposer wants the next view to change."""
 
-from __future__ import annotations
+from collections.abc import Mapping
 
-from typing import TYPE_CHECKING
-
-from ..liveness.discovery import Joiner
-from ..messages import Refuse
-from ..view import Member, View
+from ..catalog import Action
+from ..messages import Heartbeat
+from ..standing import Standing
+from ..view import View
+from .admission import Admission
 from .next_view import Changes
 
-if TYPE_CHECKING:
-    from ..protocol import Membership
 
+class Planner:
+    """Looks at one moment. The result is in `changes`, and in `refusals` for nodes to turn away."""
 
-def wanted_changes(state: Membership, view: View, now: float) -> Changes:
-    changes = Changes(commands=dict(state.commands))
-    changes.dead = {node for node in state.deaths.known if node in view.listed}
-    # When a partition heals, peers are heard again one by one: give the rest a moment.
-    is_settled = now - state.quorate_since > 2 * state.timing.heartbeat_s
-    # Exclusion makes a node's copies stale, so the other holders must be known to be alive.
-    if is_settled and changes.dead.issuperset(state.detector.unconfirmed()):
-        changes.excluded = state.detector.suspects - changes.dead
-    if state.detector.suspects - changes.dead - changes.excluded:
-        return changes
-    gone = changes.dead | changes.excluded
-    remaining = [node for node in view.ids if node not in gone]
-    changes.excluded |= state.detector.to_exclude(remaining, state.me.id)
-    reports = state.detector.reports | {state.me.id: state.own_report(view)}
-    changes.leaving = {node for node, beat in reports.items() if beat.leaving} - view.leaving
-    has_joiner = any(s.join.settings == view.settings for s in state.lobby.seekers.values())
-    if _nobody_stays(view, changes) and not has_joiner:
-        # Those who mean to stay may be well, and exclusion would make their copies stale. That is
-        # worth it only to admit another node, which they would keep out by not hearing it.
-        changes.excluded &= view.leaving | changes.leaving
-    if _nobody_stays(view, changes):
-        # Only once all know that nobody is left to take their data, and none of them waits.
-        changes.end = not (changes.dead or changes.excluded) and all(
-            node in reports and reports[node].number >= view.topology and reports[node].gives_up
-            for node in view.ids
+    def __init__(self, standing: Standing, view: View, own_report: Heartbeat, now: float) -> None:
+        self.changes = Changes()
+        self.refusals: dict[int, str] = {}
+        self._standing, self._peers, self._view, self._now = standing, standing.peers, view, now
+        self._reports = standing.peers.detector.reports | {standing.me.id: own_report}
+
+    def plan(self, commands: Mapping[int, Action], quorate_s: float, view_age_s: float) -> None:
+        """`quorate_s` is how long this node has been in touch with a quorum."""
+        view, changes = self._view, self.changes
+        changes.commands = dict(commands)
+        self._plan_failures(quorate_s)
+        if self._peers.detector.suspects - changes.dead - changes.excluded:
+            return  # the rest would need their answers
+        self._plan_departures()
+        if changes.end or changes.dead or changes.excluded:
+            return
+        changes.moved = bool(view.moving) and all(
+            beat and beat.moved for beat in self._in_topology()
         )
-        changes.leaving = set()
-        if changes.end:
-            return changes
-    if changes.dead or changes.excluded:
-        return changes
-    changes.moved = bool(view.moving) and all(
-        node in reports and reports[node].number >= view.topology and reports[node].moved
-        for node in view.ids
-    )
-    _admit(state, view, changes, now)
-    if view.absorbing and not changes.joiners and _waited_long_enough(state, view, now):
-        changes.stop_absorbing = True
-        changes.dead_pourers = {node for node in view.absorbing.ids if node in state.deaths}
-    is_quiet = all(n in reports and reports[n].number == view.number for n in view.ids)
-    if is_quiet and not changes and not any(beat.brings_data for beat in reports.values()):
-        changes.merge_away = _should_merge_away(state, view)
-    return changes
+        admission = Admission(self._standing, view, self._now)
+        changes.joiners = [join.member for join in admission.admitted]
+        changes.begin_merge, self.refusals = admission.merge_source, admission.refusals
+        source = view.merges.source
+        if source and not changes.joiners and self._has_waited_enough(source, view_age_s):
+            changes.break_off_merge = True
+            changes.dead_in_source = {node for node in source.ids if node in self._peers.deaths}
+        if not changes and self._is_quiet():
+            changes.merge_away = self._should_merge_away()
 
+    def _in_topology(self) -> list[Heartbeat | None]:
+        """Each member's report, unless it is of an earlier topology and so says nothing of this."""
+        beats = map(self._reports.get, self._view.ids)
+        return [beat if beat and beat.number >= self._view.topology_id else None for beat in beats]
 
-def _nobody_stays(view: View, changes: Changes) -> bool:
-    return (view.leaving | changes.leaving | changes.dead | changes.excluded).issuperset(view.ids)
+    def _plan_failures(self, quorate_s: float) -> None:
+        changes, detector = self.changes, self._peers.detector
+        changes.dead = {node for node in self._peers.deaths if node in self._view.listed}
+        # When a partition heals, peers are heard again one by one: give the rest a moment.
+        is_settled = quorate_s > 2 * self._standing.timing.heartbeat_s
+        # Exclusion makes a node's copies stale, so the other holders must be known to be alive.
+        if is_settled and changes.dead.issuperset(detector.unconfirmed()):
+            changes.excluded = detector.suspects - changes.dead
 
+    def _plan_departures(self) -> None:
+        view, changes, peers = self._view, self.changes, self._peers
+        remaining = [node for node in view.ids if node not in changes.dead | changes.excluded]
+        changes.excluded |= peers.detector.to_exclude(remaining, self._standing.me.id)
+        changes.leaving = {n for n, beat in self._reports.items() if beat.leaving} - view.leaving
+        joiners = peers.discovery.joiners.values()
+        has_joiner = any(joiner.join.settings == view.settings for joiner in joiners)
+        if self._nobody_stays() and not has_joiner:
+            # Those who mean to stay may be well, and exclusion would make their copies stale. That
+            # is worth it only to admit another node, which they would keep out by not hearing it.
+            changes.excluded &= view.leaving | changes.leaving
+        if self._nobody_stays():
+            changes.leaving = set()
+            # Only once all know that nobody is left to take their data, and none of them waits.
+            all_give_up = all(beat and beat.gives_up for beat in self._in_topology())
+            changes.end = all_give_up and not (changes.dead or changes.excluded)
 
-def staying(state: Membership, view: View) -> list[int]:
-    """The members that are not known to be leaving or dead."""
-    leaving = {node for node, beat in state.detector.reports.items() if beat.leaving}
-    leaving |= view.leaving | ({state.me.id} if state.leaving else set())
-    return [node for node in view.ids if node not in leaving and node not in state.deaths]
+    def _nobody_stays(self) -> bool:
+        changes = self.changes
+        going = self._view.leaving | changes.leaving | changes.dead | changes.excluded
+        return going.issuperset(self._view.ids)
 
+    def _has_waited_enough(self, source: View, view_age_s: float) -> bool:
+        """Whether to end a merge without the other cluster's members who never came."""
+        view, peers = self._view, self._peers
+        awaited = [node for node in source.ids if node not in view.merges.sent_by]
+        is_late = view_age_s > self._standing.timing.failure_timeout_s
+        if any(node in view.by_id for node in awaited):
+            return is_late and bool(view.absent)  # they cannot send to an unavailable segment
+        elsewhere = {
+            node
+            for node, (beat, _) in peers.discovery.outsiders.items()
+            if beat.cluster not in (view.cluster, source.cluster)
+        }
+        return is_late or all(node in elsewhere or node in peers.deaths for node in awaited)
 
-def _admit(state: Membership, view: View, changes: Changes, now: float) -> None:
-    admitted: list[Joiner] = []
-    for node, seeker in state.lobby.seekers.items():
-        join = seeker.join
-        if node in view.by_id or node in state.deaths or join.cluster != view.cluster:
-            continue
-        if differences := "; ".join(join.settings.differences(view.settings)):
-            state.ports.send(node, Refuse(f"the cache settings disagree: {differences}"))
-        elif (
-            not join.number
-            and not join.brings
-            and (twin := _namesake(state, view, admitted, seeker))
-        ):
-            # A restarted node may come back before its old self has been noticed to be gone.
-            if _heard_since(state, view, twin, seeker.first_heard_at, now):
-                state.ports.send(node, Refuse(f"the name {twin.name!r} is taken by another node"))
-        elif _sees_and_is_seen(state, view, admitted, seeker):
-            if join.brings is not None and join.brings.cluster not in view.replaces:
-                absorbing = view.absorbing or changes.absorb
-                if absorbing is None and not view.absent:
-                    changes.absorb = join.brings
-                elif node not in view.listed and (
-                    absorbing is None or absorbing.cluster != join.brings.cluster
-                ):
-                    continue  # only a holder is let in at once, to bring its data later
-            admitted.append(seeker)
-            # The old members stay a quorum, in case the new ones have gone elsewhere meanwhile.
-            if len(admitted) == len(view.members):
-                break
-    changes.joiners = [seeker.join.member for seeker in admitted]
+    def _is_quiet(self) -> bool:
+        """All members are in this view, and none still has another cluster's data."""
+        beats = map(self._reports.get, self._view.ids)
+        return all(b and b.number == self._view.number and not b.is_merge_source for b in beats)
 
-
-def _namesake(
-    state: Membership, view: View, admitted: list[Joiner], seeker: Joiner
-) -> Member | None:
-    # If nobody is staying, a node hands over to its own successor, or each would await the other.
-    members = view.members if staying(state, view) else ()
-    others = [*members, *(other.join.member for other in admitted)]
-    return next((other for other in others if other.name == seeker.join.member.name), None)
-
-
-def _heard_since(state: Membership, view: View, member: Member, since: float, now: float) -> bool:
-    if member.id not in view.by_id or member.id in view.leaving:
+    def _should_merge_away(self) -> bool:
+        """Of two clusters that meet, the smaller ends and joins the other. If equal: higher id."""
+        view, discovery = self._view, self._peers.discovery
+        if view.absent or view.merges.source or view.leaving:
+            return False
+        for cluster, heard in discovery.working_clusters().items():
+            other = discovery.clusters.get(cluster)
+            if (
+                other is not None
+                and other.settings == view.settings
+                and heard >= len(other.members)
+                and not (other.ended or other.absent or cluster in view.merges.replaces)
+                and (len(other.members), -cluster) > (len(view.members), -view.cluster)
+            ):
+                return True
         return False
-    heard_at = now if member.id == state.me.id else state.detector.heard_at(member.id)
-    return heard_at > since + state.timing.heartbeat_s
-
-
-def _sees_and_is_seen(
-    state: Membership, view: View, admitted: list[Joiner], seeker: Joiner
-) -> bool:
-    """Admitting a node that some member cannot hear would only have it excluded again."""
-    node, hears, reports = seeker.join.member.id, set(seeker.join.hears), state.detector.reports
-    return (
-        hears.issuperset(view.ids)
-        and all(n == state.me.id or (n in reports and node in reports[n].greets) for n in view.ids)
-        and all(node in other.join.hears and other.join.member.id in hears for other in admitted)
-    )
-
-
-def _waited_long_enough(state: Membership, view: View, now: float) -> bool:
-    """Whether to end a merge without the other cluster's members who never came."""
-    assert view.absorbing is not None
-    awaited = [node for node in view.absorbing.ids if node not in view.poured]
-    is_late = now - state.installed_at > state.timing.failure_timeout_s
-    if any(node in view.by_id for node in awaited):
-        return is_late and bool(view.absent)  # they cannot pour into a segment that is unavailable
-    elsewhere = {
-        node
-        for node, (beat, _) in state.lobby.outsiders.items()
-        if beat.cluster not in (view.cluster, view.absorbing.cluster)
-    }
-    if all(node in elsewhere or node in state.deaths for node in awaited):
-        return True
-    return is_late
-
-
-def _should_merge_away(state: Membership, view: View) -> bool:
-    """Of two clusters that meet, the smaller ends and joins the other; if equal, the higher id."""
-    if view.absent or view.absorbing or view.leaving:
-        return False
-    for cluster, heard in state.lobby.working_clusters().items():
-        other = state.lobby.clusters.get(cluster)
-        if (
-            other is not None
-            and other.settings == view.settings
-            and heard >= len(other.members)
-            and not (other.ended or other.absent or cluster in view.replaces)
-            and (len(other.members), -cluster) > (len(view.members), -view.cluster)
-        ):
-            return True
-    return False

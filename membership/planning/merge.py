@@ -3,60 +3,53 @@
 from msgspec.structs import replace
 
 from ..catalog import Catalog
-from ..view import Unmerged, View
+from ..view import Merges, Unmerged, View
 
 CLUSTERS_KEPT = 64
 
 
-def _merged_caches(view: View, other: View, catalog: Catalog) -> list[str]:
+def _merged_caches(view: View, source: View, catalog: Catalog) -> list[str]:
     view = replace(view, caches=catalog.caches)
-    return [n for n, info in other.caches.items() if not info.owner and view.takes_in(other, n)]
+    return [n for n, info in source.caches.items() if not info.owner and view.takes_in(source, n)]
 
 
-def begin_merge(view: View, other: View, catalog: Catalog) -> View:
-    is_resumed = any(unmerged.cluster == other.cluster for unmerged in view.unmerged)
-    for name in _merged_caches(view, other, catalog):
+def begin_merge(view: View, source: View, catalog: Catalog) -> Merges:
+    ours, theirs = view.merges, source.merges
+    for name in _merged_caches(view, source, catalog):
         catalog.create(name)
-        catalog.unsettle(name)
-        if not is_resumed:
-            catalog.change(name, awaits=catalog.caches[name].awaits | other.caches[name].awaits)
+        catalog.begin_filling(name)
+        if not ours.was_broken_off(source.cluster):
+            catalog.change(name, awaits=catalog.caches[name].awaits | source.caches[name].awaits)
     # The keys of a third cluster may have gone partly to each of these two.
-    whole, missing = [*view.replaces, *other.replaces], dict[int, Unmerged]()
-    for unmerged in (*view.unmerged, *other.unmerged):
+    missing: dict[int, Unmerged] = {}
+    for unmerged in (*ours.unmerged, *theirs.unmerged):
         slots = unmerged.slots & missing.get(unmerged.cluster, unmerged).slots
         missing[unmerged.cluster] = replace(unmerged, slots=slots)
+    whole = [*ours.replaces, *theirs.replaces]
     whole += [cluster for cluster, unmerged in missing.items() if not unmerged.slots]
-    return replace(
-        view,
-        absorbing=other,
-        poured=frozenset(),
-        replaces=(*dict.fromkeys([*whole, other.cluster]),)[-CLUSTERS_KEPT:],
+    return Merges(
+        replaces=tuple(dict.fromkeys([*whole, source.cluster]))[-CLUSTERS_KEPT:],
+        source=source,
         unmerged=tuple(each for cluster, each in missing.items() if cluster not in whole),
     )
 
 
-def end_merge(view: View, dead: set[int], catalog: Catalog) -> View:
+def end_merge(view: View, source: View, dead: set[int], catalog: Catalog) -> Merges:
     """Keys that have not come must not look absent."""
-    other, unmerged = view.absorbing, {each.cluster: each for each in view.unmerged}
-    assert other is not None
-    unmerged.pop(other.cluster, None)
-    missed = view.unpoured_slots
-    lost = {slot for slot in missed if dead.issuperset(other.holders[slot])}
+    holders, replaces = source.placement.holders, view.merges.replaces
+    unmerged = {u.cluster: u for u in view.merges.unmerged if u.cluster != source.cluster}
+    lost = {slot for slot in view.unsent_slots if dead.issuperset(holders[slot])}
     # A holder that is merely out of reach keeps its data, and brings it when it is back.
-    if away := missed - lost:
-        nodes = other.names({node for slot in away for node in other.holders[slot]})
-        unmerged[other.cluster] = Unmerged(other.cluster, nodes, frozenset(away))
-    for name in _merged_caches(view, other, catalog):
+    if away := view.unsent_slots - lost:
+        nodes = source.names({node for slot in away for node in holders[slot]})
+        unmerged[source.cluster] = Unmerged(source.cluster, nodes, frozenset(away))
+        replaces = tuple(cluster for cluster in replaces if cluster != source.cluster)
+    for name in _merged_caches(view, source, catalog):
         if name in catalog.caches:
-            theirs, slots = other.caches[name], other.slots_of(other.caches[name])
+            theirs = source.caches[name]
+            slots = source.slots_of(theirs)
             catalog.mark_lost(name, {s - slots.start for s in slots if s in lost} | theirs.lost)
-            catalog.change(name, awaits=catalog.caches[name].awaits | {other.cluster})
+            catalog.change(name, awaits=catalog.caches[name].awaits | {source.cluster})
     for name, info in catalog.caches.items():
         catalog.change(name, awaits=info.awaits.intersection(unmerged))
-    return replace(
-        view,
-        absorbing=None,
-        poured=frozenset(),
-        replaces=tuple(c for c in view.replaces if c != other.cluster or not away),
-        unmerged=tuple(unmerged.values())[-CLUSTERS_KEPT:],
-    )
+    return Merges(replaces, unmerged=tuple(unmerged.values())[-CLUSTERS_KEPT:])

@@ -1,12 +1,13 @@
 """Drafts the next view from the last one and what has changed."""
 
+import dataclasses
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from ...transport.wire.frames import Failure
 from ..catalog import COMMITS_KEPT, Action, Catalog, DeclareDead, MergeSent, ResumeMerge
-from ..view import Member, Owners, Settings, View
+from ..view import Member, Owners, Placement, Settings, View
 from .merge import CLUSTERS_KEPT, begin_merge, end_merge
 from .placement import assign
 
@@ -19,18 +20,20 @@ class Changes:
     joiners: list[Member] = field(default_factory=list)
     commands: dict[int, Action] = field(default_factory=dict)
     moved: bool = False  # every primary reports that its targets hold everything
-    absorb: View | None = None
-    stop_absorbing: bool = False
-    dead_pourers: set[int] = field(default_factory=set)  # members of the absorbed cluster
-    merge_away: bool = False
+    begin_merge: View | None = None  # the last view of the other cluster
+    break_off_merge: bool = False
+    dead_in_source: set[int] = field(default_factory=set)  # members of that cluster
+    merge_away: bool = False  # end this cluster, so that its members join another
     end: bool = False  # every member is leaving, and none waits for a node to hand over to
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
 
-def first_view(founder: Member, settings: Settings, cluster: int, absorb: View | None) -> View:
+def first_view(founder: Member, settings: Settings, cluster: int, source: View | None) -> View:
+    """`source` is an ended cluster whose data the founder has."""
     slots = sum(layout.segments for layout in settings.first_slots)
+    owners = ((founder.id,),) * slots
     catalog = Catalog({}, settings, 1, cluster)
     for name in settings.layouts:
         catalog.create(name)
@@ -39,109 +42,128 @@ def first_view(founder: Member, settings: Settings, cluster: int, absorb: View |
         lineage=cluster,
         number=1,
         nonce=cluster,
-        shape=1,
-        topology=1,
+        shown_number=1,
+        topology_id=1,
         settings=settings,
         members=(founder,),
-        holders=((founder.id,),) * slots,
-        targets=((founder.id,),) * slots,
-        born=(1,) * slots,
+        placement=Placement(owners, owners, (1,) * slots),
         caches=catalog.caches,
     )
-    return begin_merge(view, absorb, catalog) if absorb else view
+    return replace(view, merges=begin_merge(view, source, catalog)) if source else view
 
 
 def next_view(view: View, changes: Changes, nonce: int) -> View:
     draft = replace(view, number=view.number + 1, nonce=nonce, answers={})
     if changes.merge_away:
-        return replace(draft, ended="merged", topology=draft.number)
+        return replace(draft, ended="merged", topology_id=draft.number)
     catalog = Catalog(view.caches, view.settings, draft.number, nonce)
-    dead, poured, answers = set(changes.dead), set(view.poured), {}
-    absorb = changes.absorb
-    for token, action in changes.commands.items():
-        error = None
-        if isinstance(action, DeclareDead):
-            dead.update(action.nodes)
-        elif isinstance(action, ResumeMerge):
-            if not (absorb or view.absorbing or action.ended.cluster in view.replaces):
-                absorb = action.ended
-        elif isinstance(action, MergeSent):
-            if view.absorbing and view.absorbing.cluster == action.cluster:
-                poured.add(action.node)
-        else:
-            error = catalog.apply(action)
-        answers[token] = Failure.of(error) if error else None
-    draft = replace(draft, answers=answers, poured=frozenset(poured))
-    draft = _with_members(draft, changes, dead, catalog)
-    if absorb:
-        draft = begin_merge(draft, absorb, catalog)
-    elif draft.absorbing and (changes.stop_absorbing or not draft.unpoured_slots):
-        draft = end_merge(draft, changes.dead_pourers, catalog)
+    changes = dataclasses.replace(changes, dead=set(changes.dead))  # commands add to this copy
+    draft = _with_commands(draft, changes, catalog)
+    draft = _with_members(draft, changes, catalog)
+    source = draft.merges.source
+    if changes.begin_merge:
+        draft = replace(draft, merges=begin_merge(draft, changes.begin_merge, catalog))
+    elif source and (changes.break_off_merge or not draft.unsent_slots):
+        draft = replace(draft, merges=end_merge(draft, source, changes.dead_in_source, catalog))
     commits = (*view.commits, *((fill, draft.number) for fill in catalog.committed))
-    reshaped = (draft.members, draft.holders) != (view.members, view.holders)
+    is_shown = (draft.members, draft.placement.holders) != (view.members, view.placement.holders)
     return replace(
         draft,
         caches=catalog.finish(set(draft.ids)),
         commits=commits[-COMMITS_KEPT:],
-        shape=view.shape + reshaped,
-        topology=view.topology if _topology(draft) == _topology(view) else draft.number,
+        shown_number=view.shown_number + 1 if is_shown else view.shown_number,
+        topology_id=view.topology_id if _topology(draft) == _topology(view) else draft.number,
     )
 
 
 def _topology(view: View) -> tuple[object, ...]:
-    merging = view.absorbing and view.absorbing.cluster
-    return view.members, view.holders, view.targets, view.born, view.ended, merging
+    source = view.merges.source
+    return view.members, view.placement, view.ended, source and source.cluster
 
 
-def successor_view(view: View, changes: Changes, cluster: int) -> View:
+def forked_view(view: View, changes: Changes, cluster: int) -> View:
     """Go on without a quorum, on the operator's word. The new id keeps each line of views whole."""
-    replaces = (*view.replaces, view.cluster)[-CLUSTERS_KEPT:]
     draft = next_view(view, changes, cluster)
+    replaces = (*view.merges.replaces, view.cluster)[-CLUSTERS_KEPT:]
     return replace(
-        draft, cluster=cluster, forked_at=view.number, replaces=replaces, topology=draft.number
+        draft,
+        cluster=cluster,
+        forked_at=view.number,
+        merges=replace(draft.merges, replaces=replaces),
+        topology_id=draft.number,
     )
 
 
-def _with_members(view: View, changes: Changes, dead: set[int], catalog: Catalog) -> View:
-    gone = changes.excluded | dead
-    members = [m for m in view.members if m.id not in gone] + changes.joiners
-    present = {member.id for member in members}
-    leaving = (view.leaving | changes.leaving) & present
-    staying = [member for member in members if member.id not in leaving]
+def _with_commands(draft: View, changes: Changes, catalog: Catalog) -> View:
+    merges, answers = draft.merges, {}
+    for token, action in changes.commands.items():
+        error = None
+        if isinstance(action, DeclareDead):
+            changes.dead.update(action.nodes)
+        elif isinstance(action, ResumeMerge):
+            is_busy = changes.begin_merge or merges.source
+            if not is_busy and action.ended.cluster not in merges.replaces:
+                changes.begin_merge = action.ended
+        elif isinstance(action, MergeSent):
+            if merges.source and merges.source.cluster == action.cluster:
+                merges = replace(merges, sent_by=merges.sent_by | {action.node})
+        else:
+            error = catalog.apply(action)
+        answers[token] = Failure.of(error) if error else None
+    return replace(draft, answers=answers, merges=merges)
+
+
+def _with_members(draft: View, changes: Changes, catalog: Catalog) -> View:
+    gone = changes.excluded | changes.dead
+    members = [member for member in draft.members if member.id not in gone] + changes.joiners
     if changes.end or not members:
-        return replace(view, ended="left")
-    if not staying:  # there is nobody to hand over to, so they keep their data until there is
-        leaving, staying = frozenset[int](), members
+        return replace(draft, ended="left")
+    present = {member.id for member in members}
+    leaving = (draft.leaving | changes.leaving) & present
+    if (
+        leaving == present
+    ):  # there is nobody to hand over to, so they keep their data until there is
+        leaving = frozenset[int]()
 
-    targets = list(view.targets)
-    if present != set(view.ids) or leaving != view.leaving:
-        for layout in view.settings.first_slots:
-            slots = view.settings.slots_of(layout)
-            span = slice(slots.start, slots.stop)
-            targets[span] = assign(targets[span], staying, layout.owners)
+    targets = draft.placement.targets
+    if present != set(draft.ids) or leaving != draft.leaving:
+        targets = _rebalanced(draft, [member for member in members if member.id not in leaving])
+    placement = _placement(draft, changes, present, targets)
+    _mark_lost(draft, placement.epochs, catalog)
 
-    holders, born = list(view.holders), list(view.born)
-    # The targets of a move may be among those who just went, so then the old holders stay.
-    if changes.moved and not gone:
-        for slot in view.moving:
-            holders[slot] = view.targets[slot]
-    for slot, owners in enumerate(holders):
-        holders[slot] = _surviving(owners, present, dead)
-        if not holders[slot]:
-            holders[slot], born[slot] = targets[slot], view.number
-    _mark_lost(view, born, catalog)
-
-    holding = {node for owners in holders for node in owners}
-    members = [member for member in members if member.id not in leaving - holding]
+    holding = {node for owners in placement.holders for node in owners}
     return replace(
-        view,
-        members=tuple(members),
-        leaving=frozenset(leaving & holding),
-        absent=tuple(m for node, m in view.listed.items() if node in holding - present),
-        holders=tuple(holders),
-        targets=tuple(targets),
-        born=tuple(born),
+        draft,
+        members=tuple(member for member in members if member.id not in leaving - holding),
+        leaving=leaving & holding,
+        absent=tuple(member for node, member in draft.listed.items() if node in holding - present),
+        placement=placement,
     )
+
+
+def _rebalanced(draft: View, staying: list[Member]) -> tuple[Owners, ...]:
+    targets = list(draft.placement.targets)
+    for layout in draft.settings.first_slots:
+        slots = draft.settings.slots_of(layout)
+        span = slice(slots.start, slots.stop)
+        targets[span] = assign(targets[span], staying, layout.owners)
+    return tuple(targets)
+
+
+def _placement(
+    draft: View, changes: Changes, present: set[int], targets: tuple[Owners, ...]
+) -> Placement:
+    before = draft.placement
+    holders, epochs = list(before.holders), list(before.epochs)
+    # The targets of a move may be among those who just went, so then the old holders stay.
+    if changes.moved and not (changes.excluded or changes.dead):
+        for slot in draft.moving:
+            holders[slot] = before.targets[slot]
+    for slot, owners in enumerate(holders):
+        holders[slot] = _surviving(owners, present, changes.dead)
+        if not holders[slot]:
+            holders[slot], epochs[slot] = targets[slot], draft.number
+    return Placement(tuple(holders), targets, tuple(epochs))
 
 
 def _surviving(owners: Owners, present: set[int], dead: set[int]) -> Owners:
@@ -151,10 +173,10 @@ def _surviving(owners: Owners, present: set[int], dead: set[int]) -> Owners:
     return tuple(node for node in alive if node in present) or alive
 
 
-def _mark_lost(view: View, born: list[int], catalog: Catalog) -> None:
-    if view.number not in born:
+def _mark_lost(draft: View, epochs: tuple[int, ...], catalog: Catalog) -> None:
+    if draft.number not in epochs:
         return
     for name, info in catalog.caches.items():
-        if info.generation >> 24 != view.number:  # one that starts in this view has lost nothing
-            slots = view.slots_of(info)
-            catalog.mark_lost(name, {s - slots.start for s in slots if born[s] == view.number})
+        if not catalog.is_new(name):
+            slots = draft.slots_of(info)
+            catalog.mark_lost(name, {s - slots.start for s in slots if epochs[s] == draft.number})

@@ -5,9 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from ...membership.catalog import no_such_cache
-from ...transport.errors import CacheStateError, ConfigError
-from ..client.cache import Cache
+from ...transport.errors import ConfigError
 from ..client.manager import CacheManager
 from ..config.loading import load_config
 from ..config.model import Config
@@ -22,17 +20,6 @@ def config_of(options: Namespace) -> Config:
 
 def connect(options: Namespace) -> CacheManager:
     return CacheManager.connect(config_of(options), options.node)
-
-
-def existing_cache(manager: CacheManager, name: str | None) -> Cache:
-    """Unlike `get_cache`, this does not make one out of a typo."""
-    description = manager.gateway.describe()
-    name = description.default_cache if name is None else name
-    if name not in description.caches:
-        raise no_such_cache(name, description.caches)
-    if not isinstance(cache := manager.get_cache(name), Cache):
-        raise CacheStateError(f"the cache {name!r} only shows the blocks of running jobs")
-    return cache
 
 
 def input_options(options: Namespace) -> dict[str, Any]:

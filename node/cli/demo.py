@@ -1,19 +1,22 @@
 """`gridnode demo`: a whole cluster, a job and its result, with nothing to set up."""
 
+import contextlib
 import itertools
 import logging
+import sys
 import time
 from argparse import Namespace
 
+from ...mapreduce.client.progress import Bar
 from ...mapreduce.client.stop import Stop
 from ...mapreduce.formats.input import FileInput
 from ...transport.errors import InputError, printable
 from ...transport.wire.hello import show_address
+from ..client.load import Loading
 from ..client.manager import CacheManager
 from ..config.model import private_config
 from .common import print_table, say
 from .job_file import JobFile
-from .load import Loading
 from .nodes import local_nodes
 from .operate import wait_for_nodes
 
@@ -23,8 +26,9 @@ _TOP_WORDS = 10
 
 def _load(manager: CacheManager, files: FileInput | None) -> int:
     if files is not None:
-        loading, stop = Loading(files), Stop()
-        with stop.all_or_nothing("the load"):
+        bar = Bar(sys.stderr.isatty())
+        loading, stop = Loading(files, bar), Stop()
+        with contextlib.closing(bar), stop.all_or_nothing("the load"):
             loading.fill(manager, None, "new", stop)
         return loading.count
     from pydoc_data.topics import topics

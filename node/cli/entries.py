@@ -1,19 +1,14 @@
 """Commands that reach the data: `get`, `put` and `dump`."""
 
 import contextlib
-import importlib
 import json
-import os
 import sys
-import tempfile
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ...mapreduce.client.progress import Bar
 from ...mapreduce.formats.rendering import jsonable
-from ...mapreduce.formats.streams import compression_of
 from ...transport.errors import (
     CacheStateError,
     ConfigError,
@@ -23,10 +18,9 @@ from ...transport.errors import (
     UnavailableError,
 )
 from ..client.cache import Cache
-from ..client.dump import write_dump
-from ..client.manager import CacheManager
-from ..client.reading import CacheReader
-from .common import connect, existing_cache, say
+from ..client.dump import save_dump, write_dump
+from ..client.manager import CacheManager, existing_cache
+from .common import connect, say
 
 _ABSENT = object()
 
@@ -72,23 +66,6 @@ def put(options: Namespace) -> None:
         cache.put(key, value, options.lifespan)
 
 
-def _save(cache: CacheReader, path: Path, on_progress: Callable[[int], None]) -> int:
-    compression, _ = compression_of(path.name.lower(), b"")
-    opener = importlib.import_module(compression).open if compression else open
-    try:
-        with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".dump-") as folder:
-            draft = Path(folder, "draft")
-            draft.touch(0o600)
-            with opener(draft, "wb") as file:
-                count = write_dump(cache, file, on_progress)
-            with draft.open("ab") as written:
-                os.fsync(written.fileno())
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    return count
-
-
 def _caches_with_entries(manager: CacheManager) -> list[str]:
     names = []
     for name, info in sorted(manager.gateway.describe().caches.items()):
@@ -124,5 +101,5 @@ def dump(options: Namespace) -> None:
         if options.file == "-":
             count = write_dump(cache, sys.stdout.buffer, on_progress)
         else:
-            count = _save(cache, path, on_progress)
+            count = save_dump(cache, path, on_progress)
     say(f"saved {count:,} entries of the cache {cache.name!r}")

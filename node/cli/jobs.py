@@ -16,9 +16,9 @@ from ...mapreduce.messages.status import Activity, CancelJob, ListActivity
 from ...transport.errors import CacheStateError, ConfigError, JobError, printable
 from ...transport.wire.frames import Done, expect
 from ..client.cache import Cache
-from ..client.manager import CacheManager
+from ..client.manager import CacheManager, existing_cache
 from ..config.model import usable_cores
-from .common import connect, existing_cache, input_options, print_table, say
+from .common import connect, input_options, print_table, say
 from .job_file import JobFile
 from .output import print_result
 

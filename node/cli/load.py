@@ -1,163 +1,24 @@
 """`gridnode load`: files, or a dump, into a cache."""
 
 import contextlib
-import functools
-import itertools
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from typing import Any
 
-from xxhash import xxh3_128_digest
-
-from ...mapreduce.client.commit import refusal
 from ...mapreduce.client.progress import Bar
 from ...mapreduce.client.stop import Stop
-from ...mapreduce.fills import FillSpec, Mode, Occupied, OccupiedError, OnDuplicate
-from ...mapreduce.formats.input import FileInput, check_unchanged
-from ...mapreduce.spec import TEMPORARY_CACHE
-from ...transport.encoding.keys import encode_key
-from ...transport.errors import (
-    CacheStateError,
-    ConfigError,
-    InputError,
-    LimitError,
-    UnsupportedKeyError,
-    UnsupportedValueError,
-    printable,
-)
-from ..client import dump
-from ..client.filling import fill_cache
-from ..client.manager import CacheManager, check_cache_name
-from ..client.writing import BulkWriter
-from .common import connect, existing_cache, input_options, say
-
-_TO_CHOOSE = "--on-duplicate first or last"
-
-
-class Loading:
-    def __init__(
-        self, files: FileInput, column: str | None = None, winner: OnDuplicate = "error"
-    ) -> None:
-        self.count = 0
-        self._files, self._column = files, column
-        self._is_dump = files.all_begin_with(dump.MAGIC)
-        if self._is_dump and column is not None:
-            raise ConfigError("a dump has its keys already, so --key does not apply")
-        for source in () if self._is_dump else files.sources:
-            if source.name.endswith(".dump") and dump.MAGIC.startswith(source.read(0, 16)):
-                raise InputError(f"{source.label} is a dump that is cut short")
-        self._is_keyed_by_place = column is None and not self._is_dump
-        self._winner: OnDuplicate = "error" if self._is_keyed_by_place else winner
-        self._plan = [] if self._is_dump else files.plan()
-        self._seen: set[bytes] = set()  # digests of the keys so far
-        self._place: Any = None
-        self._bar = Bar(sys.stderr.isatty())
-
-    def _is_wanted(self, encoded_key: bytes) -> bool | None:
-        """None for a repeated key, if the user has not said which wins."""
-        digest = xxh3_128_digest(encoded_key)
-        if digest in self._seen:
-            return {"first": False, "last": True}.get(self._winner)
-        self._seen.add(digest)
-        return True
-
-    def _entries(self) -> Iterator[tuple[Any, Any]]:
-        for done, split in enumerate(self._plan):
-            self._bar.show("load", done, len(self._plan))
-            for place, value in self._files.records([split]):
-                self._place = place
-                key = place if self._column is None else _key_of(self._column, place, value)
-                is_wanted = self._column is None or self._is_wanted(encode_key(key))
-                if is_wanted is None:
-                    raise _error(place, f"the key {key!r:.80} comes again; pass {_TO_CHOOSE}")
-                if is_wanted:
-                    self.count += 1
-                    yield key, value
-
-    def _batches(self) -> Iterator[dump.Batch]:
-        sources = self._files.sources
-        sizes = [source.size for source in sources]
-        for index, (source, stream) in enumerate(self._files.streams()):
-            for keys, contents, expiries in dump.read_dump(stream, source.label):
-                self._bar.show("load", sum(sizes[:index]) + source.reached, sum(sizes))
-                wanted = [len(sources) == 1 or self._is_wanted(key) for key in keys]
-                if None in wanted:
-                    raise InputError(f"{source.label}: a key comes again; pass {_TO_CHOOSE}")
-                kept: Any = [
-                    list(itertools.compress(c, wanted)) for c in (keys, contents, expiries)
-                ]
-                yield kept
-
-    def _stage(self, spec: FillSpec, writer: BulkWriter) -> None:
-        self._seen, self.count = set(), 0
-        if self._is_dump:
-            self.count = sum(dump.restore(writer, batch) for batch in self._batches())
-            return
-        try:
-            writer.put_all(self._entries(), None)
-        except (LimitError, UnsupportedKeyError, UnsupportedValueError) as error:
-            raise _error(self._place, str(error)) from None
-        check_unchanged(self._plan)
-        self.count = len(self._seen) or self.count  # a key that came again counts once
-        if spec.mode == "replace" and not self.count:
-            raise InputError(f"the input holds no records, so the cache {spec.target!r} is kept")
-        writer.note_files([printable(source.identity).encode() for source in self._files.sources])
-
-    def fill(self, manager: CacheManager, name: str | None, mode: Mode, stop: Stop) -> str:
-        """Returns the cache's name."""
-        description = manager.gateway.describe()
-        name = description.default_cache if name is None else check_cache_name(name)
-        if name.startswith(TEMPORARY_CACHE):
-            raise CacheStateError(f"the cache {name!r} is read-only")
-        spec = FillSpec(name, mode, self._winner, self._is_keyed_by_place)
-        try:
-            if mode == "append" and self._is_keyed_by_place and name in description.caches:
-                self._check_new(manager, name)
-            with contextlib.closing(self._bar):
-                stage = functools.partial(self._stage, spec)
-                duplicates = fill_cache(manager.gateway, spec, stage, stop)
-        except OccupiedError as error:
-            to_choose = "--replace" if self._is_keyed_by_place else _TO_CHOOSE
-            raise refusal(spec, error.occupied, "--replace or --append", to_choose) from None
-        if self._winner == "first":
-            self.count -= duplicates
-        return name
-
-    def _check_new(self, manager: CacheManager, name: str) -> None:
-        """By each file's first key: before the work, and also in a cache that came from a dump."""
-        firsts = {source.label: (split, source) for split, source in reversed(self._plan)}
-        keys = [
-            k for p in firsts.values() for k, _ in itertools.islice(self._files.records([p]), 1)
-        ]
-        if found := existing_cache(manager, name).get_all(keys):
-            path = min(key[0] if isinstance(key, tuple) else key for key in found)
-            raise OccupiedError(Occupied(len(found), file=printable(path).encode()))
-
-
-def _key_of(column: str, place: Any, record: Any) -> Any:
-    if not isinstance(record, dict):
-        raise _error(place, "--key needs CSV, TSV or JSON objects; see --format")
-    if column not in record:
-        near = list(record)[:30]
-        raise _error(place, f"there is no column {column!r}; there are: {', '.join(near)}")
-    if record[column] in (None, "") or isinstance(record[column], dict | list):
-        raise _error(place, f"{record[column]!r:.80} in the column {column!r} is no key")
-    return record[column]
-
-
-def _error(place: Any, problem: str) -> InputError:
-    where = "{}, at byte {}".format(*place) if isinstance(place, tuple) else place
-    return InputError(f"{where}: {problem}")
+from ...mapreduce.formats.input import FileInput
+from ..client.load import Loading
+from .common import connect, input_options, say
 
 
 def load(options: Namespace) -> None:
     files = FileInput(None, options.files, **input_options(options))
-    loading = Loading(files, options.key, options.on_duplicate)
+    bar = Bar(sys.stderr.isatty())
+    loading = Loading(files, bar, options.key, options.on_duplicate)
     mode = "replace" if options.replace else "append" if options.append else "new"
     stop = Stop()
-    with connect(options) as manager, stop.all_or_nothing("the load"):
+    with connect(options) as manager, contextlib.closing(bar), stop.all_or_nothing("the load"):
         manager.gateway.refuse_restarts()
         name = loading.fill(manager, options.cache, mode, stop)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the exit status must say that it is done

@@ -3,35 +3,37 @@
 import json
 import time
 from argparse import Namespace
-from typing import Any
+
+import msgspec
 
 from ...membership.catalog import AcceptLoss
 from ...transport.errors import NoClusterError, UnavailableError, printable
 from ...transport.wire.frames import expect
 from ..client.manager import CacheManager, check_cache_name
 from ..messages import AskDeclareDead, AskStatus, Notice, Status
+from ..status import CacheStatus, ClusterStatus
 from .common import connect, print_table, say
 
 _POLL_S = 0.05
 
 
-def status_of(manager: CacheManager) -> dict[str, Any]:
+def status_of(manager: CacheManager) -> ClusterStatus:
     return expect(manager.gateway.ask(AskStatus()), Status).report
 
 
-def wait_for_nodes(manager: CacheManager, count: int, deadline: float) -> dict[str, Any]:
+def wait_for_nodes(manager: CacheManager, count: int, deadline: float) -> ClusterStatus:
     while True:
         report = status_of(manager)
-        if len(report["members"]) == count and report["safe"]:
+        if len(report.members) == count and report.safe:
             return report
         if time.monotonic() > deadline:
-            names = ", ".join(member["name"] for member in report["members"]) or "none"
-            state = "; ".join([f"the members are: {names}", *report["problems"]])
+            names = ", ".join(member.name for member in report.members) or "none"
+            state = "; ".join([f"the members are: {names}", *report.problems])
             raise UnavailableError(f"timed out waiting for {count} nodes; {state}")
         time.sleep(_POLL_S)
 
 
-def _awaited_status(options: Namespace) -> dict[str, Any]:
+def _awaited_status(options: Namespace) -> ClusterStatus:
     deadline = time.monotonic() + options.timeout
     while True:
         try:
@@ -50,49 +52,45 @@ def status(options: Namespace) -> None:
         with connect(options) as manager:
             report = status_of(manager)
     if options.json:
-        print(json.dumps(report, indent=2))
+        print(json.dumps(msgspec.to_builtins(report), indent=2))
         return
-    safety = "safe" if report["safe"] else "not safe: " + "; ".join(report["problems"])
-    print("cluster {cluster}, view {view_id}, coordinator {coordinator}".format_map(report))
+    safety = "safe" if report.safe else "not safe: " + "; ".join(report.problems)
+    print(f"cluster {report.cluster}, view {report.view_id}, coordinator {report.coordinator}")
     print(f"{safety}\n")
     columns = "name", "address", "pid", "workers", "entries", "console"
-    members = [{**member, "pid": str(member["pid"])} for member in report["members"]]
-    print_table([columns, *([member[column] for column in columns] for member in members)])
-    print()
-    caches = [
-        (name, c["entries"], c["owners"], _remarks(c)) for name, c in report["caches"].items()
+    members = [
+        (m.name, m.address, str(m.pid), m.workers, m.entries, m.console) for m in report.members
     ]
+    print_table([columns, *members])
+    print()
+    caches = [(name, c.entries, c.owners, _remarks(c)) for name, c in report.caches.items()]
     print_table([("cache", "entries", "owners", ""), *caches])
 
 
-def _remarks(cache: dict[str, Any]) -> str:
+def _remarks(cache: CacheStatus) -> str:
     remarks = {
-        f"{len(cache['lost_segments'])} segments lost": cache["lost_segments"],
-        f"{len(cache['unmerged_segments'])} segments await a merge": cache["unmerged_segments"],
-        "values that lost in a merge": cache["merge_conflicts"],
+        f"{len(cache.lost_segments)} segments lost": cache.lost_segments,
+        f"{len(cache.unmerged_segments)} segments await a merge": cache.unmerged_segments,
+        "values that lost in a merge": cache.merge_conflicts,
     }
     return "; ".join(text for text, holds in remarks.items() if holds)
 
 
 def declare_dead(options: Namespace) -> None:
     with connect(options) as manager:
-        say(
-            expect(
-                manager.gateway.ask(AskDeclareDead(list(map(printable, options.names)))), Notice
-            ).text
-        )
+        reply = manager.gateway.ask(AskDeclareDead(list(map(printable, options.names))))
+    say(expect(reply, Notice).text)
 
 
 def accept_loss(options: Namespace) -> None:
     name = None if options.cache is None else check_cache_name(options.cache)
     with connect(options) as manager:
-        caches = status_of(manager)["caches"]
+        caches = status_of(manager).caches
         manager.gateway.command(AcceptLoss(name))
     lost = {
         each: segments
         for each, cache in caches.items()
-        if name in (None, each)
-        and (segments := {*cache["lost_segments"], *cache["unmerged_segments"]})
+        if name in (None, each) and (segments := {*cache.lost_segments, *cache.unmerged_segments})
     }
     for each, segments in lost.items():
         say(f"cache {each!r}: what {len(segments)} segments have lost now counts as absent")

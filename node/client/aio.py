@@ -1,11 +1,10 @@
 """`cache.aio`: each operation of a cache, run in a thread so that an event loop goes on."""
 
-import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from .cache import Cache
+from .blocking_cache import BlockingCache
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -15,6 +14,8 @@ _ITEMS_PER_STEP = 64
 
 def _awaitable(operation: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     async def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        import asyncio  # which is slow to import, and of no use to most callers
+
         return await asyncio.to_thread(operation, *arguments, **keywords)
 
     run.__doc__ = operation.__doc__
@@ -22,13 +23,13 @@ def _awaitable(operation: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]
 
 
 async def _stream(items: Iterator[T]) -> AsyncIterator[T]:
-    while some := await asyncio.to_thread(list, itertools.islice(items, _ITEMS_PER_STEP)):
+    while some := await _awaitable(list)(itertools.islice(items, _ITEMS_PER_STEP)):
         for item in some:
             yield item
 
 
 class AsyncCache:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: BlockingCache) -> None:
         self._cache = cache
         self.get = _awaitable(cache.get)
         self.get_all = _awaitable(cache.get_all)

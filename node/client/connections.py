@@ -3,8 +3,7 @@
 import contextlib
 import os
 import random
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from ...membership.catalog import CacheAction, Clear, Create, fill_of
 from ...membership.pins import Pin, restarted
@@ -19,18 +18,18 @@ from ...transport.errors import (
 )
 from ...transport.host.forks import between_forks
 from ...transport.wire.blocking import BlockingLink, dial
-from ...transport.wire.frames import REPLY, REQUEST, Done, Failure, Message, expect
+from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.hello import Address, Hello
 from ..codec import CODEC
 from ..config.model import Config
 from ..messages import Describe, Description, Perform
-from ..replication.messages import Operation, Request, Results
+from ..operations import Operation, R, Request, gather
 from .finding import find_node
 
 SEARCH_S = 2.0
 _MAX_IDLE_LINKS = 32
 _MAX_FAILOVERS = 8
-_GLANCES, _GLANCE_S = 4, 0.25
+_PEERS_TRIED, _TRY_S = 4, 0.25
 
 
 class _Session:
@@ -178,31 +177,30 @@ class Connections:
                 raise
 
     def perform(
-        self, cache: str, segments: int, operations: dict[int, Operation], pin: Pin | None
-    ) -> dict[int, Any]:
+        self, cache: str, segments: int, operations: Mapping[int, Operation[R]], pin: Pin | None
+    ) -> dict[int, R]:
         """Fills in what the pin leaves blank."""
-        lineage = self.opened.get(cache)
+        lineage, request = self.opened.get(cache), Request.of(cache, segments, operations, pin)
         try:
-            results = self._perform(Request(0, 0, cache, segments, operations, pin))
+            results = gather(self._replies(request), operations, pin)
         except NoSuchCacheError:
             self.describe()  # for the lineage
             # Another thread may have reopened it since.
             if not self.reopen(cache) and self.opened.get(cache) == lineage:
                 raise
-            results = self._perform(Request(0, 0, cache, segments, operations, pin))
+            results = gather(self._replies(request), operations, pin)
         if lineage not in (None, self.lineage) and self.lineage:
             self.opened[cache] = self.lineage
         return results
 
-    def _perform(self, request: Request) -> dict[int, Any]:
-        session, pin = self._take(), request.pin
+    def _replies(self, request: Request) -> list[Message]:
+        session = self._take()
         session.serial += 1
-        request.session, request.serial = session.id, session.serial
-        if pin is not None or not request.is_read:
+        request.session, request.serial, request.resent = session.id, session.serial, False
+        if request.pin is not None or not request.is_read:
             self._drop_if_ended(session)  # a loss from before it began is none of its concern
-        results: dict[int, Any] = {}
         try:
-            last = self._exchange(session, request, results)
+            replies = self._exchange(session, request)
         except BaseException as error:
             session.hang_up()
             may_show = request.resent and not request.is_read and not fill_of(request.cache)
@@ -212,39 +210,28 @@ class Connections:
                 ) from None
             raise
         self._give_back(session)
-        final = expect(last, Results)
-        if pin is not None and final.pin is not None:
-            pin.lineage, pin.filling = final.pin.lineage, final.pin.filling
-        results.update(final.by_segment)
-        return results
+        return replies
 
-    def _exchange(self, session: _Session, request: Request, results: dict[int, Any]) -> Message:
-        """Each try asks for all segments, so its results take the place of any earlier ones."""
+    def _exchange(self, session: _Session, request: Request) -> list[Message]:
+        """Each try asks for all segments, so only the replies to the last one count."""
         for tries_left in reversed(range(_MAX_FAILOVERS)):
             lineage = 0
             try:
                 link, lineage = self._link(session), self.lineage
-                link.write(REQUEST, 1, request)
-                while True:
-                    kind, _, message = link.read()
-                    if kind == REPLY:
-                        break
-                    results.update(expect(message, Results).by_segment)
-                if type(message) is not Failure or not tries_left:
-                    return message
-                if not self._leaves_minority(session, message):
-                    return message
-                request.resent |= message.kind == OutcomeUnknownError.__name__
+                replies = link.request_in_parts(request)
+                if type(replies[-1]) is not Failure or not tries_left:
+                    return replies
+                error = replies[-1].error()
+                is_cut_off = isinstance(error, NoQuorumError | OutcomeUnknownError)
+                if not (is_cut_off and self._turn_to_majority(session)):
+                    return replies
+                request.resent |= isinstance(error, OutcomeUnknownError)
             except LinkError:
                 request.resent = True
                 self._lost(session)
             if request.pin is not None:
                 request.pin.lineage = request.pin.lineage or lineage
         raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
-
-    def _leaves_minority(self, session: _Session, failure: Failure) -> bool:
-        is_cut_off = failure.kind in (NoQuorumError.__name__, OutcomeUnknownError.__name__)
-        return is_cut_off and self._turn_to_majority(session)
 
     def turn_to_majority(self) -> bool:
         if not self._takes_any_node:
@@ -261,9 +248,9 @@ class Connections:
         if not self._takes_any_node:
             return False
         others = [address for address in self._known if address != session.address]
-        for address in random.sample(others, min(len(others), _GLANCES)):
+        for address in random.sample(others, min(len(others), _PEERS_TRIED)):
             with contextlib.suppress(LinkError, RefusedError):
-                link, hello = dial(address, self.config.cluster, self._tls, CODEC, _GLANCE_S)
+                link, hello = dial(address, self.config.cluster, self._tls, CODEC, _TRY_S)
                 if hello.has_quorum and self._only_lineage in (0, hello.lineage):
                     session.hang_up()
                     self._adopt(session, address, link, hello)

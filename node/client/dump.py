@@ -7,13 +7,19 @@ nil. `python` is the minor version if any pickle holds bytecode, else nil. `dige
 of the batches.
 """
 
+import importlib
+import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, cast
 
 import msgpack
 import xxhash
 
+from ...mapreduce.formats.streams import compression_of
+from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import content_of, with_version
 from ...transport.errors import InputError
 from ...transport.wire.frames import MAX_FRAME_BYTES
@@ -26,30 +32,21 @@ _FORMAT = b"1"
 _BATCH_BYTES = 2 << 20
 _PYTHON = f"{VERSION.python_major}.{VERSION.python_minor}"
 
-Batch = tuple[list[bytes], list[bytes], list[float | None]]
 
-
-def _batches(cache: CacheReader) -> Iterator[Batch]:
-    batch: Batch = [], [], []
-    size = 0
-    for entry in cache.raw_entries():
-        for column, item in zip(batch, (entry[0], content_of(entry[1]), entry[2]), strict=True):
-            column.append(item)  # pyright: ignore[reportArgumentType]
-        size += len(entry[0]) + len(entry[1])
-        if size > _BATCH_BYTES:
-            yield batch
-            batch, size = ([], [], []), 0
-    yield batch
+def _packed(batch: Batch) -> bytes:
+    contents = list(map(content_of, batch.records))
+    expiries = batch.expiries or [None] * len(batch)
+    return cast(bytes, msgpack.packb(["entries", batch.keys, contents, expiries]))
 
 
 def write_dump(cache: CacheReader, file: IO[bytes], on_progress: Callable[[int], None]) -> int:
     digest, count, has_code = xxhash.xxh3_128(), 0, False
     file.write(MAGIC + _FORMAT + b"\n")
-    for batch in _batches(cache):
-        packed: Any = msgpack.packb(["entries", *batch])
+    for batch in (part for page in cache.batches() for part in page.split(_BATCH_BYTES)):
+        packed = _packed(batch)
         digest.update(packed)
         file.write(packed)
-        count += len(batch[0])
+        count += len(batch)
         has_code = has_code or b"cloudpickle.cloudpickle" in packed
         on_progress(count)
     ending: Any = msgpack.packb(["end", count, _PYTHON if has_code else None, digest.digest()])
@@ -57,10 +54,31 @@ def write_dump(cache: CacheReader, file: IO[bytes], on_progress: Callable[[int],
     return count
 
 
-def read_dump(file: IO[bytes], label: str) -> Iterator[Batch]:
-    """Only the end shows whether the file is whole, so let none of it show before then."""
-    if (version := file.readline(64).removeprefix(MAGIC).strip()) != _FORMAT:
-        raise InputError(f"{label} is a dump of format {version.decode('latin-1')}; this reads 1")
+def save_dump(cache: CacheReader, path: Path, on_progress: Callable[[int], None]) -> int:
+    """The file appears whole or not at all, compressed if its name says so."""
+    compression, _ = compression_of(path.name.lower(), b"")
+    opener = importlib.import_module(compression).open if compression else open
+    try:
+        with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".dump-") as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            with opener(draft, "wb") as file:
+                count = write_dump(cache, file, on_progress)
+            with draft.open("ab") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return count
+
+
+def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
+    """Its records get that version, and its expiries stay in Unix time.
+
+    Only the end shows whether the file is whole, so let none of it show before then.
+    """
+    if (stated := file.readline(64).removeprefix(MAGIC).strip()) != _FORMAT:
+        raise InputError(f"{label} is a dump of format {stated.decode('latin-1')}; this reads 1")
     digest, count = xxhash.xxh3_128(), 0
     unpacker = msgpack.Unpacker(file, max_buffer_size=MAX_FRAME_BYTES, max_array_len=_BATCH_BYTES)
     try:
@@ -77,7 +95,10 @@ def read_dump(file: IO[bytes], label: str) -> Iterator[Batch]:
             digest.update(packed)
             _, keys, contents, expiries = part
             count += len(keys)
-            yield keys, contents, expiries
+            if not len(keys) == len(contents) == len(expiries):
+                break
+            records = [with_version(content, version) for content in contents]
+            yield Batch(keys, records, expiries if any(expiries) else None)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
         pass
     raise InputError(f"{label} is damaged or cut short, after {count:,} entries")
@@ -85,15 +106,8 @@ def read_dump(file: IO[bytes], label: str) -> Iterator[Batch]:
 
 def restore(writer: BulkWriter, batch: Batch) -> int:
     """Entries whose time has passed are left out."""
-    by_expiry: dict[float | None, tuple[list[bytes], list[bytes]]] = {}
-    for key, content, expiry in zip(*batch, strict=True):
-        keys, records = by_expiry.setdefault(expiry, ([], []))
-        keys.append(key)
-        records.append(with_version(content, writer.version))
-    count = 0
-    for expiry, (keys, records) in by_expiry.items():
-        lifespan_s = None if expiry is None else expiry - time.time()
-        if lifespan_s is None or lifespan_s > 0:
-            writer.put_records(keys, records, lifespan_s)
-            count += len(keys)
-    return count
+    batch = batch.shifted(-time.time())
+    if batch.expiries:
+        batch = batch.take(n for n, left in enumerate(batch.expiries) if left is None or left > 0)
+    writer.put_batch(batch)
+    return len(batch)

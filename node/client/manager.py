@@ -181,3 +181,14 @@ class CacheManager:
                     "the member was killed, or stopped for the reason on stderr, before it had "
                     "handed its data over; any entries that only it held are lost"
                 )
+
+
+def existing_cache(manager: CacheManager, name: str | None) -> Cache:
+    """Unlike `get_cache`, this does not make one out of a typo."""
+    description = manager.gateway.describe()
+    name = description.default_cache if name is None else name
+    if name not in description.caches:
+        raise no_such_cache(name, description.caches)
+    if not isinstance(cache := manager.get_cache(name), Cache):
+        raise CacheStateError(f"the cache {name!r} only shows the blocks of running jobs")
+    return cache

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ...mapreduce.api.functions import several_keys
 from ...membership.pins import Pin
+from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import keys_of, value_of
-from ...transport.encoding.keys import encode_key, encode_keys, segment_of, segments_of
+from ...transport.encoding.keys import encode_key, encode_keys, keys_by_segment, segment_of
 from ...transport.errors import CacheChangedError, GridError
-from ..replication.messages import Count, Get, Operation, Scan
+from ..operations import Count, Get, Operation, R, Scan
 
 _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20
@@ -18,8 +19,11 @@ _TRIES = 4
 
 T = TypeVar("T")
 
-_Page = tuple[list[bytes], list[bytes], dict[bytes, float]]  # keys, records, expiries
-Perform = Callable[[dict[int, Operation], Pin | None], dict[int, Any]]  # fills in a blank pin
+
+class Perform(Protocol):
+    def __call__(self, operations: Mapping[int, Operation[R]], pin: Pin | None) -> dict[int, R]:
+        """On the segments of one cache. It fills in what the pin leaves blank."""
+        ...
 
 
 class CacheReader(Mapping[Any, Any]):
@@ -53,12 +57,12 @@ class CacheReader(Mapping[Any, Any]):
     def __reduce__(self) -> Any:
         raise TypeError("a cache cannot travel; in a job, use current_task().get_cache(name)")
 
-    def _do(self, encoded_key: bytes, operation: Operation) -> Any:
+    def _do(self, encoded_key: bytes, operation: Operation[R]) -> R:
         segment = segment_of(encoded_key, self._segments)
         return self._perform({segment: operation}, self._pin)[segment]
 
     def _record(self, encoded_key: bytes) -> bytes | None:
-        return self._do(encoded_key, Get([encoded_key]))[0]
+        return self._do(encoded_key, Get([encoded_key])).records[0]
 
     def __getitem__(self, key: Any) -> Any:
         record = self._record(encode_key(key))
@@ -74,9 +78,9 @@ class CacheReader(Mapping[Any, Any]):
         return self._record(encode_key(key)) is not None
 
     def __len__(self) -> int:
-        operations: dict[int, Operation] = dict.fromkeys(range(self._segments), Count())
+        operations = dict.fromkeys(range(self._segments), Count())
         counts = self._in_one_filling(lambda pin: self._perform(operations, pin))
-        return sum(entries for entries, _ in counts.values())
+        return sum(counted.entries for counted in counts.values())
 
     def get_all(self, keys: Iterable[Any]) -> dict[Any, Any]:
         """The entries of those keys that are present."""
@@ -89,54 +93,42 @@ class CacheReader(Mapping[Any, Any]):
     def _records(self, encoded: list[bytes], pin: Pin) -> Iterator[tuple[bytes, bytes]]:
         step = min(_KEYS_PER_REQUEST, _KEY_BYTES_PER_REQUEST // max(map(len, encoded), default=1))
         for start in range(0, len(encoded), step):
-            some = encoded[start : start + step]
-            wanted: dict[int, list[bytes]] = {}
-            for segment, key in zip(segments_of(some, self._segments), some, strict=True):
-                wanted.setdefault(segment, []).append(key)
+            wanted = keys_by_segment(encoded[start : start + step], self._segments)
             while wanted:
-                results = self._perform(
-                    {segment: Get(keys) for segment, keys in wanted.items()}, pin
-                )
-                for segment, records in results.items():
+                gets = {segment: Get(keys) for segment, keys in wanted.items()}
+                for segment, found in self._perform(gets, pin).items():
                     keys = wanted.pop(segment)
-                    yield from (pair for pair in zip(keys, records, strict=False) if pair[1])
-                    if len(records) < len(keys):
-                        wanted[segment] = keys[len(records) :]
+                    for key, record in zip(keys, found.records, strict=False):
+                        if record is not None:
+                            yield key, record
+                    if unanswered := keys[len(found.records) :]:
+                        wanted[segment] = unanswered
 
-    def _pages(self, with_values: bool) -> Iterator[_Page]:
-        """Keys go by in byte order, so a scan holds no state on a node and survives a failover."""
+    def batches(self, with_values: bool = True) -> Iterator[Batch]:
+        """All entries, with expiries in Unix time. Nothing is unpickled."""
+        # Keys go by in byte order, so a scan holds no state on a node and survives a failover.
         pin = self._pin or Pin()
         for first in range(0, self._segments, _SEGMENTS_PER_SCAN):
-            after = dict.fromkeys(
-                range(first, min(first + _SEGMENTS_PER_SCAN, self._segments)), b""
-            )
-            while after:
-                results = self._perform(
-                    {s: Scan(key, with_values) for s, key in after.items()}, pin
-                )
-                page: _Page = [], [], {}
-                for segment, (keys, records, lifespans_s, has_more) in results.items():
-                    page[0].extend(keys)
-                    page[1].extend(records)
-                    page[2].update((key, time.time() + s) for key, s in lifespans_s.items())
-                    if not has_more:
-                        del after[segment]
-                    elif keys:
-                        after[segment] = keys[-1]
-                yield page
+            segments = range(self._segments)[first : first + _SEGMENTS_PER_SCAN]
+            scans = dict.fromkeys(segments, Scan(b"", with_values))
+            while scans:
+                pages, now = self._perform(scans, pin), time.time()
+                for segment, page in pages.items():
+                    if not page.has_more:
+                        del scans[segment]
+                    elif page.batch:
+                        scans[segment] = Scan(page.batch.keys[-1], with_values)
+                    if page.batch:
+                        yield page.batch.shifted(now)
 
     def __iter__(self) -> Iterator[Any]:
-        for keys, stubs, _ in self._pages(with_values=False):
-            yield from keys_of(keys, stubs)
+        for batch in self.batches(with_values=False):
+            yield from keys_of(batch.keys, batch.records)
 
     def _entries(self) -> Iterator[tuple[Any, Any]]:
-        for keys, records, _ in self._pages(with_values=True):
-            yield from zip(keys_of(keys, records), map(value_of, records), strict=True)
-
-    def raw_entries(self) -> Iterator[tuple[bytes, bytes, float | None]]:
-        """Keys, records, and expiries in Unix time. Nothing is unpickled."""
-        for keys, records, expiries in self._pages(with_values=True):
-            yield from zip(keys, records, map(expiries.get, keys), strict=True)
+        for batch in self.batches():
+            keys = keys_of(batch.keys, batch.records)
+            yield from zip(keys, map(value_of, batch.records), strict=True)
 
     def items(self) -> ItemsView[Any, Any]:
         return _Items(self)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...membership.pins import Pin
+from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import make_record
-from ...transport.encoding.keys import encode_keys, segment_of, segments_of
-from ..replication.messages import NoteFiles, Put
+from ...transport.encoding.keys import encode_keys, keys_by_segment
+from ..operations import Put
 from .reading import Perform
 
 _BATCH_ENTRIES = 16_384
@@ -34,29 +35,16 @@ class BulkWriter:
                     break
             if not keys:
                 return
-            self.put_records(encode_keys(keys), records, lifespan_s)
+            self.put_batch(Batch.lasting(encode_keys(keys), records, lifespan_s))
 
-    def put_records(
-        self, keys: list[bytes], records: list[bytes], lifespan_s: float | None
-    ) -> None:
-        """Entries that are encoded already."""
-        if sum(map(len, keys)) > _BATCH_BYTES:
-            half = len(keys) // 2
-            self.put_records(keys[:half], records[:half], lifespan_s)
-            self.put_records(keys[half:], records[half:], lifespan_s)
-            return
-        puts: dict[int, Any] = {}
-        for segment, key, record in zip(
-            segments_of(keys, self._segments), keys, records, strict=True
-        ):
-            put = puts.get(segment) or puts.setdefault(segment, Put([], [], lifespan_s))
-            put.keys.append(key)
-            put.records.append(record)
-        self._perform(puts, self._pin)
+    def put_batch(self, batch: Batch) -> None:
+        # Twice the usual size: only long keys should make it take more than one request.
+        for some in batch.split(2 * _BATCH_BYTES):
+            puts = {segment: Put(part) for segment, part in some.by_segment(self._segments).items()}
+            self._perform(puts, self._pin)
 
     def note_files(self, files: list[bytes]) -> None:
         for start in range(0, len(files), _BATCH_ENTRIES):
-            notes: dict[int, Any] = {}
-            for file in files[start : start + _BATCH_ENTRIES]:
-                notes.setdefault(segment_of(file, self._segments), NoteFiles([])).files.append(file)
-            self._perform(notes, self._pin)
+            groups = keys_by_segment(files[start : start + _BATCH_ENTRIES], self._segments)
+            puts = {segment: Put(Batch(), some) for segment, some in groups.items()}
+            self._perform(puts, self._pin)

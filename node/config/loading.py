@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...membership.ports import Timing
+from ...membership.timing import Timing
 from ...membership.view import Layout, Settings
 from ...transport.errors import printable
 from ...transport.network.sockets import Network

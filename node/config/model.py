@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ...membership.ports import Timing
+from ...membership.timing import Timing
 from ...membership.view import Layout, Settings
 from ...transport.errors import ConfigError
 from ...transport.network.secret import Secret, default_key_file

@@ -1,20 +1,14 @@
 """This node's figures, for Prometheus."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from ..daemon.clients import LATENCY_BOUNDS_S
-from ..daemon.view_log import caches_here
-
-if TYPE_CHECKING:
-    from ..daemon.node import Node
+from .source import LATENCY_BOUNDS_S, Figures, Latency, Source
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -33,64 +27,58 @@ def _family(kind: Any, name: str, text: str, label: str, values: Mapping[str, fl
     return family
 
 
-def _latencies(node: Node) -> HistogramMetricFamily:
+def _latencies(latencies: Mapping[str, Latency]) -> HistogramMetricFamily:
     text = "From a client's request at this node to its answer"
     family = HistogramMetricFamily("gridnode_operation_seconds", text, labels=["kind"])
-    for kind, latency in node.clients.latencies.items():
+    for kind, latency in latencies.items():
         bounds = [*map(str, LATENCY_BOUNDS_S), "+Inf"]
         buckets = list(zip(bounds, itertools.accumulate(latency.counts), strict=True))
         family.add_metric([kind], buckets, latency.total_s)
     return family
 
 
-async def collect(node: Node) -> list[Any]:
-    view, store, log = node.membership.joined, node.core.store, node.jobs.log
-    caches = caches_here(node, view) if view else {}
+def _of_node(figures: Figures) -> Iterator[Any]:
+    view = figures.view
     gauges = {
-        "has_quorum": ("Whether it is in touch with a majority", node.membership.quorate),
-        "view_id": ("The number of its view", view.shape if view else 0),
+        "has_quorum": ("Whether it is in touch with a majority", figures.has_quorum),
+        "view_id": ("The number of its view", view.shown_number if view else 0),
         "members": ("The members of its view", len(view.members) if view else 0),
         "segments_moving": ("In the whole cluster", len(view.moving) if view else 0),
         "segments_unavailable": ("In the whole cluster", view.primaries.count(0) if view else 0),
-        "memory_limit_bytes": ("For its entries", store.limit_bytes),
-        "workers": ("Its worker processes", len(node.jobs.pool.workers)),
-        "jobs_running": ("The jobs that it is master of", node.jobs.running),
+        "memory_limit_bytes": ("For its entries", figures.memory_limit_bytes),
+        "workers": ("Its worker processes", figures.workers),
+        "jobs_running": ("The jobs that it is master of", figures.jobs_running),
     }
     counters = {
-        "view_changes": ("The views that it has seen", node.view_changes),
-        "segments_received": ("By transfer", store.segments_received),
-        "transfer_bytes": ("Of the segments that it received", store.bytes_received),
+        "view_changes": ("The views that it has seen", figures.view_changes),
+        "segments_received": ("By transfer", figures.snapshots_received),
+        "transfer_bytes": ("Of the segments that it received", figures.bytes_received),
     }
-    by_cache = {
-        "entries": ("Those that it is primary for", {name: c[0] for name, c in caches.items()}),
-        "bytes": ("Of all the copies that it holds", {name: c[1] for name, c in caches.items()}),
-        "lost_segments": (
-            "In the whole cluster",
-            {n: len(view.caches[n].lost) for n in caches if view},
-        ),
+    for kind, table in ((GaugeMetricFamily, gauges), (CounterMetricFamily, counters)):
+        for name, (text, value) in table.items():
+            yield kind(f"gridnode_{name}", text, value)
+
+
+def _by_cache(figures: Figures) -> Iterator[Any]:
+    held, caches = figures.holdings, figures.view.caches if figures.view else {}
+    gauges = {
+        "entries": ("Those that it is primary for", lambda cache: held[cache].entries),
+        "bytes": ("Of all the copies that it holds", lambda cache: held[cache].stored_bytes),
+        "lost_segments": ("In the whole cluster", lambda cache: len(caches[cache].lost)),
     }
-    return [
-        *(GaugeMetricFamily(f"gridnode_{name}", *rest) for name, rest in gauges.items()),
-        *(CounterMetricFamily(f"gridnode_{name}", *rest) for name, rest in counters.items()),
-        *(
-            _family(GaugeMetricFamily, f"cache_{n}", text, "cache", v)
-            for n, (text, v) in by_cache.items()
-        ),
-        *(
-            _family(
-                CounterMetricFamily,
-                f"cache_{n}",
-                text,
-                "cache",
-                {c: store.usage[c][n] for c in caches},
-            )
-            for n, text in _CACHE_COUNTERS.items()
-        ),
-        _family(
-            CounterMetricFamily, "jobs", "That it was master of", "outcome", dict(log.outcomes)
-        ),
-        _latencies(node),
-    ]
+    for name, (text, value_of) in gauges.items():
+        values = {cache: value_of(cache) for cache in held}
+        yield _family(GaugeMetricFamily, f"cache_{name}", text, "cache", values)
+    for name, text in _CACHE_COUNTERS.items():
+        values = {cache: getattr(figures.counters[cache], name) for cache in held}
+        yield _family(CounterMetricFamily, f"cache_{name}", text, "cache", values)
+
+
+async def collect(source: Source) -> list[Any]:
+    figures = source.figures()
+    outcomes = figures.job_outcomes
+    jobs = _family(CounterMetricFamily, "jobs", "That it was master of", "outcome", outcomes)
+    return [*_of_node(figures), *_by_cache(figures), jobs, _latencies(figures.latencies)]
 
 
 def render(families: Iterable[Any]) -> bytes:

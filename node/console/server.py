@@ -1,7 +1,5 @@
 """The HTTP side. Requests get threads, so that a slow browser never holds up the node's loop."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import hmac
@@ -12,14 +10,13 @@ import secrets
 import socket
 import threading
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import parse_qs, quote, urlsplit
 
 from ...transport.network.sockets import Network, listener
 from ..config.interfaces import resolve
-
-if TYPE_CHECKING:
-    from ..daemon.node import Node
+from ..config.model import ConsoleSettings
+from .source import Source
 
 _MAX_REQUESTS = 32
 _TIMEOUT_S = 10.0
@@ -33,8 +30,8 @@ def _text(status: int, text: str) -> Response:
 
 
 class Console:
-    def __init__(self, node: Node) -> None:
-        self._node, settings = node, node.config.console
+    def __init__(self, settings: ConsoleSettings, source: Source) -> None:
+        self._source = source
         self._loop = asyncio.get_running_loop()
         self._token = settings.token or secrets.token_urlsafe(18)
         self._names = {"localhost", socket.gethostname().lower(), *map(str.lower, settings.hosts)}
@@ -44,9 +41,8 @@ class Console:
         )
         self._socket = listener(resolve(wanted)[0])
         self._socket.setblocking(False)
-        self.url = "http://{}:{}/?token=".format(*self._socket.getsockname()) + quote(
-            self._token, ""
-        )
+        host, port = self._socket.getsockname()
+        self.url = f"http://{host}:{port}/?token={quote(self._token, '')}"
         self._loop.add_reader(self._socket, self._accept)
 
     def close(self) -> None:
@@ -87,16 +83,16 @@ class Console:
     def respond(self, target: str, host: str, authorization: str) -> Response:
         from . import api, metrics, page
 
-        url, node = urlsplit(target), self._node
+        url, source = urlsplit(target), self._source
         if not self._is_own_host(host):
             return _text(403, "unknown Host; list it in infinispan.console.hosts")
         if url.path in ("/health", "/health/live", "/health/ready"):
-            is_ready = self._on_loop(api.is_ready(node))
+            is_ready = self._on_loop(api.is_ready(source))
             if is_ready or url.path != "/health/ready":
                 return _text(200, "ok")
             return _text(503, "this node is not serving")
         if url.path == "/metrics":
-            return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(node)))
+            return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(source)))
         given = (
             re.sub(r"(?i)^bearer +", "", authorization) or parse_qs(url.query).get("token", [""])[0]
         )
@@ -105,5 +101,5 @@ class Console:
         if url.path == "/":
             return 200, "text/html; charset=utf-8", page.assemble()[0]
         if report := {"/api/cluster": api.cluster, "/api/jobs": api.jobs}.get(url.path):
-            return 200, "application/json", json.dumps(self._on_loop(report(node))).encode()
+            return 200, "application/json", json.dumps(self._on_loop(report(source))).encode()
         return _text(404, "no such page")

@@ -1,12 +1,10 @@
 """The fills that this node owns: each from its staging cache to its commit."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ...mapreduce.fills import FillSpec, Occupied, OccupiedError, Staging, Ticket
 from ...membership.catalog import (
@@ -28,10 +26,8 @@ from ...transport.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
-from ..replication.messages import Compare, Overlap
-
-if TYPE_CHECKING:
-    from .grid import NodeGrid
+from ..operations import Compare
+from .async_core import AsyncCore
 
 
 def is_committed(view: View | None, ticket: Ticket) -> bool:
@@ -52,23 +48,23 @@ def is_committed(view: View | None, ticket: Ticket) -> bool:
 class NodeFill:
     staging: Staging
 
-    def __init__(self, grid: NodeGrid, spec: FillSpec) -> None:
+    def __init__(self, core: AsyncCore, spec: FillSpec) -> None:
         self.id = secrets.randbits(63) | 1
-        self._grid, self._spec = grid, spec
+        self._core, self._spec = core, spec
 
     async def begin(self) -> None:
-        grid, spec = self._grid, self._spec
-        target = (await grid.wait_for_view()).caches.get(spec.target)
+        core, spec = self._core, self._spec
+        target = (await core.wait_for_view()).caches.get(spec.target)
         if target is not None and spec.mode != "replace":  # refuse before the work, if possible
-            counts = await grid.count(spec.target, range(target.layout.segments), None)
-            entries = sum(count for count, _ in counts.values())
+            counts = await core.count(spec.target, range(target.layout.segments), None)
+            entries = sum(counted.entries for counted in counts.values())
             if entries and spec.mode == "new":
                 raise OccupiedError(Occupied(entries))
-        await grid.command(BeginFill(self.id, spec.target, grid.me.id))
+        await core.command(BeginFill(self.id, spec.target, core.me.id))
         await self._find_staging()
 
     async def _find_staging(self) -> None:
-        view = await self._grid.wait_for_view()
+        view = await self._core.wait_for_view()
         info = self._staged(view)
         pin = Pin(view.lineage, info.fillings[-1])
         self.staging = Staging(staging_name(self.id), info.layout.segments, pin, self.id)
@@ -76,44 +72,44 @@ class NodeFill:
     def _staged(self, view: View) -> CacheInfo:
         if staging_name(self.id) not in view.caches:
             # To the caller that is as if this node had been lost, and it starts again.
-            raise LinkError(f"node {self._grid.me.name} was out of its cluster for a time")
+            raise LinkError(f"node {self._core.me.name} was out of its cluster for a time")
         return view.caches[staging_name(self.id)]
 
     async def start_over(self) -> None:
-        self._staged(await self._grid.wait_for_view())
+        self._staged(await self._core.wait_for_view())
         try:
-            await self._grid.command(Clear(self.staging.cache))
+            await self._core.command(Clear(self.staging.cache))
         except OutcomeUnknownError as error:  # of the staging cache, not of the target
-            raise LinkError(f"node {self._grid.me.name} lost touch with its cluster") from error
+            raise LinkError(f"node {self._core.me.name} lost touch with its cluster") from error
         await self._find_staging()
 
     def ticket(self) -> Ticket:
-        view = self._grid.latest_view()
+        view = self._core.latest_view()
         return Ticket(self.id, self.staging.pin.lineage, view.number if view else 0)
 
     async def commit(self) -> int:
-        grid, spec = self._grid, self._spec
-        deadline = asyncio.get_running_loop().time() + grid.patience_s
+        core, spec = self._core, self._spec
+        deadline = asyncio.get_running_loop().time() + core.patience_s
         while asyncio.get_running_loop().time() < deadline:
-            view = await grid.wait_for_view()
+            view = await core.wait_for_view()
             staged, target = self._staged(view), view.caches.get(spec.target)
             if target is None or spec.mode == "replace":
                 duplicates = 0
             elif target.sealed_by == self.id:
                 duplicates = await self._compare(target, staged)
             elif target.sealed_by:
-                await grid.wait_for_change(view)
+                await core.wait_for_change(view)
                 continue
             else:
-                await grid.command(Seal(self.id, spec.target))
+                await core.command(Seal(self.id, spec.target))
                 continue
             ticket = self.ticket()
-            await grid.command(CommitFill(self.id, spec.target, self._how(duplicates)))
-            if is_committed(grid.latest_view(), ticket):
+            await core.command(CommitFill(self.id, spec.target, self._how(duplicates)))
+            if is_committed(core.latest_view(), ticket):
                 return duplicates
             # The target was cleared, replaced or made meanwhile, and must be compared anew.
         raise UnavailableError(
-            f"others have kept filling the cache {spec.target!r} for {grid.patience_s:g} s"
+            f"others have kept filling the cache {spec.target!r} for {core.patience_s:g} s"
         )
 
     def _how(self, duplicates: int) -> Literal["replace", "add", "overwrite"]:
@@ -126,10 +122,10 @@ class NodeFill:
         spec = self._spec
         operations = dict.fromkeys(range(target.layout.segments), Compare(staged.generation))
         try:
-            results = await self._grid.perform(spec.target, None, {**operations})
+            results = await self._core.perform(spec.target, operations, None)
         except NoSuchCacheError:
             return 0
-        overlaps = [Overlap(*result) for result in results.values()]
+        overlaps = results.values()
         found = Occupied(sum(o.entries for o in overlaps), sum(o.duplicates for o in overlaps))
         if found.entries and spec.mode == "new":
             raise OccupiedError(Occupied(found.entries))
@@ -143,23 +139,23 @@ class NodeFill:
 
 
 class Fills:
-    def __init__(self, grid: NodeGrid) -> None:
-        self._grid = grid
+    def __init__(self, core: AsyncCore) -> None:
+        self._core = core
         self._open: set[int] = set()
         self._aborting: set[int] = set()
 
     @contextlib.asynccontextmanager
     async def open(self, spec: FillSpec) -> AsyncIterator[NodeFill]:
-        fill = NodeFill(self._grid, spec)
+        fill = NodeFill(self._core, spec)
         self._open.add(fill.id)
         try:
             await fill.begin()
             yield fill
         except Exception:
-            view = self._grid.latest_view()
+            view = self._core.latest_view()
             if view and staging_name(fill.id) in view.caches:
                 with contextlib.suppress(GridError):  # so that its memory is free when it fails
-                    await self._grid.command(AbortFill(fill.id))
+                    await self._core.command(AbortFill(fill.id))
             raise
         finally:
             self._open.remove(fill.id)
@@ -167,15 +163,15 @@ class Fills:
 
     def tick(self) -> None:
         """Abort the fills that nobody drives any more, until that succeeds."""
-        view = self._grid.latest_view()
+        view = self._core.latest_view()
         for name, info in list(view.caches.items()) if view else ():
-            if info.owner == self._grid.me.id and fill_of(name) not in self._open | self._aborting:
+            if info.owner == self._core.me.id and fill_of(name) not in self._open | self._aborting:
                 self._abort(fill_of(name))
 
     def _abort(self, fill: int) -> None:
         self._aborting.add(fill)
-        self._grid.submit(AbortFill(fill), lambda _: self._aborting.remove(fill))
+        self._core.begin_command(AbortFill(fill), lambda: self._aborting.remove(fill))
 
     async def settle(self, ticket: Ticket) -> bool:
-        await self._grid.command(AbortFill(ticket.fill))
-        return is_committed(self._grid.latest_view(), ticket)
+        await self._core.command(AbortFill(ticket.fill))
+        return is_committed(self._core.latest_view(), ticket)

@@ -10,7 +10,6 @@ from xxhash import xxh3_64_hexdigest
 
 from ...membership.consensus.vote_store import VoteStore
 from ...membership.messages import VoteRecord
-from ...membership.protocol import Membership
 from ...membership.view import View
 from ...transport.errors import DiskFullError
 from ...transport.host.folders import private_folder, user_scratch
@@ -33,39 +32,37 @@ class StateDir:
         # Spill files have no names, so nothing is ever left to tidy in this folder.
         self.spill_folder = user_scratch(config.spill_folder)
         is_private = config.private_key is not None
-        folder = self.scratch / "records" if is_private else _records_folder(config)
+        folder = self.scratch / "records" if is_private else _votes_folder(config)
         try:
-            self._records = VoteStore(folder, node, host)
+            self._votes = VoteStore(folder, node, host)
         except OSError as error:
             shutil.rmtree(self.scratch, ignore_errors=True)
             raise DiskFullError(f"cannot write to {folder}: {error.strerror}") from None
         self._folder, self._retry_at = folder, 0.0
-        self.dead_at_start = self._records.all_dead()
+        self.dead_at_start = self._votes.all_dead()
         self._to_erase = dict(self.dead_at_start)
 
     def save(self, record: VoteRecord) -> bool:
-        return self._records.save(record)
+        return self._votes.save(record)
 
     def has_room(self, now: float) -> bool:
-        records = self._records
-        if records.trouble is not None and now >= self._retry_at:
+        votes = self._votes
+        if votes.trouble is not None and now >= self._retry_at:
             if not self._retry_at:
-                problem = f"cannot write to {self._folder}: {records.trouble.strerror}"
+                problem = f"cannot write to {self._folder}: {votes.trouble.strerror}"
                 log.error("%s; this node serves on, but may be unable to vote", problem)
             self._retry_at = now + _RETRY_S
-            records.save_again()
-        if records.trouble is None and self._retry_at:
+            votes.save_again()
+        if votes.trouble is None and self._retry_at:
             log.warning("there is room in %s again", self._folder)
             self._retry_at = 0.0
-        return records.trouble is None
+        return votes.trouble is None
 
-    def look_for_deaths(self, membership: Membership, nodes: list[int]) -> None:
-        for node in nodes:
-            if node not in membership.deaths.witnessed and (
-                record := self._records.final_votes(node)
-            ):
-                self._to_erase[node] = record
-                membership.witness_death(node, record)
+    def final_votes(self, node: int) -> VoteRecord | None:
+        """Of a node of this host that is dead. None proves nothing."""
+        if record := self._votes.final_votes(node):
+            self._to_erase[node] = record
+        return record
 
     def tidy(self, view: View) -> None:
         """A dead node's record may go once its cluster is past it, or has nobody left here."""
@@ -76,26 +73,26 @@ class StateDir:
                 node in view.listed if is_ours else last and any(map(self._is_other, last.listed))
             )
             if not needed and node not in view.awaited:
-                self._records.erase(node)
+                self._votes.erase(node)
                 del self._to_erase[node]
 
     def has_neighbours(self) -> bool:
-        return any(map(self._is_other, self._records.all_nodes()))
+        return any(map(self._is_other, self._votes.all_nodes()))
 
-    def starting_neighbours(self) -> set[int]:
-        return set(filter(self._records.is_starting, self._records.all_nodes())) - {self._node}
+    def starting_neighbours(self) -> frozenset[int]:
+        return frozenset(filter(self._votes.is_starting, self._votes.all_nodes())) - {self._node}
 
     def _is_other(self, node: int) -> bool:
-        return node != self._node and self._records.is_alive(node)
+        return node != self._node and self._votes.is_alive(node)
 
     def close(self, has_left: bool) -> None:
-        """Unless it left in good order, its record stays: the others need its last word."""
+        """Unless it left in good order, its record stays: the others need its final votes."""
         if has_left:
-            self._records.erase(self._node)
+            self._votes.erase(self._node)
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-def _records_folder(config: Config) -> Path:
+def _votes_folder(config: Config) -> Path:
     # By host name as well: hosts may share a home folder, and its locks prove nothing across them.
     network = config.network
     identity = socket.gethostname(), config.cluster, network.group, network.host_only

@@ -3,53 +3,60 @@
 from typing import NamedTuple
 
 from ...membership.consensus.lease import LEASE_WAIT_S
-from ...membership.protocol import Membership
-from ...membership.view import View
+from ...membership.standing import Standing
+from ...membership.view import View, is_successor
 
 
-class Wait(NamedTuple):
+class LeaseWait(NamedTuple):
     """For a node to have seen a view, to be dead, or to have outlasted any lease from before."""
 
-    node: int
+    node: int | None  # None: it might be any
     number: int
     until: float
 
-    def is_over(self, membership: Membership, now: float) -> bool:
+    @classmethod
+    def begin(cls, node: int | None, view: View, now: float) -> "LeaseWait":
+        return cls(node, view.number, now + LEASE_WAIT_S)
+
+    def is_over(self, standing: Standing, now: float) -> bool:
+        if now >= self.until or self.node == standing.me.id:
+            return True
+        if self.node is None:
+            return False
         return (
-            now >= self.until
-            or membership.seen_in.get(self.node, 0) >= self.number
-            or self.node in membership.deaths
-            or self.node == membership.me.id
+            self.node in standing.peers.deaths
+            or standing.peers.latest_seen(self.node) >= self.number
         )
 
 
-class Fence:
-    def __init__(self, membership: Membership) -> None:
-        self._membership = membership
-        self._waits: dict[int, list[Wait]] = {}
+class LeaseWaits:
+    """For each slot, the former primaries that may still hold a lease."""
 
-    def on_view(self, old: View | None, new: View, now: float) -> None:
-        until = now + LEASE_WAIT_S
-        self._waits = {slot: waits for slot, waits in self._waits.items() if self._open(waits, now)}
+    def __init__(self, standing: Standing) -> None:
+        self._standing = standing
+        self._waits: dict[int, list[LeaseWait]] = {}
+
+    def on_topology(self, old: View | None, new: View, now: float) -> None:
+        for slot in list(self._waits):
+            self._prune(slot, now)
         if old is None:
             return  # it becomes a primary by handover, or of a slot whose holders are all dead
-        if (old.cluster, old.number + 1) != (new.cluster, new.number):
+        if not is_successor(old, new):
             # Any node may have been a primary in the views that this one missed.
-            self._waits = {slot: [Wait(0, 1, until)] for slot in range(len(new.primaries))}
+            slots = range(len(new.primaries))
+            self._waits = {slot: [LeaseWait.begin(None, new, now)] for slot in slots}
             return
         for slot, (before, after) in enumerate(zip(old.primaries, new.primaries, strict=True)):
             if before and before != after:
                 # Noted on every node, because the next primary may fail at once as well.
-                self._waits.setdefault(slot, []).append(Wait(before, new.number, until))
+                self._waits.setdefault(slot, []).append(LeaseWait.begin(before, new, now))
 
     def blocks(self, slot: int, now: float) -> bool:
-        waits = self._waits.get(slot)
-        if waits is None:
-            return False
-        if not self._open(waits, now):
-            del self._waits[slot]
-        return bool(waits)
+        if slot in self._waits:
+            self._prune(slot, now)
+        return slot in self._waits
 
-    def _open(self, waits: list[Wait], now: float) -> bool:
-        waits[:] = [wait for wait in waits if not wait.is_over(self._membership, now)]
-        return bool(waits)
+    def _prune(self, slot: int, now: float) -> None:
+        waits = [wait for wait in self._waits.pop(slot) if not wait.is_over(self._standing, now)]
+        if waits:
+            self._waits[slot] = waits

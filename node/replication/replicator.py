@@ -1,205 +1,165 @@
-"""How a primary gets its changes to the other owners, and learns that they hold them.
+"""How a primary gets its changes to the other owners, and answers once they hold them.
 
 In each topology a primary first logs an empty change. A backup that can apply it has the primary's
 history; one that cannot gets the changes that it missed, or a snapshot.
 """
 
-import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from ...membership.ports import Ports
+from ...membership.effects import Send
 from ...membership.view import View
-from ..storage.replica import Replica, first_stamp
+from ..operations import AnyResult
+from ..storage.log import UNKNOWN, Change, Edit, Removal, RetryRecord, Write, first_position
 from ..storage.store import Store
-from .messages import Change, Part, PartsHeld, Positions, Replicate
+from .messages import Ack, Outcome, Replicate, SnapshotAck
+from .progress import Progress
+from .transfer import Transfer
 
-_RETRY_S = 0.3
 _MAX_TRANSFERS = 8
 _MESSAGE_BYTES = 4 << 20
-_UNKNOWN = -1
+
+Asker = tuple[int, int]  # the node that forwarded a request, and its ticket there
 
 
-class Backup:
-    __slots__ = ("counts", "needs_snapshot", "quiet_since", "repaired_at", "stamp")
-
-    def __init__(self, is_holder: bool, now: float) -> None:
-        self.stamp = _UNKNOWN  # how far it is known to have this topology's history
-        self.counts = is_holder  # whether acknowledgements wait for it
-        self.needs_snapshot = False
-        self.quiet_since = now
-        self.repaired_at = float("-inf")
-
-
-class Lead:
-    """A slot that this node is the primary of."""
-
-    __slots__ = ("backups", "committed", "replica", "slot", "tail", "waiting")
-
-    def __init__(self, slot: int, replica: Replica, backups: dict[int, Backup]) -> None:
-        self.slot, self.replica, self.backups = slot, replica, backups
-        self.committed = _UNKNOWN
-        self.tail: deque[Change] = deque()  # the changes that some backup may lack
-        self.waiting: deque[tuple[int, Any, Any]] = deque()  # a stamp, whom to tell, and what
-
-
-class Transfer:
-    """A snapshot on its way, one part at a time."""
-
-    def __init__(self, view: View, lead: Lead) -> None:
-        replica = lead.replica
-        self._where = view.cluster, view.number, lead.slot, replica.stamp
-        self._sessions = {session: last[:2] for session, last in replica.sessions.items()}
-        self._runs = itertools.chain(*[b.runs(gen) for gen, b in replica.buckets.items()])
-        self._upcoming = next(self._runs, None)
-        self.part = self._make(0)
-        self.patience_s = _RETRY_S
-
-    def advance(self) -> None:
-        self.part, self.patience_s = self._make(self.part.index + 1), _RETRY_S
-
-    def _make(self, index: int) -> Part:
-        run, self._upcoming = self._upcoming, next(self._runs, None)
-        return Part(*self._where, index, run, None if self._upcoming else self._sessions)
+class _Uncommitted(NamedTuple):
+    position: int
+    asker: Asker
+    result: AnyResult
 
 
 class Replicator:
-    """Lives for one topology, so that a change to the caches alone interrupts no transfer."""
+    """Lives for one topology, so that a change to the caches alone interrupts no transfer.
+
+    What its events leave to be sent, `flush` returns.
+    """
 
     def __init__(
-        self,
-        me: int,
-        view: View,
-        store: Store,
-        ports: Ports,
-        on_commit: Callable[[Lead], None],
-        former: "Replicator | None",
+        self, me: int, view: View, store: Store, former: "Replicator | None", now: float
     ) -> None:
-        self.view, self._store, self._ports, self._on_commit = view, store, ports, on_commit
-        self._first_stamp = first_stamp(view.topology)
-        self._outbox: defaultdict[int, list[Change]] = defaultdict(list)
-        self._unsettled: dict[int, Lead] = {}
-        self._transfers: dict[tuple[int, int], Transfer] = {}
+        self._view, self._store = view, store
+        self._first_position = first_position(view.topology_id)
+        self._progress: dict[int, Progress] = {}  # of the slots that this node is the primary of
+        self._unsettled: set[int] = set()
+        self._uncommitted: defaultdict[int, deque[_Uncommitted]] = defaultdict(deque)
+        self._transfers: dict[tuple[int, int], Transfer] = {}  # by slot and backup
         self._queued_transfers: deque[tuple[int, int]] = deque()
-        self.leads: dict[int, Lead] = {}
-        now = ports.now()
-        for slot, primary in enumerate(view.primaries):
-            if primary == me:
-                holders = view.holders[slot]
-                others = [n for n in (*holders, *view.targets[slot]) if n != me]
-                backups = {node: Backup(node in holders, now) for node in others}
-                lead = self.leads[slot] = Lead(slot, store.replicas[slot], backups)
-                before = former.leads.get(slot) if former else None
-                if before and before.tail and before.tail[-1].stamp == lead.replica.stamp:
-                    lead.tail = before.tail
-                self.log(lead, Change(slot, lead.replica.stamp, self._first_stamp + 1), now)
+        self._changes_for: defaultdict[int, list[Change]] = defaultdict(list)
+        self._results_for: defaultdict[Asker, dict[int, AnyResult]] = defaultdict(dict)
+        self._parts: list[Send] = []
+        for slot in [slot for slot, primary in enumerate(view.primaries) if primary == me]:
+            position = store.replicas[slot].position
+            holders = view.placement.holders[slot][1:]
+            targets = [node for node in view.placement.targets[slot] if node != me]
+            self._progress[slot] = Progress(position, holders, targets, now)
+            if former is not None and slot in former._progress:
+                self._progress[slot].inherit(former._progress[slot])
+            self._append(Change(slot, position, self._first_position + 1), now)
 
-    def log(self, lead: Lead, change: Change, now: float) -> None:
-        """Apply a change here, and queue it for the backups."""
-        for node, backup in lead.backups.items():
-            if not backup.needs_snapshot:
-                self._outbox[node].append(change)
-                if backup.stamp == change.after:
-                    backup.quiet_since = now
-        self._store.apply(lead.replica, change, now)
-        if lead.backups:
-            lead.tail.append(change)
-            self._unsettled[lead.slot] = lead
-        self._commit(lead)
+    @property
+    def slots(self) -> Collection[int]:
+        return self._progress.keys()
 
-    def _commit(self, lead: Lead) -> None:
-        committed = everywhere = lead.replica.stamp
-        for backup in lead.backups.values():
-            if backup.stamp < everywhere:
-                everywhere = backup.stamp
-            if backup.counts and backup.stamp < committed:
-                committed = backup.stamp
-        while lead.tail and lead.tail[0].stamp <= everywhere:
-            lead.tail.popleft()
-        if not lead.tail:
-            self._unsettled.pop(lead.slot, None)
-        if committed > lead.committed:
-            lead.committed = committed
-            if lead.waiting:
-                self._on_commit(lead)
+    def backups_of(self, slot: int) -> Collection[int]:
+        return self._progress[slot].backups
 
-    def has_moved(self, lead: Lead) -> bool:
-        """Every target holds all that was acknowledged, and will hold all that is from now on."""
-        return all(b.counts and b.stamp >= max(lead.committed, 0) for b in lead.backups.values())
+    def has_moved(self, slot: int) -> bool:
+        return self._progress[slot].has_moved
 
-    def on_positions(self, node: int, message: Positions, now: float) -> None:
-        for slot, stamp in message.stamps.items():
-            lead = self.leads[slot]
-            backup = lead.backups[node]
-            # Only this primary issues stamps of this topology, so such a stamp is of its history.
-            if stamp > self._first_stamp and stamp > backup.stamp:
-                backup.stamp, backup.counts, backup.quiet_since = stamp, True, now
-                if backup.needs_snapshot:
-                    backup.needs_snapshot = False
-                    self._transfers.pop((slot, node), None)
-                    self._outbox[node].extend(c for c in lead.tail if c.stamp > stamp)
-                self._commit(lead)
-        for slot in message.gaps:
-            self._repair(self.leads[slot], node, message.stamps[slot], now)
-        if self._queued_transfers:
-            self._start_transfers(now)
+    def enter(self, view: View) -> None:
+        """A backup must know of a cache before it gets its entries, so messages name this view."""
+        self._view = view
 
-    def _repair(self, lead: Lead, node: int, stamp: int, now: float) -> None:
-        backup = lead.backups[node]
-        if backup.needs_snapshot or stamp < backup.stamp or now - backup.repaired_at < _RETRY_S / 2:
-            return
-        backup.repaired_at = now
-        if stamp > self._first_stamp or any(change.after == stamp for change in lead.tail):
-            self._outbox[node].extend(change for change in lead.tail if change.stamp > stamp)
+    def log(
+        self, slot: int, edit: Edit | None, now: float, retry: RetryRecord | None = None
+    ) -> None:
+        """It takes effect here at once."""
+        position = self._progress[slot].position
+        self._append(Change(slot, position, position + 1, edit, retry), now)
+
+    def _append(self, change: Change, now: float) -> None:
+        self._store.apply(change, now)
+        for node in self._progress[change.slot].append(change, now):
+            self._changes_for[node].append(change)
+            self._unsettled.add(change.slot)
+
+    def answer(self, asker: Asker, slot: int, result: AnyResult) -> None:
+        """Once every owner has the state that it was found in, so that no failover can undo it."""
+        progress = self._progress[slot]
+        if progress.committed == progress.position:
+            self._results_for[asker][slot] = result
         else:
-            backup.needs_snapshot = True
-            self._queued_transfers.append((lead.slot, node))
+            self._uncommitted[slot].append(_Uncommitted(progress.position, asker, result))
+
+    def on_ack(self, node: int, ack: Ack, now: float) -> None:
+        for slot, position in ack.positions.items():
+            # An earlier position says nothing: it may be on the log of another primary.
+            if position > self._first_position:
+                self._advance(slot, node, position, now)
+        for slot in ack.gaps:
+            changes = self._progress[slot].on_gap(node, ack.positions[slot], now)
+            if changes is None:
+                self._queued_transfers.append((slot, node))
+            elif changes:
+                self._changes_for[node] += changes
+        self._start_transfers(now)
+
+    def _advance(self, slot: int, node: int, position: int, now: float) -> None:
+        progress, uncommitted = self._progress[slot], self._uncommitted.get(slot)
+        if missed := progress.on_ack(node, position, now):
+            self._changes_for[node] += missed
+        if self._transfers and not progress.needs_snapshot(node):
+            self._transfers.pop((slot, node), None)
+        if progress.is_settled:
+            self._unsettled.discard(slot)
+        while uncommitted and uncommitted[0].position <= progress.committed:
+            _, asker, result = uncommitted.popleft()
+            self._results_for[asker][slot] = result
 
     def _start_transfers(self, now: float) -> None:
         while self._queued_transfers and len(self._transfers) < _MAX_TRANSFERS:
-            slot, node = key = self._queued_transfers.popleft()
-            if self.leads[slot].backups[node].needs_snapshot:
-                self._transfers[key] = Transfer(self.view, self.leads[slot])
-                self._send_part(node, self._transfers[key], now)
+            slot, node = self._queued_transfers.popleft()
+            if self._progress[slot].needs_snapshot(node):
+                transfer = Transfer(self._view, slot, self._store.replicas[slot])
+                self._transfers[slot, node] = transfer
+                self._parts.append(Send(node, transfer.part(now)))
 
-    def _send_part(self, node: int, transfer: Transfer, now: float) -> None:
-        transfer.part.sent_at = now
-        self._ports.send(node, transfer.part)
-
-    def on_parts_held(self, node: int, message: PartsHeld, now: float) -> None:
-        transfer = self._transfers.get((message.slot, node))
-        if transfer and (message.stamp, message.count - 1) == (
-            transfer.part.stamp,
-            transfer.part.index,
-        ):
-            transfer.advance()
-            self._send_part(node, transfer, now)
+    def on_snapshot_ack(self, node: int, ack: SnapshotAck, now: float) -> None:
+        transfer = self._transfers.get((ack.slot, node))
+        if transfer is not None and transfer.on_ack(ack):
+            self._parts.append(Send(node, transfer.part(now)))
 
     def tick(self, now: float) -> None:
-        for lead in self._unsettled.values():
-            for node, backup in lead.backups.items():
-                behind = backup.stamp < lead.replica.stamp and not backup.needs_snapshot
-                if behind and now - backup.quiet_since >= _RETRY_S:
-                    # Only ask where it is: sending data again would clog a link that is just slow.
-                    backup.quiet_since = now
-                    self._outbox[node].append(Change(lead.slot, _UNKNOWN, lead.replica.stamp))
+        for slot in self._unsettled:
+            progress = self._progress[slot]
+            for node in progress.take_overdue(now):
+                # Only ask where it is: sending data again would clog a link that is just slow.
+                self._changes_for[node].append(Change(slot, UNKNOWN, progress.position))
         for (_, node), transfer in self._transfers.items():
-            if now - transfer.part.sent_at >= transfer.patience_s:
-                transfer.patience_s = min(2 * transfer.patience_s, 10 * _RETRY_S)
-                self._send_part(node, transfer, now)
+            if transfer.time_out(now):
+                self._parts.append(Send(node, transfer.part(now)))
 
-    def flush(self) -> None:
-        if not self._outbox:
-            return
-        outbox, self._outbox = self._outbox, defaultdict(list)
-        view = self.view
-        for node, changes in outbox.items():
-            start = size = 0
-            for end, change in enumerate(changes, 1):
-                if end < len(changes):
-                    size += sum(map(len, change.records or ())) + sum(map(len, change.keys))
-                if size >= _MESSAGE_BYTES or end == len(changes):
-                    some, now = changes[start:end], self._ports.now()
-                    self._ports.send(node, Replicate(view.cluster, view.number, some, now))
-                    start, size = end, 0
+    def flush(self, now: float) -> list[Send]:
+        view, sends, self._parts = self._view, self._parts, []
+        while self._changes_for:
+            node, changes = self._changes_for.popitem()
+            for some in _in_messages(changes):
+                sends.append(Send(node, Replicate(view.cluster, view.number, some, now)))
+        while self._results_for:
+            (node, ticket), results = self._results_for.popitem()
+            sends.append(Send(node, Outcome(ticket, results)))
+        return sends
+
+
+def _in_messages(changes: list[Change]) -> Iterator[list[Change]]:
+    start = size = 0
+    for end, change in enumerate(changes[:-1], 1):
+        if isinstance(change.edit, Write):
+            size += change.edit.batch.size
+        elif isinstance(change.edit, Removal):
+            size += sum(map(len, change.edit.keys))
+        if size >= _MESSAGE_BYTES:
+            yield changes[start:end]
+            start, size = end, 0
+    yield changes[start:]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from ...membership.catalog import staged_entries_lost
-from ...membership.liveness.bootstrap import obstacle_to_founding
-from ...membership.protocol import Membership
-from ...membership.view import View, is_quorum
+from ...membership.consensus.quorum import is_quorum
+from ...membership.standing import Standing
+from ...membership.view import View
 from ...transport.errors import (
     DataLostError,
     DiskFullError,
@@ -20,7 +20,9 @@ _SEGMENTS_NAMED = 8
 def _listed(segments: list[int]) -> str:
     shown = ", ".join(map(str, segments[:_SEGMENTS_NAMED]))
     rest = len(segments) - _SEGMENTS_NAMED
-    return f"segment{'s' * (len(segments) > 1)} {shown}" + f" and {rest} more" * (rest > 0)
+    if rest > 0:
+        shown += f" and {rest} more"
+    return f"segments {shown}" if len(segments) > 1 else f"segment {shown}"
 
 
 def segment_error(
@@ -44,7 +46,9 @@ def segment_error(
             f"the keys of {_listed(missing)}; if they are gone for good, run: gridnode accept-loss"
         )
     if away := [segment for segment in wanted if not view.primaries[first + segment]]:
-        names = view.names({node for segment in away for node in view.holders[first + segment]})
+        names = view.names(
+            {node for segment in away for node in view.placement.holders[first + segment]}
+        )
         return UnavailableError(
             f"{'the cache to fill' if info.owner else f'cache {cache!r}'}: {_listed(away)} "
             f"unavailable, as every owner ({names}) is out of reach; "
@@ -53,25 +57,25 @@ def segment_error(
     return None
 
 
-def is_rejoining(membership: Membership) -> bool:
+def is_rejoining(standing: Standing) -> bool:
     """Outside the view, but hearing a cluster that will take it in."""
-    return membership.joined is None and bool(membership.lobby.working_clusters())
+    return standing.joined is None and bool(standing.peers.discovery.working_clusters())
 
 
-def no_quorum_error(membership: Membership, now: float) -> NoQuorumError:
-    me, view = membership.me.name, membership.view
+def no_quorum_error(standing: Standing, now: float) -> NoQuorumError:
+    me, view = standing.me.name, standing.view
     if view is None:
-        reason = obstacle_to_founding(membership, now) or "it is starting"
+        reason = standing.obstacle_to_founding(now) or "it is starting"
         return NoQuorumError(f"node {me} is in no cluster yet: {reason}")
-    unheard = [node for node in view.ids if not membership.can_hear(node)]
-    missing = [node for node in unheard if node not in membership.deaths.last_votes(view)]
-    if unheard and not missing and membership.joined is None:
+    unheard = [node for node in view.ids if not standing.peers.can_hear(node)]
+    missing = [node for node in unheard if node not in standing.peers.deaths.final_votes(view)]
+    if unheard and not missing and standing.joined is None:
         names = view.names(unheard)
         return NoQuorumError(
             f"the cluster went on without node {me}, whose data is stale, and then its members "
             f"({names}) died; to start again, run: gridnode declare-dead {names.replace(',', '')}"
         )
-    if membership.joined is None and is_rejoining(membership):
+    if standing.joined is None and is_rejoining(standing):
         return NoQuorumError(
             f"node {me} is excluded from its cluster, and stays out until it and all the members "
             "can reach each other; mend the network, or use another node"
@@ -84,23 +88,23 @@ def no_quorum_error(membership: Membership, now: float) -> NoQuorumError:
     )
 
 
-def long_merge_error(membership: Membership) -> UnavailableError:
-    limit = f"{membership.timing.operation_timeout_s:g} s"
+def long_merge_error(standing: Standing) -> UnavailableError:
+    limit = f"{standing.timing.operation_timeout_s:g} s"
     return UnavailableError(f"two clusters are merging, and that has taken more than {limit}")
 
 
-def short_of_disk(membership: Membership) -> set[int]:
-    full = {node for node, beat in membership.detector.reports.items() if beat.disk_full}
-    return full | {membership.me.id} if membership.disk_full else full
+def short_of_disk(standing: Standing) -> set[int]:
+    full = {node for node, beat in standing.peers.detector.reports.items() if beat.disk_full}
+    return full | {standing.me.id} if standing.condition.is_disk_full else full
 
 
-def disk_full_error(membership: Membership) -> DiskFullError | None:
+def disk_full_error(standing: Standing) -> DiskFullError | None:
     """If too few members can be counted on to record a vote."""
-    view, full = membership.joined, short_of_disk(membership)
+    view, full = standing.joined, short_of_disk(standing)
     if view is None or not full:
         return None
-    electorate = [node for node in view.ids if node not in membership.deaths.last_votes(view)]
-    if is_quorum(electorate, {node for node in electorate if membership.can_hear(node)} - full):
+    electorate = standing.peers.deaths.electorate(view)
+    if is_quorum(electorate, {node for node in electorate if standing.peers.can_hear(node)} - full):
         return None
     return DiskFullError(
         f"there is no room in the state folder of {view.names(full)} to record a change of the "

@@ -1,7 +1,7 @@
 """Sees catalog commands through, from this node to a decided view."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 
 from ...membership.catalog import (
     AbortFill,
@@ -13,25 +13,25 @@ from ...membership.catalog import (
     ResumeMerge,
     Seal,
 )
-from ...membership.consensus.lease import LEASE_WAIT_S
+from ...membership.effects import Effect
 from ...membership.messages import Command
-from ...membership.ports import TICK_S
-from ...membership.protocol import Membership
-from ...membership.view import View
+from ...membership.standing import Standing
+from ...membership.timing import TICK_S
+from ...membership.view import View, is_successor
 from ...transport.errors import GridError, OutcomeUnknownError, UnavailableError
-from ..replication.lease_wait import Wait
+from ...transport.wire.frames import Done, Failure
+from ..replication.lease_wait import LeaseWait
 from .availability import disk_full_error, no_quorum_error
+from .effects import Propose, Reply
 
 _REPEATABLE = Create, BeginFill, Seal, AbortFill, DeclareDead, ResumeMerge, MergeSent
 _GROWING = Create, BeginFill
 
-OnDone = Callable[[GridError | None], None]
-
 
 @dataclass
 class _Pending:
+    ticket: int
     action: Action
-    on_done: OnDone
     deadline: float
     sent_at: float | None = None  # None: not sent in this view
 
@@ -41,69 +41,73 @@ class _Pending:
 
 
 class Commands:
-    def __init__(self, membership: Membership) -> None:
-        self._membership = membership
-        self._pending: dict[int, _Pending] = {}
-        self._settling: list[tuple[list[Wait], OnDone]] = []
-        self._laggards: list[Wait] = []
+    def __init__(self, standing: Standing, random: Random) -> None:
+        self._standing, self._random = standing, random
+        self._pending: dict[int, _Pending] = {}  # by token, which no other node's command has
+        self._decided: dict[int, list[LeaseWait]] = {}  # by ticket
+        # Until it sees a view or its lease ends, a node may answer from the caches before it.
+        self._laggards: list[LeaseWait] = []
 
-    def submit(self, action: Action, on_done: OnDone, now: float) -> None:
-        token = self._membership.ports.random.getrandbits(63)
-        deadline = now + self._membership.timing.operation_timeout_s
-        self._pending[token] = _Pending(action, on_done, deadline)
-        self.resume(now)
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._pending)
 
-    def on_view(self, old: View | None, new: View | None, now: float) -> None:
-        is_next = old and new and (old.cluster, old.number + 1) == (new.cluster, new.number)
-        if new is not None:
-            # Until it sees this view or its lease ends, a node may answer from the old catalog.
-            nodes = old.ids if old and is_next else (0,) if old else ()
-            waits = [Wait(node, new.number, now + LEASE_WAIT_S) for node in nodes]
-            self._laggards = [w for w in self._laggards if not w.is_over(self._membership, now)]
-            self._laggards += waits
+    def submit(self, ticket: int, action: Action, now: float) -> list[Effect]:
+        deadline = now + self._standing.timing.operation_timeout_s
+        self._pending[self._random.getrandbits(63)] = _Pending(ticket, action, deadline)
+        return self.resume(now)
+
+    def on_view(self, old: View | None, new: View | None, now: float) -> list[Effect]:
+        if old is not None and new is not None:
+            nodes = old.ids if is_successor(old, new) else [None]
+            self._laggards = [w for w in self._laggards if not w.is_over(self._standing, now)]
+            self._laggards += [LeaseWait.begin(node, new, now) for node in nodes]
+        effects: list[Effect] = []
         for token, pending in list(self._pending.items()):
             if new is not None and token in new.answers:
                 del self._pending[token]
                 if failure := new.answers[token]:
-                    pending.on_done(failure.error())
+                    effects.append(Reply(pending.ticket, failure))
                 else:
-                    self._settling.append((list(self._laggards), pending.on_done))
-            elif not is_next and pending.is_in_doubt:
-                self._fail(token, UnavailableError("this node lost touch with its cluster"))
+                    self._decided[pending.ticket] = self._laggards.copy()
+            elif pending.is_in_doubt and not is_successor(old, new):
+                # The view that would have its answer was missed.
+                error = UnavailableError("this node lost touch with its cluster")
+                effects.append(self._fail(token, error))
             else:
                 pending.sent_at = None
+        return effects
 
-    def resume(self, now: float) -> None:
-        membership = self._membership
-        settling, self._settling = self._settling, []
-        for waits, on_done in settling:
-            if all(wait.is_over(membership, now) for wait in waits):
-                on_done(None)
-            else:
-                self._settling.append((waits, on_done))
-        view = membership.joined
-        if view is None or not self._pending or not membership.has_lease(now):
-            return
-        disk_full = disk_full_error(membership)
+    def resume(self, now: float) -> list[Effect]:
+        effects: list[Effect] = []
+        for ticket, waits in list(self._decided.items()):
+            if all(wait.is_over(self._standing, now) for wait in waits):
+                del self._decided[ticket]
+                effects.append(Reply(ticket, Done()))
+        view = self._standing.joined
+        if view is None or not self._pending or not self._standing.has_lease(now):
+            return effects
+        disk_full, is_merging = disk_full_error(self._standing), view.merges.source is not None
         for token, pending in list(self._pending.items()):
-            if disk_full and isinstance(pending.action, _GROWING) and not view.absorbing:
-                self._fail(token, disk_full)  # the room that is left is kept for failovers
-                continue
-            if view.absorbing and not isinstance(pending.action, _REPEATABLE):
-                continue
-            if pending.sent_at is None or now - pending.sent_at >= TICK_S:
+            if disk_full and isinstance(pending.action, _GROWING) and not is_merging:
+                effects.append(self._fail(token, disk_full))  # what room is left is for failovers
+            elif is_merging and not isinstance(pending.action, _REPEATABLE):
+                continue  # keys that are still to come would outlive a clear
+            elif pending.sent_at is None or now - pending.sent_at >= TICK_S:
                 pending.sent_at = now
-                membership.submit(Command(view.cluster, view.number, token, pending.action))
+                effects.append(Propose(Command(view.cluster, view.number, token, pending.action)))
+        return effects
 
-    def tick(self, now: float, is_cut_off: bool) -> None:
+    def tick(self, is_cut_off: bool, now: float) -> list[Effect]:
+        effects: list[Effect] = []
         for token, pending in list(self._pending.items()):
             if is_cut_off or now >= pending.deadline:
-                membership = self._membership
-                self._fail(token, disk_full_error(membership) or no_quorum_error(membership, now))
-        self.resume(now)
+                error = disk_full_error(self._standing) or no_quorum_error(self._standing, now)
+                effects.append(self._fail(token, error))
+        return effects + self.resume(now)
 
-    def _fail(self, token: int, error: GridError) -> None:
+    def _fail(self, token: int, error: GridError) -> Reply:
         pending = self._pending.pop(token)
         if pending.is_in_doubt:
             error = OutcomeUnknownError(f"the change may or may not have been made: {error}")
-        pending.on_done(error)
+        return Reply(pending.ticket, Failure.of(error))

@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from gridnode.membership.ports import Timing
+from gridnode.membership.timing import Timing
 from simulator.world import World
 
 from .grid import cluster

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from gridnode.mapreduce import InputError, JobError, LocalRunner, MapReduceTask, read_records
+from gridnode.mapreduce.client.progress import Bar
 from gridnode.mapreduce.formats.masking import label_of
 from gridnode.node.cli.job_file import JobFile
-from gridnode.node.cli.load import Loading
 from gridnode.node.cli.main import _parser
+from gridnode.node.client.load import Loading
 from gridnode.transport.errors import ConfigError
 from harness.servers import serving
 
@@ -154,7 +155,7 @@ def test_a_cut_dump_is_known_by_its_name_behind_a_password():
     with serving(lambda _: (200, {}, b"gridn")) as url:
         files = LocalRunner().read(url.replace("//", "//ann:pw@") + "/a.dump")
         with pytest.raises(InputError, match="dump that is cut short"):
-            Loading(files)
+            Loading(files, Bar(False))
 
 
 def test_patterns_folders_and_urls(tmp_path):

@@ -42,7 +42,7 @@ def test_a_master_that_one_member_cannot_reach_gives_its_job_up(make_cluster, la
                 future.result(30)
         else:
             assert future.result(30) == {"sum": 500500}
-            assert status_of(manager)["node"] != nodes[2].name
+            assert status_of(manager).node != nodes[2].name
 
 
 def test_nothing_waits_for_a_frozen_node_that_cannot_be_excluded(make_cluster, gate):

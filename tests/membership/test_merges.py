@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from gridnode.membership.catalog import AcceptLoss, Clear, DeclareDead, Remove
-from gridnode.node.replication.messages import Put, Request
+from gridnode.node.operations import Put, Request
+from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, UnavailableError
 from simulator.clients import Session, record
@@ -37,7 +38,7 @@ def test_clusters_that_formed_apart_merge_and_keep_every_key(seed, sizes, crash)
     world.heal()
     if crash and len(sides[1 - winner]) > 1:
         victim = sides[1 - winner][-1]
-        world.run(20, lambda: victim.membership.brings)
+        world.run(20, lambda: victim.standing.merging_from)
         world.stop(victim)
     world.settle()
     world.loss = 0
@@ -81,7 +82,7 @@ def test_many_clusters_meet_at_once_and_partitions_interrupt_them(seed):
     world.loss, world.delay_s = source.choice([0, 0.1]), source.choice([0.002, 0.03])
     world.heal()
     for _ in range(source.randrange(3)):
-        world.run(2, lambda: any(node.membership.brings for node in world.running()))
+        world.run(2, lambda: any(node.standing.merging_from for node in world.running()))
         world.run(source.uniform(0, 0.2))
         world.isolate(*source.sample(world.running(), source.randint(1, 2)))
         world.run(source.uniform(0.1, 6))
@@ -94,24 +95,24 @@ def test_a_node_that_dies_with_its_only_copies_in_mid_merge_is_missed(seed):
     large, small = clusters_apart(world, [3, 2])
     world.drop_if = lambda sender, receiver, m: sender is small[1] and type(m).__name__ == "Forward"
     world.heal()
-    assert world.run(20, lambda: small[1].membership.joined and small[1].membership.brings)
+    assert world.run(20, lambda: small[1].standing.joined and small[1].standing.merging_from)
     world.stop(small[1])
-    assert len(world.settle().caches["default"].lost) >= 4 and large[0].membership.quorate
+    assert len(world.settle().caches["default"].lost) >= 4 and large[0].standing.is_quorate
 
 
 @pytest.mark.parametrize("ending", ["returns", "dies unwitnessed"])
 def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, ending):
     world = World(seed, owners=1)
     large, (stays, goes) = clusters_apart(world, [3, 2])
-    session, old = Session(world), goes.membership.view
+    session, old = Session(world), goes.standing.view
     missing = [k for k in KEYS if old.primaries[session.segment(f"2{k}")] == goes.id]
     goes.machine = "far away"
     world.drop_if = lambda sender, receiver, m: sender is goes and type(m).__name__ == "Forward"
     world.heal()
-    assert world.run(20, lambda: goes.membership.joined and goes.membership.brings)
+    assert world.run(20, lambda: goes.standing.joined and goes.standing.merging_from)
     world.isolate(goes)
     world.drop_if = None
-    assert world.run(20, lambda: large[0].membership.view.unmerged)
+    assert world.run(20, lambda: large[0].standing.view.merges.unmerged)
     if ending == "dies unwitnessed":
         world.stop(goes)
     world.settle([*large, stays])
@@ -121,11 +122,11 @@ def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, end
     if ending == "returns":
         assert_merged(world, [large, [stays, goes]])
         return
-    large[0].core.command(DeclareDead((goes.id,)), lambda error: None)
+    large[0].submit(DeclareDead((goes.id,)))
     world.run(2)
     with pytest.raises((UnavailableError, DataLostError), match="accept-loss"):
         session.do(large[0], "get", f"2{missing[0]}")
-    large[0].core.command(AcceptLoss(None), lambda error: None)
+    large[0].submit(AcceptLoss(None))
     world.run(2)
     assert {session.do(large[0], "get", f"2{key}") for key in missing} == {None}
 
@@ -138,11 +139,11 @@ def broken_off(world, owners_gone):
         node.machine = f"far from {node.name}"
     world.drop_if = lambda sender, receiver, m: sender in gone and type(m).__name__ == "Forward"
     world.heal()
-    assert world.run(20, lambda: all(n.membership.joined and n.membership.brings for n in gone))
+    assert world.run(20, lambda: all(n.standing.joined and n.standing.merging_from for n in gone))
     world.run(0.5)
     world.isolate(*gone)
     world.drop_if = None
-    assert world.run(20, lambda: large[0].membership.view.unmerged)
+    assert world.run(20, lambda: large[0].standing.view.merges.unmerged)
     return large, small
 
 
@@ -157,7 +158,7 @@ def readable(world, node, keys, cache="default"):
 def test_a_resumed_merge_brings_back_no_key_that_was_removed(seed):
     world, keys = World(seed), [f"2{key}" for key in KEYS]
     large, small = broken_off(world, 2)
-    assert small[0].views[0].lineage in large[0].membership.view.lineages
+    assert small[0].views[0].lineage in large[0].standing.view.lineages
     removed = readable(world, large[0], keys)
     assert 0 < len(removed) < len(keys)
     for key in removed:
@@ -172,7 +173,7 @@ def test_keys_that_come_after_a_cache_has_gone_on_are_set_aside(seed, change):
     world, keys = World(seed), [f"2{key}" for key in KEYS]
     large, _ = broken_off(world, 2)
     late = set(keys) - readable(world, large[0], keys).keys()
-    large[0].core.command(change("default"), lambda error: None)
+    large[0].submit(change("default"))
     world.run(2)
     if change is AcceptLoss:  # some keys of those segments came before the merge was broken off
         late = {key for key, value in readable(world, large[0], late).items() if value is None}
@@ -192,11 +193,11 @@ def test_a_merge_is_broken_off_while_a_segment_cannot_take_keys(seed):
     large[2].machine = "far away"
     world.drop_if = lambda sender, receiver, m: type(m).__name__ == "Forward"
     world.heal()
-    assert world.run(20, lambda: all(n.membership.joined and n.membership.brings for n in small))
+    assert world.run(20, lambda: all(n.standing.joined and n.standing.merging_from for n in small))
     world.isolate(large[2])
     world.drop_if = None
-    assert world.run(10, lambda: large[0].membership.view.unmerged)
-    assert not large[0].membership.view.absorbing
+    assert world.run(10, lambda: large[0].standing.view.merges.unmerged)
+    assert not large[0].standing.view.merges.source
     assert_merged(world, [large, small])
 
 
@@ -205,8 +206,8 @@ def test_an_entry_that_is_set_aside_keeps_its_lifespan(seed):
     large, (small,) = clusters_apart(world, [2, 1])
     session = Session(world)
     session.do(large[0], "put", "k", 1)
-    puts = {session.segment("k"): Put([encode_key("k")], [record(2)], lifespan_s=20)}
-    small.core.submit(Request(1, 1, "default", 8, puts), lambda results, is_last: None)
+    puts = {session.segment("k"): Put(Batch.lasting([encode_key("k")], [record(2)], 20))}
+    small.submit(Request("default", 8, puts, session=1, serial=1))
     world.run(1)
     world.heal()
     (beside,) = [name for name in world.settle().caches if ".conflicts-" in name]

@@ -3,10 +3,11 @@
 import pytest
 
 from gridnode.membership.catalog import Clear, Create
-from gridnode.membership.liveness.bootstrap import nodes_named
 from gridnode.membership.messages import Heartbeat, Views
-from gridnode.membership.ports import Timing
-from gridnode.node.replication.messages import Part, Put, Request
+from gridnode.membership.timing import Timing
+from gridnode.node.operations import Put, Request
+from gridnode.node.replication.messages import SnapshotPart
+from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError, UnavailableError
 from simulator.clients import Session, record
@@ -31,10 +32,6 @@ def assert_whole(world, node):
     assert [Session(world).do(node, "get", key) for key in KEYS] == list(range(1, len(KEYS) + 1))
 
 
-def declare_dead(node, *names):
-    return node.membership.declare_dead(nodes_named(node.membership, list(names)))
-
-
 def test_nodes_that_start_together_found_one_cluster(seed):
     world = World(seed)
     world.loss = 0.1
@@ -51,7 +48,7 @@ def test_views_arrive_in_order_despite_loss_duplication_and_reordering(seed):
     for _ in range(3):
         visitor = world.start(initial_size=99)
         world.settle()
-        visitor.membership.leave()
+        visitor.leave()
         world.settle(steady)
     for node in steady:
         numbers = [view.number for view in node.views]
@@ -62,8 +59,8 @@ def test_the_coordinator_and_the_next_leave_together(seed):
     world = World(seed, owners=1)
     a, b, c, d = world.cluster(4)
     fill(world, c)
-    a.membership.leave()
-    b.membership.leave()
+    a.leave()
+    b.leave()
     assert world.settle([c, d]).members[0].id == c.id
     assert_whole(world, d)
 
@@ -75,13 +72,13 @@ def test_the_successor_takes_over_though_the_last_view_was_dropped(seed):
     deadline = []
 
     def drops_the_last_view(sender, receiver, message):
-        if sender is not a or a.id in a.membership.view.by_id:
+        if sender is not a or a.id in a.standing.view.by_id:
             return False
         deadline[:] = deadline or [world.time + 0.7]
         return world.time < deadline[0] and isinstance(message, Heartbeat | Views)
 
     world.drop_if = drops_the_last_view
-    a.membership.leave()
+    a.leave()
     assert world.run(10, lambda: a.state == "left")
     assert deadline and world.settle([b]).ids == (b.id,)
     assert_whole(world, b)
@@ -98,7 +95,7 @@ def test_uneven_sight_gives_one_stable_view(seed, pair, both_ways):
     decided = len(world.decided)
     world.run(30)
     assert len(world.decided) == decided
-    members = [node for node in nodes if node.membership.quorate]
+    members = [node for node in nodes if node.standing.is_quorate]
     assert len(members) == 2 and session.do(members[0], "get", KEYS[0]) == 1
     world.heal()
     world.settle()
@@ -148,7 +145,7 @@ def test_a_paused_survivor_serves_nothing_stale(seed):
     world.run(6)
     with pytest.raises(NoQuorumError):
         session.do(b, "get", "k0")
-    assert declare_dead(b, a.name) is None
+    assert b.declare_dead(a.name) is None
     with pytest.raises(DataLostError):
         session.do(b, "get", "k0")
 
@@ -161,7 +158,7 @@ def test_a_node_restarted_while_cut_off_founds_nothing(seed):
     world.stop(c)
     again = world.restart(c)
     world.run(20)
-    assert again.membership.view is None
+    assert again.standing.view is None
     world.heal()
     world.settle()
     assert_whole(world, again)
@@ -174,7 +171,7 @@ def test_a_cluster_starts_again_when_every_host_is_back(seed):
         world.stop(node)
     early = [world.restart(node) for node in nodes[:2]]
     world.run(10)
-    assert [node.membership.view for node in early] == [None, None]
+    assert [node.standing.view for node in early] == [None, None]
     world.restart(nodes[2])
     assert len(world.settle().members) == 3
 
@@ -182,19 +179,21 @@ def test_a_cluster_starts_again_when_every_host_is_back(seed):
 def test_only_the_last_holder_revives_a_segment(seed):
     world = World(seed, segments=64)
     *majority, d, e = world.cluster(5)
-    view, session = d.membership.view, Session(world)
-    key = next(k for k in range(1000) if set(view.holders[session.segment(k)]) == {d.id, e.id})
+    view, session = d.standing.view, Session(world)
+    key = next(
+        k for k in range(1000) if set(view.placement.holders[session.segment(k)]) == {d.id, e.id}
+    )
     session.do(d, "put", key, 1)
     # Without transfers, so that no third node gets a copy meanwhile.
-    world.drop_if = lambda sender, receiver, message: type(message).__name__ == "Part"
+    world.drop_if = lambda sender, receiver, message: type(message).__name__ == "SnapshotPart"
     world.isolate(d)
-    assert world.run(10, lambda: d.id not in e.membership.view.by_id)
+    assert world.run(10, lambda: d.id not in e.standing.view.by_id)
     session.do(e, "put", key, 2)
     world.isolate(e)
-    assert world.run(10, lambda: majority[0].membership.view.absent)
+    assert world.run(10, lambda: majority[0].standing.view.absent)
     world.heal(d)
     world.isolate(e)
-    assert world.run(10, lambda: d.membership.quorate)
+    assert world.run(10, lambda: d.standing.is_quorate)
     with pytest.raises(UnavailableError, match=e.name):
         session.do(d, "get", key)
     world.drop_if = None
@@ -224,12 +223,12 @@ def test_declare_dead_lets_a_minority_go_on_and_the_others_discard(seed):
     a, b, c = world.cluster(3)
     session = fill(world, a)
     with pytest.raises(RefusedError, match="reachable"):
-        declare_dead(c, a.name)
+        c.declare_dead(a.name)
     world.isolate(c)
     world.settle([a, b])
     session.do(a, "put", "theirs", 1)
-    assert b.name in declare_dead(c, a.name)
-    assert declare_dead(c, b.name) is None
+    assert b.name in c.declare_dead(a.name)
+    assert c.declare_dead(b.name) is None
     session.do(c, "put", "ours", 2)
     world.heal()
     world.settle()
@@ -241,26 +240,28 @@ def test_a_transfer_is_not_begun_again_when_only_the_caches_change(seed):
     world = World(seed, segments=2)
     (a,) = world.cluster(1)
     keys = [encode_key(number) for number in range(60)]
-    puts = {0: Put(keys, [bytes(1 << 20)] * len(keys))}
-    a.core.submit(Request(1, 1, "default", 2, puts), lambda results, is_last: None)
-    parts = []
-    world.drop_if = lambda sender, receiver, m: isinstance(m, Part) and parts.append(m.index)
+    puts = {0: Put(Batch(keys, [bytes(1 << 20)] * len(keys)))}
+    a.submit(Request("default", 2, puts, session=1, serial=1))
+    parts, world.delay_s = [], 0.01
+    world.drop_if = lambda sender, receiver, m: (
+        isinstance(m, SnapshotPart) and parts.append(m.index)
+    )
 
     def keep_clearing(error=None):
-        a.core.command(Clear("other"), lambda error: world.after(0, a, keep_clearing))
+        a.submit(Clear("other"), lambda error: world.after(0, a, keep_clearing))
 
-    a.core.command(Create("other"), keep_clearing)
+    a.submit(Create("other"), keep_clearing)
     b = world.start()
-    assert world.run(5, lambda: b.id in a.membership.view.holders[0])
-    assert a.membership.view.number > 20 and len(parts) <= len(keys) + 2
+    assert world.run(5, lambda: b.id in a.standing.view.placement.holders[0])
+    assert a.standing.view.number > 20 and len(parts) <= len(keys) + 2
 
 
 def test_a_lifespan_ends_on_time_after_a_failover_whatever_the_clocks_say(seed):
     world = World(seed)
     nodes = world.cluster(3)  # their clocks are up to 1,000 s apart
     session = Session(world)
-    puts = {session.segment("k"): Put([encode_key("k")], [record(7)], lifespan_s=20)}
-    nodes[0].core.submit(Request(1, 1, "default", 8, puts), lambda results, is_last: None)
+    puts = {session.segment("k"): Put(Batch.lasting([encode_key("k")], [record(7)], 20))}
+    nodes[0].submit(Request("default", 8, puts, session=1, serial=1))
     ends_at = world.time + 20
     world.run(1)
     for _ in range(2):  # first to the backup, and then to the node that got a snapshot
@@ -279,14 +280,14 @@ def test_nodes_that_cannot_record_a_vote_abstain_and_serve_on(seed):
     nodes, outcomes = world.cluster(3), []
     fill(world, nodes[0])
     nodes[0].is_disk_full = True
-    nodes[0].core.command(Create("by a majority"), outcomes.append)
+    nodes[0].submit(Create("by a majority"), outcomes.append)
     assert world.run(3, lambda: outcomes == [None])
     nodes[1].is_disk_full = True
-    number = nodes[0].membership.view.number
-    nodes[2].core.command(Create("by nobody"), outcomes.append)
+    number = nodes[0].standing.view.number
+    nodes[2].submit(Create("by nobody"), outcomes.append)
     world.run(1)
     assert_whole(world, nodes[1])
-    assert {node.membership.view.number for node in nodes} == {number}
+    assert {node.standing.view.number for node in nodes} == {number}
     nodes[1].is_disk_full = False
     assert world.run(3, lambda: outcomes == [None, None])
 
@@ -295,7 +296,7 @@ def test_initial_cluster_size_makes_nodes_wait():
     world = World()
     first = [world.start(initial_size=3) for _ in range(2)]
     world.run(10)
-    assert [node.membership.view for node in first] == [None, None]
+    assert [node.standing.view for node in first] == [None, None]
     world.start(initial_size=3)
     assert len(world.settle().members) == 3
 
@@ -303,7 +304,7 @@ def test_initial_cluster_size_makes_nodes_wait():
 def test_a_frozen_node_is_out_and_its_keys_served_within_the_timeout_and_two_seconds(seed):
     world = World(seed, timing=Timing())
     a, b, _ = world.cluster(3)
-    session, primaries = fill(world, a), a.membership.view.primaries
+    session, primaries = fill(world, a), a.standing.view.primaries
     key = next(key for key in KEYS if primaries[session.segment(key)] == a.id)
     world.pause(a, 60)
     began = world.time
@@ -315,10 +316,10 @@ def test_a_frozen_node_is_out_and_its_keys_served_within_the_timeout_and_two_sec
 def test_a_leaving_node_hands_over_to_a_newcomer_when_its_heir_has_vanished(seed, owners):
     world = World(seed, owners=owners)
     a, b = world.cluster(2)
-    session, holders = fill(world, a), a.membership.view.holders
+    session, holders = fill(world, a), a.standing.view.placement.holders
     own = {key: n for n, key in enumerate(KEYS, 1) if a.id in holders[session.segment(key)]}
     world.stop(b)
-    a.membership.leave()
+    a.leave()
     world.run(1)
     c = world.start(initial_size=99)
     assert world.run(10, lambda: a.state == "left")
@@ -328,16 +329,15 @@ def test_a_leaving_node_hands_over_to_a_newcomer_when_its_heir_has_vanished(seed
 def test_of_two_holders_that_are_cut_off_and_leaving_neither_counts_on_the_other(seed):
     world = World(seed, segments=64)
     a, _, _, d, e = world.cluster(5)
-    session, holders = Session(world), a.membership.view.holders
+    session, holders = Session(world), a.standing.view.placement.holders
     key = next(k for k in range(1000) if set(holders[session.segment(k)]) == {d.id, e.id})
     session.do(a, "put", key, 1)
     world.isolate(d, e)
     for node in (d, e):
-        node.membership.leave()
+        node.leave()
     for _ in range(10):
         world.run(1)
         for node in (d, e):
-            node.core.handover.obstacle(node.core.is_cut_off(node.now()), node.now())
             assert not node.core.handover.is_hopeless(node.now())
     world.heal()
     assert world.run(20, lambda: d.state == e.state == "left")

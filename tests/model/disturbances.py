@@ -85,7 +85,7 @@ def freeze_node(round_, release):
     release()
     try:
         with round_.run.cluster.connect(round_.run.addresses[witness.name]) as manager:
-            wait_until(lambda: len(status_of(manager)["members"]) == 2)
+            wait_until(lambda: len(status_of(manager).members) == 2)
     finally:
         node.signal(signal.SIGCONT)
 

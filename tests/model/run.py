@@ -64,9 +64,9 @@ class Run:
     def _find_nodes(self):
         with contextlib.suppress(NoClusterError):
             self.manager = self.manager or self.cluster.connect()
-            members = wait_for_nodes(self.manager, len(NAMES), time.monotonic() + 30)["members"]
-            self.addresses = {member["name"]: member["address"] for member in members}
-            return {m["pid"] for m in members} == {n.pid for n in self.cluster.nodes.values()}
+            members = wait_for_nodes(self.manager, len(NAMES), time.monotonic() + 30).members
+            self.addresses = {member.name: member.address for member in members}
+            return {m.pid for m in members} == {n.pid for n in self.cluster.nodes.values()}
 
     def cache(self, name):
         return self.manager.get_cache(None if name == "source" else name)
@@ -174,7 +174,7 @@ def _output(path):
     if not path.exists():
         return None
     with path.open("rb") as file:
-        batches = [(keys, [bytes(8) + c for c in cs]) for keys, cs, _ in read_dump(file, "it")]
+        batches = [(batch.keys, batch.records) for batch in read_dump(file, "it", 0)]
     return {
         key: value_of(record)
         for keys, records in batches

@@ -138,7 +138,7 @@ def test_a_client_that_can_reach_the_majority_turns_to_it(make_cluster, lan):
     *hosts, clients = lan.add(4)
     nodes = cluster.form("ABC", hosts)
     manager = cluster.connect(host=clients)
-    lone = next(node for node in nodes if node.name == status_of(manager)["node"])
+    lone = next(node for node in nodes if node.name == status_of(manager).node)
     cache = manager.get_cache()
     lan.cut([lone.host], [host for host in hosts if host is not lone.host])
     with clients.entered():

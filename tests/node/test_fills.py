@@ -28,10 +28,10 @@ def is_staging(manager):
 
 @pytest.mark.parametrize("mode", ["--replace", "--append"])
 def test_a_killed_load_leaves_the_cache_as_it_was(trio, manager, new_cache, mode):
-    cache, before = new_cache(OLD), sum(m["stored_bytes"] for m in status_of(manager)["members"])
+    cache, before = new_cache(OLD), sum(m.stored_bytes for m in status_of(manager).members)
 
     def stored():
-        return sum(member["stored_bytes"] for member in status_of(manager)["members"]) - before
+        return sum(member.stored_bytes for member in status_of(manager).members) - before
 
     trio.write("long.txt", "word\n" * 2_000_000)
     loading = trio.spawn([*GRIDNODE, "load", "long.txt", "--cache", cache.name, mode])
@@ -139,7 +139,12 @@ def test_an_append_keeps_lifespans_apart(trio, new_cache, tmp_path):
     target.put_all({"lasting": 1, **dict.fromkeys(range(2000))}, lifespan=600)
     trio.run("dump", tmp_path / "a.dump", "--cache", source.name)
     trio.run("load", tmp_path / "a.dump", "--cache", target.name, "--append", "--on-duplicate=last")
-    mortal = {key for key, _, expiry in target.raw_entries() if expiry}
+    mortal = {
+        key
+        for batch in target.batches()
+        for key, expiry in zip(batch.keys, batch.expiries or (), strict=False)
+        if expiry
+    }
     assert encode("brief") in mortal and len(mortal) == 2001 and target["lasting"] == 2
 
 
@@ -198,8 +203,7 @@ def test_a_node_joins_while_fills_never_cease(make_cluster):
 
     def has_moved():
         storing(one, {1: 1}).store_in(out, replace=True)
-        status = status_of(manager)
-        return [member["segments"] for member in status["members"]] == [4, 4]
+        return [member.segments for member in status_of(manager).members] == [4, 4]
 
     wait_until(has_moved)
     cluster.nodes["A"].kill()

@@ -79,9 +79,9 @@ def test_views_that_outgrow_their_room_are_refused_until_there_is_more(cramped):
     with pytest.raises(DiskFullError, match="state folder of"):
         for number in range(1000):
             manager.get_cache(f"{number}".ljust(255, "x"))
-    assert "no room in the state folder" in str(status_of(manager)["problems"])
+    assert "no room in the state folder" in str(status_of(manager).problems)
     a.kill()  # which frees the room of its record
     assert manager.get_cache() == ENTRIES
     ballast.unlink()
-    wait_until(lambda: status_of(manager)["safe"])
+    wait_until(lambda: status_of(manager).safe)
     assert len(manager.get_cache("new")) == 0

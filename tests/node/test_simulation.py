@@ -50,7 +50,9 @@ def test_one_caller_wins_when_the_primary_dies_before_replying(seed):
     world = World(seed)
     nodes = world.cluster(3, machine="one")
     first, second = Session(world), Session(world)
-    primary, backup = (world.nodes[n] for n in nodes[0].membership.view.holders[first.segment("k")])
+    primary, backup = (
+        world.nodes[n] for n in nodes[0].standing.view.placement.holders[first.segment("k")]
+    )
     (other,) = set(nodes) - {primary, backup}
 
     def dies_instead_of_replying(sender, receiver, message):

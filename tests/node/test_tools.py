@@ -60,7 +60,9 @@ def test_a_dump_restores_exactly_and_a_damaged_one_not_at_all(trio, new_cache, c
     assert gzip.decompress((tmp_path / "a.gz").read_bytes()).startswith(b"gridnode dump 1")
     cluster.run("load", tmp_path / "a.gz")
     assert sorted(map(repr, target.items())) == sorted(map(repr, (entries | {"brief": 1}).items()))
-    (before,), (after,) = ([at for _, _, at in c.raw_entries() if at] for c in (source, target))
+    (before,), (after,) = (
+        [at for batch in c.batches() for at in batch.expiries or () if at] for c in (source, target)
+    )
     assert after == pytest.approx(before, abs=5)
     assert "comes again" in cluster.fails("load", path, "--append")
 

@@ -4,41 +4,30 @@ from unittest import mock
 
 from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.membership.protocol import Membership
-from gridnode.node.replication.lease_wait import Fence
+from gridnode.node.replication.lease_wait import LeaseWaits
 from gridnode.node.replication.primary import Primary
 from gridnode.node.replication.replicator import Replicator
 from gridnode.node.requests import router
 from gridnode.node.storage.replica import Replica
 
 
-def no_fencing():
+def no_leases():
     """A replaced primary goes on answering."""
     return [
-        mock.patch.object(Fence, "blocks", lambda *_: False),
+        mock.patch.object(LeaseWaits, "blocks", lambda *_: False),
         mock.patch.object(Membership, "has_lease", lambda *_: True),
     ]
 
 
 def ack_before_backup():
-    commit = Replicator._commit
+    def hasty(self, asker, slot, result):
+        self._results_for[asker][slot] = result
 
-    def hasty(self, lead):
-        commit(self, lead)
-        lead.committed = lead.replica.stamp
-        self._on_commit(lead)
-
-    return [mock.patch.object(Replicator, "_commit", hasty)]
+    return [mock.patch.object(Replicator, "answer", hasty)]
 
 
 def no_retry_deduplication():
-    apply = Replica.apply
-
-    def forgetful(self, *arguments):
-        growth = apply(self, *arguments)
-        self.sessions.clear()
-        return growth
-
-    return [mock.patch.object(Replica, "apply", forgetful)]
+    return [mock.patch.object(Replica, "last_write", lambda *_: None)]
 
 
 def mixed_attempts():
@@ -65,7 +54,7 @@ def appends_are_not_moved_in():
 BUGS = {
     bug.__name__: bug
     for bug in (
-        *(no_fencing, ack_before_backup, no_retry_deduplication, mixed_attempts),
+        *(no_leases, ack_before_backup, no_retry_deduplication, mixed_attempts),
         *(appends_show_early, appends_are_not_moved_in),
     )
 }

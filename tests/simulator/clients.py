@@ -2,7 +2,8 @@
 
 import struct
 
-from gridnode.node.replication.messages import Get, Put, Request, Swap
+from gridnode.node.operations import Get, Put, Request, Swap
+from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.entry import version_of
 from gridnode.transport.encoding.keys import encode_key, segment_of
 from gridnode.transport.errors import GridError, OutcomeUnknownError
@@ -20,7 +21,7 @@ def operation(key, event):
     if event.kind == "get":
         return Get([encoded])
     if event.kind == "put":
-        return Put([encoded], [record(event.value)])
+        return Put(Batch([encoded], [record(event.value)]))
     if event.kind == "remove":
         return Swap(encoded, None, None)
     return Swap(encoded, event.expected or 0, record(event.value))
@@ -40,17 +41,18 @@ class Session:
         segments = self.world.settings.layout_of(cache).segments
         segment = self.segment(key, cache)
         operations = {segment: operation(key, event)}
-        request = Request(self.id, self.serial, cache, segments, operations, resent=resent)
+        request = Request(cache, segments, operations, None, self.id, self.serial, resent)
 
-        def on_results(results, _last):
+        def on_results(results):
             if isinstance(results, GridError):
                 on_done(results)
             elif event.kind == "get":
-                on_done(results[segment][0] and version_of(results[segment][0]))
+                (found,) = results[segment].records
+                on_done(found and version_of(found))
             else:
-                on_done(results[segment])
+                on_done(results[segment].is_applied)
 
-        self.world.after(0.0001, node, node.core.submit, request, on_results)
+        self.world.after(0.0001, node, node.submit, request, on_results)
 
     def do(self, node, kind, key, value=None, expected=None, cache="default"):
         """Run the world until the operation ends. Returns its result, or raises its error."""

@@ -5,7 +5,8 @@ Each fill has keys of its own, so a scan must find exactly those of the fills up
 
 from gridnode.membership.catalog import AbortFill, BeginFill, CommitFill, Seal, staging_name
 from gridnode.membership.pins import Pin
-from gridnode.node.replication.messages import Compare, Put, Request, Scan
+from gridnode.node.operations import Compare, Put, Request, Scan
+from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import GridError
 
@@ -37,10 +38,8 @@ class Fills:
             if isinstance(result, GridError):
                 return steps.close()
             step = next(steps, None) if result is None else _send(steps, result)
-            if isinstance(step, Request):
-                node.core.submit(step, _gathering(later))
-            elif step is not None:
-                node.core.command(step, later)
+            if step is not None:
+                node.submit(step, later)
 
         def later(result):
             self.world.after(self.random.uniform(0, 0.05), node, advance, result)
@@ -53,15 +52,15 @@ class Fills:
         staging, segments = staging_name(fill), range(self._segments)
         try:
             yield BeginFill(fill, CACHE, node.id)
-            puts = {s: Put([encode_key((fill, s))], [record(fill)]) for s in segments}
-            yield Request(fill, 1, staging, self._segments, puts)
+            puts = {s: Put(Batch([encode_key((fill, s))], [record(fill)])) for s in segments}
+            yield Request(staging, self._segments, puts, session=fill, serial=1)
             how = "replace" if self.random.random() < 0.2 else "add"
             if how == "add":
                 yield Seal(fill, CACHE)
-                caches = node.membership.view.caches if node.membership.view else {}
+                caches = node.standing.view.caches if node.standing.view else {}
                 if CACHE in caches and staging in caches:
                     compares = dict.fromkeys(segments, Compare(caches[staging].generation))
-                    yield Request(0, 0, CACHE, self._segments, compares)
+                    yield Request(CACHE, self._segments, compares)
             yield CommitFill(fill, CACHE, how)
         finally:
             self._abort(node, fill)
@@ -71,13 +70,13 @@ class Fills:
             if error:
                 self.world.after(0.5, node, self._abort, node, fill)
 
-        self.world.after(0, node, node.core.command, AbortFill(fill), on_done)
+        self.world.after(0, node, node.submit, AbortFill(fill), on_done)
 
     def scan(self, node):
         pin, found = Pin(), set()
         for segment in range(self._segments):
-            results = yield Request(0, 0, CACHE, self._segments, {segment: Scan(b"")}, pin)
-            found.update(results[segment][0])
+            results = yield Request(CACHE, self._segments, {segment: Scan(b"")}, pin)
+            found.update(results[segment].batch.keys)
         infos = (view.caches.get(CACHE) for view in self.world.decided.values())
         fillings = next(i.fillings for i in infos if i and i.fillings[-1] == pin.filling)
         fills = self._fills.intersection(fillings)
@@ -93,25 +92,17 @@ def _send(steps, result):
         return None
 
 
-def _gathering(on_done):
-    gathered = {}
-
-    def on_results(results, is_last):
-        if isinstance(results, GridError):
-            return on_done(results)
-        gathered.update(results)
-        if is_last:
-            on_done(gathered)
-
-    return on_results
+def _entries(replica):
+    batches = {generation: replica.segment(generation).read() for generation in replica.generations}
+    return {g: dict(zip(b.keys, b.records, strict=True)) for g, b in batches.items() if b}
 
 
 def check_copies_agree(world):
     """Once all is quiet, each slot's holders have the same entries, and none of a dead cache."""
     view = world.settle()
     live = {generation for info in view.caches.values() for generation in info.generations}
-    for slot, holders in enumerate(view.holders):
+    for slot, holders in enumerate(view.placement.holders):
         replicas = [world.nodes[node].core.store.replicas[slot] for node in holders]
-        copies = [{g: b.entries for g, b in r.buckets.items() if b.entries} for r in replicas]
+        copies = list(map(_entries, replicas))
         if any(copy != copies[0] for copy in copies) or not live.issuperset(copies[0]):
             raise Violation(f"the copies of slot {slot} differ, or keep what no cache has")

@@ -4,17 +4,15 @@ import itertools
 from collections import Counter
 
 from gridnode.membership.catalog import Create
-from gridnode.membership.liveness.bootstrap import nodes_named
 from gridnode.transport.errors import DataLostError
 
 from .clients import Client, Session
 from .fills import Fills, check_copies_agree
 from .history import UNKNOWN, Event, is_linearizable
 from .jobs import RECORDS, Job
-from .world import MAX_DRIFT, Violation, World
+from .world import MAX_DRIFT, NEVER_FOUND, Violation, World
 
 MAX_NODES = 9
-NEVER_FOUND = 99  # as initialClusterSize: a second cluster would void the key histories
 
 
 class Faults:
@@ -46,8 +44,8 @@ class Faults:
 
     def _dispensable(self):
         node = self._any()
-        others = [n for n in self.world.running() if n is not node and not n.membership.leaving]
-        return node if any(other.membership.view for other in others) else None
+        others = [n for n in self.world.running() if n is not node and not n.standing.is_leaving]
+        return node if any(other.standing.view for other in others) else None
 
     def crash(self):
         if node := self._dispensable():
@@ -56,7 +54,7 @@ class Faults:
     def leave(self):
         if node := self._dispensable():
             self.world.log(f"{node} begins to leave")
-            node.membership.leave()
+            node.leave()
 
     def restart(self):
         for node in list(self.world.nodes.values()):
@@ -75,7 +73,7 @@ class Faults:
 
     def create_cache(self):
         node = self._any()
-        self.world.after(0, node, node.core.command, Create(f"c{self.count}"), lambda error: None)
+        self.world.after(0, node, node.submit, Create(f"c{self.count}"))
 
     def _sides(self):
         nodes = self.world.running()
@@ -125,10 +123,10 @@ class Faults:
     def _declare_dead(self, view):
         self.world.run(8)
         for node in self.world.running():
-            if node.membership.view and not node.membership.leaving:
+            if node.standing.view and not node.standing.is_leaving:
                 self.world.log(f"the operator declares {view.names(view.ids)} dead at {node}")
                 names = [member.name for member in view.members]
-                if obstacle := node.membership.declare_dead(nodes_named(node.membership, names)):
+                if obstacle := node.declare_dead(*names):
                     raise Violation(obstacle)
                 return
 
@@ -143,7 +141,7 @@ def start_cluster(seed, trace):
         world.start(machine=f"host{index % machines}", initial_size=size)
     world.settle()
     for node in world.running():
-        node.membership.initial_size = NEVER_FOUND
+        node.never_found()
     session = Session(world)
     for number in RECORDS:
         session.do(world.running()[0], "put", number, number)

@@ -12,7 +12,7 @@ from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.mapreduce.spec import FromCache, JobSpec, Pins
 from gridnode.membership.pins import Pin
 from gridnode.node.daemon.grid import NodeGrid
-from gridnode.node.replication.messages import Count, Request
+from gridnode.node.operations import Count, Request
 from gridnode.node.requests.availability import segment_error
 from gridnode.transport.encoding.entry import version_of
 from gridnode.transport.errors import GridError
@@ -39,8 +39,8 @@ class Job:
         self._counts = {}
         operations = dict.fromkeys(range(self._segments), Count())
         self._pin = Pin()
-        request = Request(0, 0, INPUT, self._segments, operations, self._pin)
-        world.after(0, self.master, self.master.core.submit, request, self._on_counts)
+        request = Request(INPUT, self._segments, operations, self._pin)
+        world.after(0, self.master, self.master.submit, request, self._on_counts)
         self._watch()
 
     def _watch(self):
@@ -55,18 +55,20 @@ class Job:
             self.outcome = outcome
             self._on_end(outcome)
 
-    def _on_counts(self, results, is_last):
+    def _on_counts(self, results, is_last=True):
         if isinstance(results, GridError):
             return self._end(results)
         self._counts.update(results)
         if is_last:
-            view = self.master.membership.view
+            view = self.master.standing.view
             job = JobSpec(
                 input=FromCache(INPUT), pins=Pins(self._pin.lineage, {INPUT: self._pin.filling})
             )
             self._plan = SimpleNamespace(job=job, view=view.number)
             homes = [self.random.choice([0, *view.ids]) for _ in range(self._partitions)]
-            self._scheduler = Scheduler({s: n for s, (n, _) in self._counts.items() if n}, homes)
+            self._scheduler = Scheduler(
+                {s: c.entries for s, c in self._counts.items() if c.entries}, homes
+            )
             self.world.after(0, self.master, self._tick)
 
     def _tick(self):
@@ -75,7 +77,7 @@ class Job:
             self.world.after(_PLAN_S, self.master, self._tick)
 
     def _schedule(self):
-        scheduler, view = self._scheduler, self.master.membership.joined
+        scheduler, view = self._scheduler, self.master.standing.joined
         if self.outcome is not None:
             return
         if scheduler.is_done:
@@ -90,7 +92,7 @@ class Job:
             return self._end(error)
         while scheduler.voided:
             self._outputs.pop(scheduler.voided.pop(), None)
-        for attempt in scheduler.plan(workers, view.holders, self.master.now()):
+        for attempt in scheduler.plan(workers, view.placement.holders, self.master.now()):
             self.world.after(self.random.uniform(0, 0.02), None, self._run, attempt)
 
     def _reaches(self, a, b):
@@ -110,17 +112,14 @@ class Job:
         self.world.after(seconds, self.master, self._report, attempt, node, seconds, *outcome)
 
     def _map(self, attempt, node):
-        view = node.membership.joined
+        view = node.standing.joined
         if view is None or view.number < self._plan.view:
             return []
-        host = SimpleNamespace(
-            me=node.membership.me, core=node.core, membership=node.membership, now=node.now
-        )
+        awaitable = SimpleNamespace(me=node.standing.me, patience_s=0, joined_view=lambda: view)
+        grid = NodeGrid(node.core, awaitable, None, None)
         pairs, done = [], []
         try:
-            for segment, entries in read_segments(
-                NodeGrid(host), self._plan.job, attempt.segments, None
-            ):
+            for segment, entries in read_segments(grid, self._plan.job, attempt.segments, None):
                 numbers = [n for n in map(version_of, entries.records) if n >= FIRST_RECORD]
                 pairs += [(self.random.randrange(20), number) for number in numbers]
                 done.append(segment)

@@ -2,21 +2,27 @@
 
 import heapq
 import itertools
+from collections import deque
 from random import Random
 
 import msgspec
 
 from gridnode.membership import messages as membership_messages
+from gridnode.membership.effects import Broadcast, Halt, Save, Send, ViewChanged, Wake
 from gridnode.membership.messages import VoteRecord
-from gridnode.membership.ports import TICK_S, Timing
+from gridnode.membership.planning.declare_dead import nodes_named
+from gridnode.membership.timing import TICK_S, Timing
 from gridnode.membership.view import Layout, Member, Settings
-from gridnode.node.core import Core
+from gridnode.node.core import Core, CoreSettings, HostReport
+from gridnode.node.operations import Request, gather
 from gridnode.node.replication import messages as data_messages
-from gridnode.transport.wire.frames import Codec, encode
+from gridnode.node.requests.effects import Reply
+from gridnode.transport.wire.frames import Codec, Failure, encode
 
 CODEC = Codec([membership_messages, data_messages])
 BRISK = Timing(heartbeat_s=0.2, failure_timeout_s=1.2, verify_s=0.1, operation_timeout_s=4)
 MAX_DRIFT = 0.04
+NEVER_FOUND = 99  # as initialClusterSize
 
 
 class Violation(AssertionError):
@@ -24,7 +30,7 @@ class Violation(AssertionError):
 
 
 class Node:
-    """Fulfils `Host` for one `Core`."""
+    """Gives one `Core` its events, and performs its effects."""
 
     def __init__(self, world, name, machine, port, initial_size, capacity):
         self.world, self.name, self.machine, self.port = world, name, machine, port
@@ -32,16 +38,18 @@ class Node:
         self.id = self.random.getrandbits(63) | 1
         self.state = "running"  # or crashed, left, halted
         self.paused_until = 0.0
-        self.record = encode(VoteRecord())
         self.is_disk_full = False
         self.views = []
         self.bytes_sent = self.messages_sent = 0
         self._rate = 1 + self.random.uniform(-world.drift, world.drift)
         self._offset = self.random.uniform(0, 1000)
         self._wake_due = False
+        self._on_disk, self._saving = encode(VoteRecord()), deque()
+        self._requests = {}  # by ticket: the order, its replies so far, and whom to tell
         me = Member(self.id, name, machine, port, capacity=capacity)
-        self.core = Core(me, world.settings, world.timing, self, world.memory_limit, initial_size)
-        self.membership = self.core.membership
+        settings = CoreSettings(world.settings, world.timing, world.memory_limit, initial_size)
+        self.core = Core(me, settings, self.random, self.now())
+        self.standing = self.core.standing
 
     def __repr__(self):
         return self.name
@@ -49,57 +57,129 @@ class Node:
     def now(self):
         return self._offset + self.world.time * self._rate
 
-    def send(self, node, message):
-        body = encode(message)
-        self.bytes_sent += len(body)
-        self.messages_sent += 1
-        if node in self.world.nodes:
-            self.world.transmit(self, self.world.nodes[node], body, message)
+    def final_votes(self):
+        return msgspec.msgpack.decode(self._on_disk, type=VoteRecord)
 
-    def broadcast(self, message):
+    # Events
+
+    def handle(self, event, *arguments):
+        """`event` is a method of the core."""
+        for effect in event(*arguments, self.now()):
+            if self.state == "running":  # a test may crash it between two effects
+                _PERFORMERS[type(effect)](self, effect)
+
+    def submit(self, order, on_done=lambda outcome: None):
+        """The outcome is an error, the results of a request, or None for a command."""
+        ticket = self.core.new_ticket()
+        self._requests[ticket] = order, [], on_done
+        self.handle(self.core.submit, ticket, order)
+
+    def leave(self):
+        self.handle(self.core.leave, 0)
+
+    def declare_dead(self, *names):
+        """Returns what still stands in the way."""
+        nodes = nodes_named(self.standing, list(names))
+        obstacle = self.core.obstacle_to_declaring(nodes)
+        self.handle(self.core.declare_dead, nodes)
+        return obstacle
+
+    def witness_death(self, dead):
+        self.handle(self.core.witness_death, dead.id, dead.final_votes())
+
+    def never_found(self):
+        """A second cluster would void the histories of keys."""
+        self.standing._bootstrap._initial_size = NEVER_FOUND
+
+    def deliver(self, sender, message):
+        decoded = CODEC.decode(message) if type(message) is bytes else message
+        self.handle(self.core.receive, sender.id, decoded)
+
+    def tick(self):
+        self.handle(self.core.tick, HostReport())
+
+    def keep_time(self):
+        self.tick()
+        if self.standing.is_leaving and self.core.has_left(self.now()):
+            self.world.stop(self, "left" if self.core.is_view_known() else "crashed")
+        else:
+            self.world.after(TICK_S, self, self.keep_time)
+
+    # Effects
+
+    def _encoded(self, message):
         body = encode(message)
         self.bytes_sent += len(body)
         self.messages_sent += 1
-        decoded = CODEC.decode(body)  # nobody changes a broadcast, so one copy serves all
+        return body
+
+    def _send(self, send):
+        body = self._encoded(send.message)
+        if send.node in self.world.nodes:
+            self.world.transmit(self, self.world.nodes[send.node], body, send.message)
+
+    def _broadcast(self, broadcast):
+        # Nobody changes a broadcast, so one copy serves all.
+        decoded = CODEC.decode(self._encoded(broadcast.message))
         for other in self.world.running():
             if other is not self:
-                self.world.transmit(self, other, decoded, message)
+                self.world.transmit(self, other, decoded, broadcast.message)
 
-    def save(self, record):
-        if not self.is_disk_full:
-            self.record = encode(record)
-        return not self.is_disk_full
+    def _save(self, save):
+        """A crash may come before the record is on disk, or before the core hears of it."""
+        self._saving.append(save.record)
+        self.world.after(self.random.uniform(0, self.world.save_s), self, self._write)
 
-    def final_votes(self):
-        return msgspec.msgpack.decode(self.record, type=VoteRecord)
+    def _write(self):
+        record, is_saved = self._saving.popleft(), not self.is_disk_full
+        if is_saved:
+            self._on_disk = encode(record)
+        delay_s = self.random.uniform(0, self.world.save_s)
+        self.world.after(delay_s, self, self.handle, self.core.saved, record, is_saved)
 
-    def wake(self):
+    def _wake(self, _):
         if not self._wake_due:
             self._wake_due = True
             self.world.after(self.world.wake_delay_s, self, self._woken)
 
     def _woken(self):
         self._wake_due = False
-        self.core.tick()
+        self.tick()
 
-    def tick(self):
-        self.core.tick()
-        if self.membership.leaving and self.core.has_left(self.now()):
-            self.world.stop(self, "left" if self.core.is_view_known() else "crashed")
-        else:
-            self.world.after(TICK_S, self, self.tick)
+    def _view_changed(self, change):
+        if change.new is not None:
+            self.views.append(change.new)
+            self.world.check_view(self, change.new)
 
-    def deliver(self, sender, message):
-        self.core.receive(sender.id, CODEC.decode(message) if type(message) is bytes else message)
-
-    def view_changed(self, old, new):
-        if new is not None:
-            self.views.append(new)
-            self.world.check_view(self, new)
-
-    def halt(self, error):
-        self.error = error
+    def _halt(self, halt):
+        self.error = halt.error
         self.world.stop(self, "halted")
+
+    def _reply(self, reply):
+        if reply.ticket not in self._requests:
+            return
+        order, replies, on_done = self._requests[reply.ticket]
+        replies.append(reply.message)
+        if not reply.is_last:
+            return
+        del self._requests[reply.ticket]
+        if isinstance(reply.message, Failure):
+            on_done(reply.message.error())
+        else:
+            on_done(
+                gather(replies, order.operations, order.pin) if type(order) is Request else None
+            )
+
+
+_PERFORMERS = {
+    Send: Node._send,
+    Broadcast: Node._broadcast,
+    Save: Node._save,
+    Wake: Node._wake,
+    ViewChanged: Node._view_changed,
+    Halt: Node._halt,
+    Reply: Node._reply,
+}
 
 
 class World:
@@ -109,6 +189,7 @@ class World:
         self.timing, self.drift, self.trace = timing, drift, trace or (lambda text: None)
         self.memory_limit = 1 << 30
         self.wake_delay_s = 0.005
+        self.save_s = 0.001
         self.time = 0.0
         self.nodes = {}
         self.decided = {}
@@ -166,8 +247,8 @@ class World:
         self.log(f"{node} starts on {node.machine}")
         for other in self.nodes.values():
             if other.machine == node.machine and other.state == "crashed":
-                node.membership.witness_death(other.id, other.final_votes())
-        self.after(self.random.uniform(0, TICK_S), node, node.tick)
+                node.witness_death(other)
+        self.after(self.random.uniform(0, TICK_S), node, node.keep_time)
         return node
 
     def restart(self, node, initial_size=1):
@@ -178,9 +259,9 @@ class World:
         node.state = state
         for other in self.running():
             if state == "crashed" and other.machine == node.machine:
-                self.after(0.01, other, other.membership.witness_death, node.id, node.final_votes())
+                self.after(0.01, other, other.witness_death, node)
             if (node.machine, other.machine) not in self.blocked:
-                self.after(0.01, other, other.membership.peer_refuses_connections, node.id)
+                self.after(0.01, other, other.handle, other.core.peer_unlinked, node.id, True)
 
     def pause(self, node, seconds):
         self.log(f"{node} pauses for {seconds:.2f} s")
@@ -215,32 +296,36 @@ class World:
             f" moving {len(view.moving)} {view.ended}"
         )
         before = self.decided.get((view.cluster, view.number - 1))
-        for slot, born in enumerate(view.born):
-            if before and born == view.number:
-                alive = [n for n in before.holders[slot] if self.nodes[n].state != "crashed"]
+        for slot, epoch in enumerate(view.placement.epochs):
+            if before and epoch == view.number:
+                alive = [
+                    n for n in before.placement.holders[slot] if self.nodes[n].state != "crashed"
+                ]
                 if alive:
                     raise Violation(f"slot {slot} was given up, but {before.names(alive)} has it")
 
     def is_settled(self, nodes=None):
         """All these nodes, and no others, are in one view, and no data is on the move."""
         nodes = nodes or self.running()
-        view = nodes[0].membership.joined
+        view = nodes[0].standing.joined
         return (
             view is not None
             and set(view.ids) == {node.id for node in nodes}
-            and not (view.moving or view.leaving or view.absorbing)
-            and all(node.membership.joined == view and node.membership.quorate for node in nodes)
+            and not (view.moving or view.leaving or view.merges.source)
+            and all(node.standing.joined == view and node.standing.is_quorate for node in nodes)
             and not any(
-                node.membership.leaving or node.membership.brings or node.paused_until > self.time
+                node.standing.is_leaving
+                or node.standing.merging_from
+                or node.paused_until > self.time
                 for node in nodes
             )
         )
 
     def settle(self, nodes=None, seconds=60):
         if not self.run(seconds, lambda: self.is_settled(nodes)):
-            states = {n: n.membership.view and n.membership.view.number for n in self.running()}
+            states = {n: n.standing.view and n.standing.view.number for n in self.running()}
             raise Violation(f"no stable view after {seconds} s: {states}")
-        return (nodes or self.running())[0].membership.view
+        return (nodes or self.running())[0].standing.view
 
     def cluster(self, size, machine=None):
         """Nodes in order of seniority."""

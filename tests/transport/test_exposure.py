@@ -133,7 +133,7 @@ def test_neighbours_and_junk_on_one_group_disturb_nobody(make_cluster):
     with receiver, sender:
         for _ in range(500):
             sender.sendto(source.randbytes(source.randrange(1500)), config.network.group)
-            sender.sendto(forger.seal(Role.SEEKER, join), config.network.group)
+            sender.sendto(forger.seal(Role.JOINER, join), config.network.group)
     wait_until(lambda: "another key" in nodes[0].log)
     for cluster, names, before in zip((red, blue), ("AB", "CD"), views, strict=True):
         status = cluster.status()

@@ -13,7 +13,8 @@ from gridnode.membership.messages import Heartbeat, Views
 from gridnode.membership.planning.next_view import first_view
 from gridnode.membership.view import Layout, Member, Settings
 from gridnode.node.codec import CODEC
-from gridnode.node.replication.messages import Put, Request
+from gridnode.node.operations import Put, Request
+from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.errors import ConfigError, LinkError
 from gridnode.transport.host.folders import private_folder
 from gridnode.transport.network.secret import Secret
@@ -21,8 +22,8 @@ from gridnode.transport.wire.datagram import ReplayWindow, Role, Sealer
 from gridnode.transport.wire.frames import HEADER, MAX_FRAME_BYTES, NOTICE, FrameReader, frame
 
 MESSAGES = [
-    Heartbeat(1, 2, 3, 4, deaf_to=(5,)),
-    Request(1, 2, "cache", 8, {3: Put([b"key"], [b"record"])}),
+    Heartbeat(1, 2, 3, 4, suspects=(5,)),
+    Request("cache", 8, {3: Put(Batch([b"key"], [b"record"]))}, session=1, serial=2),
     Views([first_view(Member(1, "A"), Settings("d", {"d": Layout(4, 2)}), 7, None)]),
 ]
 

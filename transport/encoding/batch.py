@@ -18,6 +18,10 @@ class Batch(Struct, array_like=True):
     records: list[bytes] = []
     expiries: list[float | None] | None = None
 
+    @classmethod
+    def lasting(cls, keys: list[bytes], records: list[bytes], seconds: float | None) -> "Batch":
+        return cls(keys, records, None if seconds is None else [seconds for _ in keys])
+
     def __len__(self) -> int:
         return len(self.keys)
 

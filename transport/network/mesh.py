@@ -121,7 +121,7 @@ class Mesh:
             self.links[peer].abort()
 
     def _role(self) -> Role:
-        return Role.MEMBER if self._events.is_member() else Role.SEEKER
+        return Role.MEMBER if self._events.is_member() else Role.JOINER
 
     def _hello(self) -> Hello:
         return Hello(

@@ -68,6 +68,16 @@ class BlockingLink:
             raise LinkError(f"{type(reply).__name__} came in place of a reply")
         return reply
 
+    def request_in_parts(self, message: Message) -> list[Message]:
+        """Any partial replies, and then the last."""
+        self.write(REQUEST, 1, message)
+        replies = []
+        while True:
+            kind, _, reply = self.read()
+            replies.append(reply)
+            if kind == REPLY:
+                return replies
+
     def has_ended(self) -> bool:
         """For an idle link. A keepalive may trail the last reply, so readable is not ended."""
         poll = select.poll()

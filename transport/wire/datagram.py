@@ -19,7 +19,7 @@ MAX_BODY_BYTES = MAX_DATAGRAM_BYTES - _HEADER.size - _TAG_BYTES
 
 class Role(enum.IntEnum):
     CLIENT = 0  # asks the nodes to show themselves
-    SEEKER = 1
+    JOINER = 1
     MEMBER = 2
 
 

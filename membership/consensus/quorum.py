@@ -1,0 +1,11 @@
+"""Any two quorums of one electorate share a member."""
+
+from collections.abc import Collection, Sequence
+
+
+def is_quorum(electorate: Sequence[int], voters: Collection[int]) -> bool:
+    """A majority, or an exact half that holds the most senior. `electorate` is by seniority."""
+    doubled = 2 * sum(node in voters for node in electorate)
+    if doubled == len(electorate):
+        return doubled > 0 and electorate[0] in voters
+    return doubled > len(electorate)

@@ -1,0 +1,50 @@
+"""What the protocols ask of the world. A daemon does these in order, and so does the simulator."""
+
+from msgspec import Struct
+
+from ..transport.errors import GridError
+from ..transport.wire.frames import Message
+from .messages import VoteRecord
+from .view import View
+
+
+class Effect(Struct):
+    pass
+
+
+class Send(Effect):
+    """The network may lose, repeat, delay and reorder it."""
+
+    node: int
+    message: Message
+
+
+class Broadcast(Effect):
+    """To every other node."""
+
+    message: Message
+
+
+class Save(Effect):
+    """Make the record outlive this process, after all earlier ones. Then call `saved`."""
+
+    record: VoteRecord
+
+
+class Wake(Effect):
+    """Tick soon, besides the tick every `TICK_S`."""
+
+
+class ViewChanged(Effect):
+    old: View | None
+    new: View | None  # None: this node belongs to no cluster
+    is_member: bool = False  # of the new one, which may exclude it
+    keeps_data: bool = False  # although it belongs to none: the old cluster has ended to merge
+
+
+class MayProceed(Effect):
+    """A lease has come, or a peer was seen in a later view. The core takes this one itself."""
+
+
+class Halt(Effect):
+    error: GridError

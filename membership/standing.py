@@ -1,0 +1,60 @@
+"""A node's standing in its cluster: what may be asked of `Membership`, without changing it."""
+
+from typing import NamedTuple, Protocol
+
+from .liveness.peers import Peers
+from .timing import Timing
+from .view import Member, View
+
+
+class Condition(NamedTuple):
+    """What the rest of a node has to say in its heartbeats. A view stands for its topology."""
+
+    is_full: bool = False
+    is_disk_full: bool = False
+    has_moved_in: View | None = None  # the targets of the slots that it leads hold everything
+    gives_up_in: View | None = None  # it is leaving, and awaits nobody to hand over to
+
+
+class Standing(Protocol):
+    me: Member
+    timing: Timing
+    peers: Peers
+
+    @property
+    def view(self) -> View | None:
+        """The latest one known, even if it excludes this node."""
+        ...
+
+    @property
+    def joined(self) -> View | None:
+        """That view, if this node is a member."""
+        ...
+
+    @property
+    def merging_from(self) -> View | None:
+        """The last view of a cluster that ended in order to merge, and whose data it still has."""
+        ...
+
+    @property
+    def is_quorate(self) -> bool: ...
+
+    @property
+    def is_leaving(self) -> bool: ...
+
+    @property
+    def condition(self) -> Condition: ...
+
+    def has_lease(self, now: float) -> bool:
+        """If so, no later view has been acted on anywhere."""
+        ...
+
+    def obstacle_to_founding(self, now: float) -> str | None: ...
+
+
+def staying(standing: Standing, view: View) -> list[int]:
+    """The members that are not known to be leaving or dead."""
+    going = standing.peers.leaving(view) | set(standing.peers.deaths)
+    if standing.is_leaving:
+        going.add(standing.me.id)
+    return [node for node in view.ids if node not in going]

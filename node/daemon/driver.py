@@ -1,0 +1,128 @@
+"""Gives the core its events, and performs its effects on real sockets, clocks and files."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...membership.catalog import Action
+from ...membership.effects import Broadcast, Effect, Halt, Save, Send, ViewChanged, Wake
+from ...transport.errors import GridError
+from ...transport.network.mesh import Mesh
+from ...transport.wire.frames import Message
+from ..core import Core, HostReport
+from ..operations import Request
+from ..requests.effects import Reply
+from .state_dir import StateDir
+
+_WAKE_S = 0.002
+# Linux's monotonic clock stops during suspend, and a lease would outlive it. That of macOS runs on.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def now() -> float:
+    return time.clock_gettime(_CLOCK)
+
+
+class _Waiter(NamedTuple):
+    condition: Callable[[], object]
+    needs_lease: bool
+    future: asyncio.Future[None]
+
+
+class Driver:
+    def __init__(
+        self, core: Core, mesh: Mesh, state_dir: StateDir, on_view: Callable[[ViewChanged], None]
+    ) -> None:
+        self.core = core
+        self.fault: asyncio.Future[GridError] = asyncio.get_running_loop().create_future()
+        self._mesh, self._state_dir, self._on_view = mesh, state_dir, on_view
+        self._on_reply: dict[int, Callable[[Reply], None]] = {}  # by ticket
+        self._waiters: list[_Waiter] = []
+        self._is_wake_due = False
+
+    def perform(self, effects: list[Effect]) -> None:
+        for effect in effects:  # to which saving adds
+            if type(effect) is Send:
+                self._mesh.send(effect.node, effect.message)
+            elif type(effect) is Reply:
+                self._reply(effect)
+            elif type(effect) is Broadcast:
+                self._mesh.broadcast(effect.message)
+            elif type(effect) is Save:
+                is_saved = self._state_dir.save(effect.record)
+                effects += self.core.saved(effect.record, is_saved, now())
+            elif type(effect) is Wake:
+                self.wake()
+            elif type(effect) is ViewChanged:
+                self._on_view(effect)
+            else:
+                assert type(effect) is Halt
+                self.halt(effect.error)
+
+    def halt(self, error: GridError) -> None:
+        if not self.fault.done():
+            self.fault.set_result(error)
+
+    def wake(self) -> None:
+        if not self._is_wake_due:
+            self._is_wake_due = True
+            asyncio.get_running_loop().call_later(_WAKE_S, self.tick)
+
+    def tick(self) -> None:
+        self._is_wake_due = False
+        standing, state_dir = self.core.standing, self._state_dir
+        unlinked = standing.view.awaited - self._mesh.links.keys() if standing.view else set[int]()
+        for node in unlinked - standing.peers.deaths.witnessed.keys() - {standing.me.id}:
+            if record := state_dir.final_votes(node):
+                self.perform(self.core.witness_death(node, record, now()))
+        starting = state_dir.starting_neighbours() if standing.is_leaving else frozenset[int]()
+        self.perform(self.core.tick(HostReport(not state_dir.has_room(now()), starting), now()))
+        self._check_waiters()
+
+    def receive(self, sender: int, message: Message) -> None:
+        self.perform(self.core.receive(sender, message, now()))
+        if self._waiters:
+            self._check_waiters()
+
+    # Requests and commands
+
+    def submit(self, order: Request | Action, on_reply: Callable[[Reply], None]) -> int:
+        """Returns its ticket. The replies may come before that."""
+        ticket = self.core.new_ticket()
+        self._on_reply[ticket] = on_reply
+        self.perform(self.core.submit(ticket, order, now()))
+        return ticket
+
+    def is_open(self, ticket: int) -> bool:
+        return ticket in self._on_reply
+
+    def cancel(self, ticket: int) -> None:
+        self._on_reply.pop(ticket, None)
+        self.core.cancel(ticket)
+
+    def _reply(self, reply: Reply) -> None:
+        if on_reply := self._on_reply.get(reply.ticket):
+            if reply.is_last:
+                del self._on_reply[reply.ticket]
+            on_reply(reply)
+
+    # Waiting
+
+    def renew_lease(self) -> None:
+        self.perform(self.core.renew_lease(now()))
+
+    async def until(self, condition: Callable[[], object], needs_lease: bool = False) -> None:
+        """For conditions on the core: they are checked after each message and each tick."""
+        if not condition():
+            future = asyncio.get_running_loop().create_future()
+            self._waiters.append(_Waiter(condition, needs_lease, future))
+            await future
+
+    def _check_waiters(self) -> None:
+        if any(waiter.needs_lease for waiter in self._waiters):
+            self.renew_lease()
+        for condition, _, future in self._waiters:
+            if not future.done() and condition():
+                future.set_result(None)
+        self._waiters = [waiter for waiter in self._waiters if not waiter.future.done()]

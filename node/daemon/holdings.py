@@ -1,0 +1,19 @@
+"""How much of each cache a node holds."""
+
+from ...membership.view import View
+from ..status import Holdings
+from ..storage.store import Store
+
+
+def holdings(me: int, view: View, store: Store) -> dict[str, Holdings]:
+    by_cache = {}
+    for name, info in view.caches.items():
+        if info.owner:
+            continue
+        held = by_cache[name] = Holdings()
+        for slot in filter(store.replicas.__contains__, view.slots_of(info)):
+            for segment in map(store.replicas[slot].segment, info.generations):
+                held.stored_bytes += segment.size
+                if view.primaries[slot] == me:
+                    held.entries += segment.count()
+    return by_cache

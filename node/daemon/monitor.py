@@ -1,0 +1,63 @@
+"""A node as its console sees it."""
+
+from collections.abc import Mapping
+
+from ...mapreduce.agent.service import Service
+from ...mapreduce.messages.status import JobReport, JobReports, ListReports
+from ...membership.view import View
+from ..console.source import Figures, Latency
+from ..core import Core
+from ..status import ClusterStatus, MembersChange
+from .holdings import holdings
+from .peer_requests import PeerRequests
+from .status import cluster_status
+from .view_log import ViewLog
+
+
+class Monitor:
+    def __init__(
+        self,
+        cluster: str,
+        core: Core,
+        peers: PeerRequests,
+        jobs: Service,
+        view_log: ViewLog,
+        latencies: Mapping[str, Latency],
+    ) -> None:
+        self._cluster, self._core, self._peers = cluster, core, peers
+        self._jobs, self._view_log, self._latencies = jobs, view_log, latencies
+
+    def is_ready(self) -> bool:
+        standing, view = self._core.standing, self._core.standing.joined
+        is_formed = view is not None and not view.merges.source
+        return is_formed and standing.is_quorate and not standing.is_leaving
+
+    def view(self) -> View | None:
+        return self._core.standing.view
+
+    def recent_changes(self) -> list[MembersChange]:
+        return list(self._view_log.recent)
+
+    def figures(self) -> Figures:
+        standing, store, view = self._core.standing, self._core.store, self._core.standing.joined
+        return Figures(
+            view=view,
+            has_quorum=standing.is_quorate,
+            view_changes=self._view_log.changes,
+            memory_limit_bytes=store.limit_bytes,
+            snapshots_received=store.snapshots_received,
+            bytes_received=store.bytes_received,
+            holdings=holdings(standing.me.id, view, store) if view else {},
+            counters=self._core.counters,
+            latencies=self._latencies,
+            workers=len(self._jobs.pool.workers),
+            jobs_running=self._jobs.running,
+            job_outcomes=self._jobs.log.outcomes,
+        )
+
+    async def status(self) -> ClusterStatus:
+        return await cluster_status(self._cluster, self._core, self._peers)
+
+    async def jobs(self) -> list[JobReport]:
+        answers = (await self._peers.ask_members(ListReports())).values()
+        return [job for answer in answers if isinstance(answer, JobReports) for job in answer.jobs]

@@ -1,0 +1,51 @@
+"""Answers whoever looks after the cluster, with the help of all its members."""
+
+from ...mapreduce.messages.status import Activity, CancelJob, Cancellation, ListActivity
+from ...membership.catalog import DeclareDead
+from ...membership.liveness.bootstrap import awaited_peers
+from ...membership.planning.declare_dead import nodes_named
+from ...transport.errors import JobError
+from ...transport.wire.frames import Done
+from ..messages import Notice, Status
+from .async_core import AsyncCore
+from .driver import Driver, now
+from .peer_requests import PeerRequests
+from .status import cluster_status
+
+
+class OperatorService:
+    def __init__(self, cluster: str, driver: Driver, core: AsyncCore, peers: PeerRequests) -> None:
+        self._cluster, self._driver, self._core, self._peers = cluster, driver, core, peers
+
+    async def status(self) -> Status:
+        return Status(await cluster_status(self._cluster, self._driver.core, self._peers))
+
+    async def activity(self) -> Activity:
+        whole = Activity([], [])
+        for answer in (await self._peers.ask_members(ListActivity())).values():
+            if isinstance(answer, Activity):
+                whole.jobs += answer.jobs
+                whole.blocks += answer.blocks
+        return whole
+
+    async def cancel(self, job: str) -> Done:
+        for answer in (await self._peers.ask_members(CancelJob(job))).values():
+            if answer == Cancellation("cancelled"):
+                return Done()
+            if answer == Cancellation("too late"):
+                raise JobError(f"it is too late: the job {job} is storing its results")
+        raise JobError(f"no job {job} is running")
+
+    async def declare_dead(self, names: list[str]) -> Notice:
+        core, standing = self._driver.core, self._driver.core.standing
+        nodes = nodes_named(standing, names)
+        if standing.is_quorate:
+            await self._core.command(DeclareDead(tuple(nodes)))
+        else:
+            obstacle = core.obstacle_to_declaring(nodes)
+            self._driver.perform(core.declare_dead(nodes, now()))
+            if obstacle:
+                return Notice(f"noted, but the cluster cannot go on yet: {obstacle}")
+            if standing.view is None and (awaited := awaited_peers(standing.me, standing.peers)):
+                return Notice(f"noted; still awaited: {', '.join(peer.name for peer in awaited)}")
+        return Notice(f"the cluster goes on without {', '.join(names)}")

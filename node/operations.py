@@ -1,0 +1,143 @@
+"""Operations on one segment, each with the type of its result, and the requests that carry them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Generic, TypeVar, cast
+
+from msgspec import Struct
+
+from ..membership.pins import Pin
+from ..transport.encoding.batch import Batch
+from ..transport.wire.frames import Message, expect
+
+
+class _Result(Struct, tag=True, array_like=True):
+    pass
+
+
+class Found(_Result):
+    """For each key in turn. A long reply stops early; ask again for the rest."""
+
+    records: list[bytes | None]
+
+
+class Page(_Result):
+    batch: Batch
+    has_more: bool
+
+
+class Counted(_Result):
+    entries: int
+    size: int  # in bytes
+
+
+class Overlap(_Result):
+    entries: int  # in the target
+    duplicates: int
+    key: bytes | None  # one of them, and its record without the value
+    stub: bytes | None
+    file: bytes | None  # one that both were loaded from
+
+
+class Written(_Result):
+    is_applied: bool
+
+
+class Conflicts(_Result):
+    indexes: list[int]
+
+
+AnyResult = Found | Page | Counted | Overlap | Written | Conflicts
+R = TypeVar("R", bound=_Result, covariant=True)
+
+
+class Operation(Struct, Generic[R], tag=True, array_like=True):
+    pass
+
+
+class Get(Operation[Found]):
+    keys: list[bytes]
+
+
+class Scan(Operation[Page]):
+    """The next entries in the byte order of their keys."""
+
+    after: bytes
+    with_values: bool = False
+
+
+class Count(Operation[Counted]):
+    pass
+
+
+class Compare(Operation[Overlap]):
+    """With a staging cache."""
+
+    staged: int  # its generation
+
+
+class Put(Operation[Written]):
+    batch: Batch
+    files: list[bytes] = []  # remember that these were loaded, so that none is appended twice
+
+
+class Swap(Operation[Written]):
+    """Store the record, or remove the entry, if it has this version."""
+
+    key: bytes
+    version: int | None  # zero: only if absent; None: only if present
+    record: bytes | None
+    lifespan_s: float | None = None
+
+
+class Merge(Operation[Conflicts]):
+    """Store the entries of a merging cluster where absent."""
+
+    batch: Batch
+    files: list[bytes] = []
+
+
+AnyOperation = Get | Scan | Count | Compare | Put | Swap | Merge
+_READS = Get, Scan, Count, Compare
+
+
+class Request(Message):
+    """Its operations are of one kind. A session has one write open, and numbers them upwards."""
+
+    cache: str
+    segments: int
+    operations: dict[int, AnyOperation]  # by segment
+    pin: Pin | None = None  # the router fills in what is blank; for a write, only the lineage
+    session: int = 0
+    serial: int = 0
+    resent: bool = False  # it may have reached a primary through another node
+
+    @classmethod
+    def of(
+        cls, cache: str, segments: int, operations: Mapping[int, Operation[R]], pin: Pin | None
+    ) -> "Request":
+        return cls(cache, segments, cast(dict[int, AnyOperation], operations), pin)
+
+    @property
+    def is_read(self) -> bool:
+        return type(next(iter(self.operations.values()), None)) in _READS
+
+
+class Results(Message):
+    """Of some segments. A request gets several, as its primaries answer."""
+
+    by_segment: dict[int, AnyResult]
+    pin: Pin | None = None
+
+
+def gather(
+    replies: Iterable[Message], operations: Mapping[int, Operation[R]], pin: Pin | None
+) -> dict[int, R]:
+    """The results of a request for these, or its error. It fills in what the pin leaves blank."""
+    gathered: dict[int, AnyResult] = {}
+    for reply in replies:
+        results = expect(reply, Results)
+        gathered.update(results.by_segment)
+        if pin is not None and results.pin is not None:
+            pin.lineage, pin.filling = results.pin.lineage, results.pin.filling
+    assert len(gathered) == len(operations)
+    return cast(dict[int, R], gathered)

@@ -1,0 +1,143 @@
+"""Brings a node's data over from its ended cluster into the one that it merged with.
+
+The surviving cluster's value wins. The other goes to a cache beside it, for the user to read.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...membership.catalog import Action, Create, MergeSent, ResumeMerge
+from ...membership.view import View
+from ...transport.encoding.batch import Batch
+from ...transport.wire.frames import Message
+from ..operations import Conflicts, Merge, Request, Results
+from ..storage.log import MoveIn
+from ..storage.replica import Replica
+
+log = logging.getLogger("gridnode")
+
+CONFLICTS = ".conflicts-"
+_WINDOW = 16
+
+Order = tuple[int, Request | Action]  # with its ticket
+
+
+class _Part(NamedTuple):
+    cache: str
+    segment: int
+    batch: Batch
+    files: list[bytes]
+
+
+class MergeSource:
+    """Every holder sends, not only the primary, so one that dies on the way loses nothing."""
+
+    def __init__(
+        self, me: int, ended: View, replicas: dict[int, Replica], tickets: Iterator[int]
+    ) -> None:
+        self.ended = ended
+        self._me, self._tickets = me, tickets
+        holders, epochs = ended.placement.holders, ended.placement.epochs
+        # A mere target's copy may lack writes, and so have keys that were removed.
+        self._replicas = {
+            slot: replica
+            for slot, replica in replicas.items()
+            if me in holders[slot] and replica.epoch == epochs[slot]
+        }
+        for info in ended.caches.values():
+            for replica in self._replicas.values():
+                if (appended := info.appended) and appended.generation in replica.generations:
+                    replica.edit(MoveIn(info.generation, appended.generation, appended.overwrites))
+        self._start_over(0)
+
+    def _start_over(self, lineage: int) -> None:
+        self._lineage = lineage  # that it is sending to
+        self._unsent = self._all_parts()
+        self._again: deque[_Part] = deque()
+        self._origins: dict[str, str] = {}  # for each cache of conflicts, the cache it is beside
+        self._open: dict[int, _Part | None] = {}  # by ticket; None for a command
+
+    def _all_parts(self) -> Iterator[_Part]:
+        for name, info in self.ended.caches.items():
+            for segment, slot in enumerate(() if info.owner else self.ended.slots_of(info)):
+                if slot in self._replicas:
+                    for write in self._replicas[slot].contents(info.generation):
+                        yield _Part(name, segment, write.batch, write.files)
+
+    def awaits(self, ticket: int) -> bool:
+        return ticket in self._open
+
+    def has_arrived(self, view: View) -> bool:
+        """Whether the cluster knows that it has all of this node's part."""
+        cluster = self.ended.cluster
+        return cluster in view.merges.replaces or any(
+            unmerged.cluster == cluster and unmerged.slots.isdisjoint(self._replicas)
+            for unmerged in view.merges.unmerged
+        )
+
+    def ask_to_resume(self) -> list[Order]:
+        return self._command(ResumeMerge(self.ended))
+
+    def advance(self, view: View, now: float) -> list[Order]:
+        if self._lineage != view.lineage:  # what it sent to another cluster may be gone
+            self._start_over(view.lineage)
+        orders: list[Order] = []
+        while len(self._open) < _WINDOW:
+            part = self._next_part(view)
+            if part is None:
+                return orders + self._command(MergeSent(self._me, self.ended.cluster))
+            if part.cache not in view.caches:
+                self._again.appendleft(part)
+                like = self._origins.get(part.cache, "")
+                return orders + self._command(Create(part.cache, like))
+            merge = Merge(part.batch.shifted(-now), part.files)
+            segments, ticket = view.caches[part.cache].layout.segments, next(self._tickets)
+            self._open[ticket] = part
+            orders.append((ticket, Request(part.cache, segments, {part.segment: merge})))
+        return orders
+
+    def on_reply(self, ticket: int, reply: Message) -> None:
+        part = self._open.pop(ticket)
+        if part is None:
+            return  # the next view shows how the command went
+        if not isinstance(reply, Results):
+            self._again.append(part)
+            return
+        conflicts = reply.by_segment[part.segment]
+        assert isinstance(conflicts, Conflicts)
+        if conflicts.indexes and part.cache not in self._origins:
+            self._set_aside(part, part.batch.take(conflicts.indexes))
+
+    def _command(self, action: Action) -> list[Order]:
+        """Only once all else is answered, as `MergeSent` must be true."""
+        if self._open:
+            return []
+        ticket = next(self._tickets)
+        self._open[ticket] = None
+        return [(ticket, action)]
+
+    def _next_part(self, view: View) -> _Part | None:
+        while part := self._again.popleft() if self._again else next(self._unsent, None):
+            if part.cache in self._origins:
+                return part
+            slot = self.ended.slots_of(self.ended.caches[part.cache])[part.segment]
+            if slot not in view.unsent_slots:
+                continue  # to send it again could bring back a key that was removed since
+            if view.takes_in(self.ended, part.cache):
+                return part
+            self._set_aside(part, part.batch)
+        return None
+
+    def _set_aside(self, part: _Part, batch: Batch) -> None:
+        beside = f"{part.cache}{CONFLICTS}{self.ended.cluster % 16**6:06x}"
+        if beside not in self._origins:
+            self._origins[beside] = part.cache
+            log.warning(
+                "cache %r: some entries of the other cluster conflict with it, or came after it "
+                "had gone on without them; they are in the cache %r",
+                part.cache,
+                beside,
+            )
+        self._again.append(_Part(beside, part.segment, batch, []))

@@ -1,0 +1,44 @@
+"""A snapshot of a slot on its way to a backup, one part at a time."""
+
+import itertools
+
+from ...membership.view import View
+from ..storage.replica import Replica
+from .messages import SnapshotAck, SnapshotPart
+from .progress import RETRY_S
+
+_LONGEST_RETRY_S = 10 * RETRY_S
+
+
+class Transfer:
+    def __init__(self, view: View, slot: int, replica: Replica) -> None:
+        self._view, self._slot, self._position = view, slot, replica.position
+        self._retries = replica.retry_records()
+        # All of it is read now, as the replica goes on changing.
+        self._writes = itertools.chain(*map(replica.contents, replica.generations))
+        self._write, self._next_write = next(self._writes, None), next(self._writes, None)
+        self._index = 0
+        self._sent_at, self._patience_s = float("-inf"), RETRY_S
+
+    def part(self, now: float) -> SnapshotPart:
+        """The one to send."""
+        view, self._sent_at = self._view, now
+        retries = self._retries if self._next_write is None else None
+        where = self._slot, self._position, self._index
+        return SnapshotPart(view.cluster, view.number, *where, self._write, retries, now)
+
+    def on_ack(self, ack: SnapshotAck) -> bool:
+        """True if the next part is due."""
+        if (ack.position, ack.parts) != (self._position, self._index + 1):
+            return False
+        self._write, self._next_write = self._next_write, next(self._writes, None)
+        self._index += 1
+        self._patience_s = RETRY_S
+        return True
+
+    def time_out(self, now: float) -> bool:
+        """True if the same part is due again."""
+        if now - self._sent_at < self._patience_s:
+            return False
+        self._patience_s = min(2 * self._patience_s, _LONGEST_RETRY_S)
+        return True

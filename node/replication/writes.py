@@ -1,0 +1,38 @@
+"""What the writing operations would change in a segment."""
+
+from ...transport.encoding.batch import Batch
+from ...transport.encoding.entry import pickled_value, version_of
+from ..operations import Conflicts, Merge, Put, Swap
+from ..storage.log import Removal, Write
+from ..storage.segment import Segment
+
+
+def plan_write(
+    segment: Segment, generation: int, operation: Put | Swap, now: float
+) -> Write | Removal | None:
+    """None for a swap that finds another version."""
+    if isinstance(operation, Put):
+        return Write(generation, operation.batch.shifted(now), operation.files)
+    current = segment.get(operation.key)
+    version = 0 if current is None else version_of(current)
+    is_as_expected = version != 0 if operation.version is None else version == operation.version
+    if not is_as_expected:
+        return None
+    if operation.record is None:
+        return Removal(generation, [operation.key])
+    batch = Batch.lasting([operation.key], [operation.record], operation.lifespan_s)
+    return Write(generation, batch.shifted(now))
+
+
+def plan_merge(
+    segment: Segment, generation: int, merge: Merge, now: float
+) -> tuple[Write, Conflicts]:
+    absent, conflicts = [], []
+    for index, key in enumerate(merge.batch.keys):
+        current = segment.get(key)
+        if current is None:
+            absent.append(index)
+        elif pickled_value(current) != pickled_value(merge.batch.records[index]):
+            conflicts.append(index)
+    write = Write(generation, merge.batch.take(absent).shifted(now), merge.files)
+    return write, Conflicts(conflicts)

@@ -1,0 +1,62 @@
+"""The changes that make up a slot's log.
+
+A position in the log is a topology's id and a count within that topology, in one number. Only that
+topology's primary gives them out, so two replicas at one position hold the same.
+"""
+
+from msgspec import Struct
+
+from ...transport.encoding.batch import Batch
+
+_COUNT_BITS = 32
+UNKNOWN = -1  # before every position
+
+
+def first_position(topology_id: int) -> int:
+    return topology_id << _COUNT_BITS
+
+
+class _Edit(Struct, tag=True, array_like=True):
+    pass
+
+
+class Write(_Edit):
+    generation: int
+    batch: Batch
+    files: list[bytes] = []
+
+
+class Removal(_Edit):
+    generation: int
+    keys: list[bytes]
+
+
+class MoveIn(_Edit):
+    """Make the entries that were staged for an append part of their cache."""
+
+    generation: int
+    staged: int  # their generation
+    overwrites: bool
+
+
+class Drop(_Edit):
+    generations: list[int]  # which no cache has any more
+
+
+Edit = Write | Removal | MoveIn | Drop
+
+
+class RetryRecord(Struct, frozen=True, array_like=True):
+    """A session's write, and its result for when the client sends it again."""
+
+    session: int
+    serial: int
+    is_applied: bool
+
+
+class Change(Struct, array_like=True):
+    slot: int
+    after: int  # the position that it follows
+    position: int
+    edit: Edit | None = None
+    retry: RetryRecord | None = None
