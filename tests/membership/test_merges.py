@@ -110,6 +110,7 @@ def test_the_keys_that_a_broken_off_merge_did_not_bring_are_not_absent(seed, end
     world.drop_if = lambda sender, receiver, m: sender is goes and type(m).__name__ == "Forward"
     world.heal()
     assert world.run(20, lambda: goes.standing.joined and goes.standing.merging_from)
+    assert world.run(20, lambda: stays.id in large[0].standing.view.merges.sent_by)
     world.isolate(goes)
     world.drop_if = None
     assert world.run(20, lambda: large[0].standing.view.merges.unmerged)
