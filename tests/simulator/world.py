@@ -140,9 +140,9 @@ class Node:
     def _wake(self, _):
         if not self._wake_due:
             self._wake_due = True
-            self.world.after(self.world.wake_delay_s, self, self._woken)
+            self.world.after(self.world.wake_delay_s, self, self.woken)
 
-    def _woken(self):
+    def woken(self):
         self._wake_due = False
         self.tick()
 
