@@ -119,3 +119,21 @@ def test_a_redefined_class_gets_the_instances_of_the_earlier_one(project):
         show(is_equal, type(cache["row"]) is Other, in_a_job)
     """
     assert project(script, {}) == [True] * 3
+
+
+def test_a_scripts_cached_functions_travel_in_code_and_in_values(project):
+    script = """
+        import functools, conf
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        class Scale:
+            @functools.lru_cache(maxsize=3, typed=True)
+            def of(self, n):
+                return 2 * n
+        conf.FIB, half = fib, functools.cache(conf.half)
+        look = lambda: [fib(80), Scale().of(2), Scale.of.cache_info().maxsize, half(4)]
+        show(run(look), run(lambda: conf.FIB(80)))
+    """
+    files = {"conf.py": "def half(n): return n // 2"}
+    assert project(script, files) == [[23416728348467685, 4, 3, 2], 23416728348467685]
