@@ -36,6 +36,15 @@ class Form(enum.IntEnum):
     FUNCTION = enum.auto()  # children: defaults, keyword defaults, attributes, then its closure
 
 
+class Origin(enum.IntEnum):
+    """Who has put an object that cannot travel where it is."""
+
+    MODULE = enum.auto()  # its own, for all that is known
+    IMPORT = enum.auto()  # of another module, which the job imports too
+    OWNER = enum.auto()  # it came within an object of the caller's, which may open it on demand
+    CALLER = enum.auto()  # it, or something within it
+
+
 class Part(Struct, array_like=True):
     """One object. Those that it holds are given by their places in the graph."""
 
@@ -47,6 +56,7 @@ class Part(Struct, array_like=True):
     is_whole: bool = True  # nothing in it is refused
     problem: str = ""
     length: int | None = None  # of a container that is refused
+    origin: Origin = Origin.MODULE
 
 
 class ModuleState(Struct):

@@ -113,6 +113,7 @@ class CodePickler(cloudpickle.Pickler):
         self.classes: dict[bytes, type] = {}
         self.code_objects: list[CodeType] = []
         self.module_names: set[str] = set()
+        self.homes: set[str] = set()  # the modules of its functions and classes
         self.generators: list[Any] = []
         self.of_script: dict[str, Any] = {}  # the functions and classes of `__main__`, by name
         self._generator_types = generator_types()
@@ -131,8 +132,10 @@ class CodePickler(cloudpickle.Pickler):
             self.generators.append(obj)
         elif isinstance(obj, ModuleType):
             self.module_names.add(obj.__name__)
-        elif isinstance(obj, FunctionType | type) and _is_of_script(obj):
-            self.of_script[obj.__qualname__] = obj
+        elif isinstance(obj, FunctionType | type):
+            self.homes.add(obj.__module__)
+            if _is_of_script(obj):
+                self.of_script[obj.__qualname__] = obj
         reduced: Any = super().reducer_override(obj)
         if isinstance(obj, type) and _is_by_value(reduced):
             self.classes[_token_of(obj)] = obj

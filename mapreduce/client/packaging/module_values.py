@@ -4,7 +4,7 @@ import abc
 import enum
 import functools
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -14,10 +14,11 @@ from xxhash import xxh3_64_intdigest
 from ....transport.encoding.values import ATOMS
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle
-from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, is_dispatcher
+from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Origin, is_dispatcher
+from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .object_graph import ObjectGraph, Unsendable
-from .setters import Setters, script_setters, setters_in
+from .setters import Setters, managed_by, setters_in
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -175,7 +176,8 @@ def _is_same_literal(value: Any, declared: Any) -> bool:
 _imports: dict[str, _Import] = {}
 
 
-def module_state(bundle: Bundle) -> ModuleState:
+def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
+    """`used` are the modules that the job's code refers to."""
     imported = {name for module in bundle.modules.values() for name in module.imports}
     graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
     variables, setters, sizes = {}, list[Setters](), dict[str, int]()
@@ -197,8 +199,20 @@ def module_state(bundle: Bundle) -> ModuleState:
         )
     if all(part.is_whole for part in graph.parts):
         return ModuleState(graph.parts, variables)
-    managed = frozenset(name for each in setters for name in each.managed)
-    setters += script_setters()
-    managed -= {name for each in setters for name in each.set_from_outside}
-    on_demand = managed & {name for each in setters for name in each.awaited}
-    return ModuleState(graph.parts, variables, managed, on_demand)
+    _mark_choices(graph, bundle, used)
+    graph.spread_marks({place for each in variables.values() for place in each.values()})
+    return ModuleState(graph.parts, variables, *managed_by(setters))
+
+
+def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> None:
+    pending, repeated = list(used), set[str]()  # the imports that the worker runs too
+    while pending:
+        if (name := pending.pop()) in bundle.modules and name not in repeated:
+            repeated.add(name)
+            pending += [name.rpartition(".")[0], *bundle.modules[name].imports]
+    by_imports, by_caller = Choices(bundle), Choices(bundle)
+    by_imports.follow_imports(repeated)
+    by_caller.follow_imports(bundle.modules.keys() - repeated)
+    by_caller.follow_script()
+    graph.mark(Origin.IMPORT, by_imports.assigned, [])
+    graph.mark(Origin.CALLER, by_caller.assigned, by_caller.altered)

@@ -16,6 +16,7 @@ from ....transport.errors import LimitError, UnsupportedValueError
 from ...shipping.module_state import (
     MAPPINGS,
     Form,
+    Origin,
     Part,
     containers_of,
     kind_of,
@@ -30,6 +31,7 @@ _MAX_DEPTH = 150
 
 _COLLECTIONS = list, tuple, set, frozenset
 _LOCKS = type(threading.Lock()), type(threading.RLock())
+_THREADING = "_queue", "_thread", "concurrent.futures.thread", "queue", "threading"
 _BARE_MODULES = "abc", "typing", "__main__"
 _PICKLING = "__getstate__", "__reduce__", "__reduce_ex__", "__slots__", "__del__"
 
@@ -57,6 +59,28 @@ class ObjectGraph:
     def add(self, value: Any) -> int:
         self._full_at = len(self.parts) + _MAX_PARTS
         return self._add(value, 0)
+
+    def mark(self, origin: Origin, assigned: list[Any], altered: list[Any]) -> None:
+        """The last marks count. `altered` matters only for what is not looked into."""
+        opaque = [at for at in self._broken(altered) if self.parts[at].form is Form.REFUSED]
+        for place in (*self._broken(assigned), *opaque):
+            self.parts[place].origin = origin
+
+    def spread_marks(self, variables: Container[int]) -> None:
+        """What has a variable of its own was not made for the object that holds it."""
+        alike = {at for at, value in self._places.values() if type(value).__module__ in _THREADING}
+        broken = [part for part in self.parts if not part.is_whole]
+        for part in broken:  # holders come before what they hold
+            for at in part.children if part.origin >= Origin.OWNER else ():
+                if at not in variables and at not in alike and not self.parts[at].is_whole:
+                    self.parts[at].origin = max(self.parts[at].origin, Origin.OWNER)
+        for part in reversed(broken):
+            if any(self.parts[at].origin is Origin.CALLER for at in part.children):
+                part.origin = Origin.CALLER
+
+    def _broken(self, values: list[Any]) -> list[int]:
+        places = (self._places[id(value)][0] for value in values if id(value) in self._places)
+        return [place for place in places if not self.parts[place].is_whole]
 
     def is_own_function(self, value: Any) -> bool:
         """Not one that a library has made, with a copy of the module's variables."""

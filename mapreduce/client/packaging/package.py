@@ -13,8 +13,9 @@ from ....transport.encoding.values import CodePickler, dump_code
 from ....transport.errors import InputError, JobError, LimitError
 from ....transport.wire.frames import Failure, Message, expect
 from ...messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
-from ...shipping.inheritance import Bundle, Inheritance
+from ...shipping.inheritance import Inheritance
 from ...shipping.installed import installed_files, is_in_python
+from ...shipping.module_state import ModuleState
 from ..side_files import LocalFile
 from .imports import imports_in, settings_in
 from .module_values import module_state
@@ -33,7 +34,8 @@ class Package:
         named |= pickler.module_names
         modules = own_modules(frozenset(named), is_private)
         settings = {name for each in pickler.code_objects for name in settings_in(each)}
-        self.inheritance = _inheritance(modules.bundle, sorted(named), sorted(settings), is_private)
+        state = module_state(modules.bundle, named | pickler.homes)
+        self.inheritance = _inheritance(state, sorted(named), sorted(settings), is_private)
         self._blobs = modules.blobs
         for name, blob in self._blobs.items():
             self.files.append(SideFile(name, "modules", blob.digest, len(blob.content), "modules"))
@@ -69,7 +71,7 @@ def _pickled(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
 
 
 def _inheritance(
-    bundle: Bundle, named: list[str], settings: list[str], is_private: bool
+    state: ModuleState, named: list[str], settings: list[str], is_private: bool
 ) -> Inheritance:
     try:
         folder = os.getcwdb() if is_private else None
@@ -83,6 +85,5 @@ def _inheritance(
     context, environment = pickle.dumps(decimal.getcontext()), None
     if is_private:
         environment = dict(os.environb)
-    state = module_state(bundle)
     folders = list(map(os.fsencode, path))
     return Inheritance(context, state, named, settings, folders, folder, environment)

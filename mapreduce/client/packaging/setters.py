@@ -6,65 +6,69 @@ may have chosen must not be swapped for that, so a job that uses it fails.
 
 import ast
 import functools
-import itertools
 import linecache
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+
+from .deeds import (
+    Function,
+    assignments,
+    declared_global,
+    name_of,
+    names_in,
+    parameters_of,
+    parsed,
+    root_of,
+)
 
 _FILLS = frozenset({"add", "append", "extend", "put", "put_nowait", "setdefault", "update"})
 _LOGS = frozenset({"debug", "info", "warning"})
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Setters:
     """Variables and attributes, by their last names."""
 
     def __init__(self, tree: ast.AST) -> None:
-        self.managed = set[str]()  # its functions set or fill them, with nothing of their callers'
+        self.managed = set[str]()  # its functions set or fill them
         self.left_behind = set[str]()  # the worker must build them up itself
-        self.rebound = _declared_global(tree)
+        self.rebound = declared_global(tree)
         self.awaited = _tested_for_absence(tree)
         self.set_from_outside = _set_from_outside(tree)
         self.keyed_by_process = _keyed_by_process(tree)
-        chosen = set[str]()
+        self.given_arguments = _given_arguments(tree)
+        self.chosen_through: list[tuple[str, set[str]]] = []  # by a name as in `given_arguments`
+        classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+        methods = {member for cls in classes for member in cls.body}
         for function in [node for node in ast.walk(tree) if isinstance(node, Function)]:
             self.managed |= {name for node in ast.walk(function) for name in _set_by(node)}
             self.left_behind |= _redone_by(function) | _memos_by_process(function)
-            chosen |= _chosen_through(function)
-        self.managed -= chosen
+            name = ".__init__" if function.name.startswith("__") else f".{function.name}"
+            name = name if function in methods else function.name
+            self.chosen_through.append((name, _chosen_through(function)))
 
 
 @functools.lru_cache(maxsize=4096)
 def setters_in(source: str | bytes) -> Setters:
-    try:
-        return Setters(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return Setters(ast.parse(""))
+    return Setters(parsed(source))
 
 
-def script_setters() -> list[Setters]:
+def script_sources() -> list[str]:
     variables = vars(sys.modules["__main__"])
     if isinstance(cells := variables.get("_ih"), list):  # what IPython has run
-        return list(map(setters_in, cells))
-    return [setters_in("".join(linecache.getlines(variables.get("__file__") or "")))]
+        return cells
+    return ["".join(linecache.getlines(variables.get("__file__") or ""))]
 
 
-def _name_of(node: ast.AST) -> str:
-    match node:
-        case ast.Name(name) | ast.Attribute(_, name):
-            return name
-        case ast.Subscript(container):
-            return _name_of(container)
-    return ""
-
-
-def _names_in(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-
-
-def _declared_global(scope: ast.AST) -> set[str]:
-    return {name for node in ast.walk(scope) if isinstance(node, ast.Global) for name in node.names}
+def managed_by(modules: list[Setters]) -> tuple[frozenset[str], frozenset[str]]:
+    """What their code sets with nothing of its callers', and what of that it sets on demand."""
+    everyone = [*modules, *map(setters_in, script_sources())]
+    given = {name for each in everyone for name in each.given_arguments}
+    managed = {name for each in modules for name in each.managed}
+    managed -= {name for each in everyone for name in each.set_from_outside}
+    for each in modules:
+        managed.difference_update(*(names for by, names in each.chosen_through if by in given))
+    awaited = {name for each in everyone for name in each.awaited}
+    return frozenset(managed), frozenset(managed & awaited)
 
 
 def _set_by(node: ast.AST) -> list[str]:
@@ -72,62 +76,61 @@ def _set_by(node: ast.AST) -> list[str]:
         case ast.Global(names):
             return names
         case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
-            return [_name_of(node)]
+            return [name_of(node)]
         case ast.Attribute(container, method) if method in _FILLS:
-            return [_name_of(container)]
+            return [name_of(container)]
     return []
-
-
-def _assignments(scope: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
-    for node in ast.walk(scope):
-        match node:
-            case ast.Assign(targets, value):
-                for target in targets:
-                    yield from _unpacked(target, value)
-            case ast.AnnAssign(target, _, value) if value:
-                yield target, value
-
-
-def _unpacked(target: ast.expr, value: ast.expr) -> Iterable[tuple[ast.expr, ast.expr]]:
-    if not isinstance(target, ast.Tuple):
-        return [(target, value)]
-    values = value.elts if isinstance(value, ast.Tuple) else itertools.repeat(value)
-    return zip(target.elts, values, strict=False)
 
 
 def _chosen_through(function: Function) -> set[str]:
     """Those that take their value from an argument, which the job's calls need not repeat."""
-    arguments = function.args
-    positional = [each.arg for each in (*arguments.posonlyargs, *arguments.args)]
-    optional = set(positional[len(positional) - len(arguments.defaults) :])
-    optional |= {each.arg for each in (*arguments.kwonlyargs, arguments.kwarg) if each}
-    required = set(positional) - {"self", "cls"}
+    required, optional = parameters_of(function)
     branches = (node for node in ast.walk(function) if isinstance(node, ast.If))
-    conditional = {id(target) for branch in branches for target, _ in _assignments(branch)}
-    shared, chosen = _declared_global(function), set[str]()
-    for target, value in _assignments(function):
+    conditional = {id(target) for branch in branches for target, _ in assignments(branch)}
+    shared, chosen = declared_global(function), set[str]()
+    for target, value in assignments(function):
         is_on_demand = id(target) in conditional or isinstance(value, ast.BoolOp)
         given = optional if is_on_demand else optional | required
         if isinstance(target, ast.Subscript):  # each key has an entry of its own
-            given = given - _names_in(target.slice)
+            given = given - names_in(target.slice)
         is_local = isinstance(target, ast.Name) and target.id not in shared
-        if not is_local and given & _names_in(value):
-            chosen.add(_name_of(target))
+        if not is_local and given & names_in(value):
+            chosen.add(name_of(target))
     return chosen
 
 
 def _set_from_outside(tree: ast.AST) -> set[str]:
     """As in `db.connection = ...`, where `db` was imported."""
-    aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
-    imported = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
-    names = set[str]()
-    for target, value in _assignments(tree):
-        root = target
-        while isinstance(root, ast.Attribute | ast.Subscript):
-            root = root.value
-        if root is not target and _name_of(root) in imported and not _is_none(value):
-            names.add(_name_of(target))
+    imported = _imported(tree)
+    targets = [target for target, value in assignments(tree) if not _is_none(value)]
+    targets = [target for target in targets if not isinstance(target, ast.Name)]
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Attribute(table, method), given, named) if method in _FILLS:
+                values = [*given, *(each.value for each in named)]
+                targets += [] if all(isinstance(v, ast.Constant) for v in values) else [table]
+    return {name_of(target) for target in targets if root_of(target) in imported}
+
+
+def _given_arguments(tree: ast.AST) -> set[str]:
+    """The functions that may get any. What may be a method has a dot before its name."""
+    imported, names = _imported(tree), {".__init__"}
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    bare = {id(call.func) for call in calls if not call.args and not call.keywords}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and id(node) not in bare:
+            names.add(imported.get(node.id, node.id))
+        elif isinstance(node, ast.Attribute) and id(node) not in bare:
+            root = imported.get(root_of(node), "")
+            if root not in sys.stdlib_module_names:
+                names |= {node.attr, f".{node.attr}"} if root else {f".{node.attr}"}
     return names
+
+
+def _imported(tree: ast.AST) -> dict[str, str]:
+    aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
+    tops = ((alias.asname, alias.name.partition(".")[0]) for alias in aliases)
+    return {name or top: top for name, top in tops}
 
 
 def _is_none(node: ast.AST) -> bool:
@@ -136,23 +139,25 @@ def _is_none(node: ast.AST) -> bool:
 
 def _tested_for_absence(tree: ast.AST) -> set[str]:
     names, queues, has_counter = set[str](), set[str](), False
-    shared = _declared_global(tree)
+    shared = declared_global(tree)
     for node in ast.walk(tree):
         match node:
+            case ast.If(ast.Compare(_, [ast.NotIn()], [table])):
+                names |= {name_of(table)} & {name_of(each) for each, _ in assignments(node)}
             case ast.If(tested) | ast.IfExp(tested) | ast.UnaryOp(ast.Not(), tested):
-                names.add(_name_of(tested))
+                names.add(name_of(tested))
             case ast.BoolOp(_, [tested, *_]) | ast.Compare(tested, [ast.Is() | ast.IsNot()]):
-                names.add(_name_of(tested))
+                names.add(name_of(tested))
             case ast.Compare(ast.Call(ast.Name("len"), [tested])):
-                names.add(_name_of(tested))
+                names.add(name_of(tested))
             case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(str(name)), *_]):
                 names.add(name)
             case ast.Try(body, [_, *_]):
-                names.update(_name_of(each) for line in body for each in ast.walk(line))
+                names.update(name_of(each) for line in body for each in ast.walk(line))
             case ast.Attribute(queue, "empty" | "get_nowait"):
-                queues.add(_name_of(queue))
+                queues.add(name_of(queue))
             case ast.AugAssign(target):
-                has_counter |= isinstance(target, ast.Attribute) or _name_of(target) in shared
+                has_counter |= isinstance(target, ast.Attribute) or name_of(target) in shared
     # A pool that counts its connections would wait for those that have stayed behind.
     return names - queues if has_counter else names | queues
 
@@ -174,7 +179,7 @@ def _redone_by(function: Function) -> set[str]:
                 grown.add(name)
             case ast.Expr(ast.Call(ast.Attribute(_, method))) if method not in _FILLS | _LOGS:
                 reaches_beyond = True
-    flags = _declared_global(function) & tested & raised
+    flags = declared_global(function) & tested & raised
     return flags | grown if flags and reaches_beyond else set()
 
 
@@ -199,19 +204,19 @@ def _keys_in(value: ast.expr) -> list[ast.expr | None]:
 def _keyed_by_process(scope: ast.AST) -> set[str]:
     """`id`, and the `hash` of text, give other numbers in each process."""
     names = set[str]()
-    for target, value in _assignments(scope):
+    for target, value in assignments(scope):
         is_entry = isinstance(target, ast.Subscript)
         if _is_of_process([target.slice] if is_entry else _keys_in(value)):
-            names.add(_name_of(target))
+            names.add(name_of(target))
     for node in ast.walk(scope):
         match node:
             case ast.Call(ast.Attribute(table, "add" | "setdefault"), [key, *_]):
-                names |= {_name_of(table)} if _is_of_process([key]) else set()
+                names |= {name_of(table)} if _is_of_process([key]) else set()
     return names
 
 
 def _memos_by_process(function: Function) -> set[str]:
     """Such a table, where one function both fills it and answers from it."""
     answers = (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
-    returned = {_name_of(answer) for answer in answers if isinstance(answer, ast.Subscript)}
+    returned = {name_of(answer) for answer in answers if isinstance(answer, ast.Subscript)}
     return returned & _keyed_by_process(function) if returned else set()

@@ -26,6 +26,7 @@ from ...shipping.module_state import (
     DELETED,
     Form,
     ModuleState,
+    Origin,
     Part,
     containers_of,
     is_dispatcher,
@@ -82,7 +83,8 @@ class ModuleValues:
         is_unset = here is None or here is ABSENT
         is_unfilled = part.form is Form.REFUSED and length_of(here) == 0
         is_on_demand = not part.is_whole and label.rpartition(".")[2] in self._state.on_demand
-        if is_on_demand and (is_unset or is_unfilled):
+        will_be_set = part.origin is Origin.IMPORT or (is_on_demand and part.origin < Origin.CALLER)
+        if will_be_set and (is_unset or is_unfilled):
             return here
         return self._value(here, place, label)
 
@@ -115,7 +117,8 @@ class ModuleValues:
                 return self._unpickled(here, part)
             case Form.REFUSED:
                 is_alike = here is not ABSENT and length_of(here) == part.length
-                return here if is_alike else Missing(label, part.problem)
+                is_chosen = part.origin >= Origin.OWNER
+                return here if is_alike and not is_chosen else Missing(label, _explained(part))
             case Form.LOCK:
                 new = threading.RLock if part.kind == "RLock" else threading.Lock
                 return new() if here is ABSENT else here
@@ -153,7 +156,8 @@ class ModuleValues:
     def _entries(self, places: list[int], label: str) -> list[bool]:
         """Which to take in. A pool of connections that the module fills starts empty."""
         is_managed = label.rpartition(".")[2] in self._state.managed
-        return [not is_managed or self._state.parts[place].is_whole for place in places]
+        parts = (self._state.parts[place] for place in places)
+        return [not is_managed or part.is_whole or part.origin is Origin.CALLER for part in parts]
 
     def _mapping(self, here: Any, cls: Any, place: int, label: str) -> Any:
         _, factory, *pairs = self._state.parts[place].children
@@ -222,6 +226,11 @@ class ModuleValues:
             if self._state.parts[at].is_whole or cell.cell_contents is not None:
                 cell.cell_contents = self._value(cell.cell_contents, at, f"{label}.{name}")
         return here
+
+
+def _explained(part: Part) -> str:
+    remedy = "; keep its address in a variable and open it on demand, or open it in `setup`"
+    return part.problem + remedy if "cannot be pickled" in part.problem else part.problem
 
 
 def _can_take(array: Any, other: Any) -> bool:
