@@ -4,6 +4,12 @@ from msgspec import Struct
 
 from .module_state import ModuleState
 
+# Functions of csv, sqlite3 and pandas whose effect outlasts a job.
+REGISTRARS = frozenset(
+    {"register_dialect", "unregister_dialect", "register_adapter", "register_converter"}
+    | {f"register_{kind}_accessor" for kind in ("dataframe", "index", "series")}
+)
+
 
 class Module(Struct, array_like=True):
     file: bytes  # on the caller's host; for a folder without an __init__.py, as if it had one

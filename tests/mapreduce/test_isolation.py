@@ -7,6 +7,7 @@ import decimal
 import json
 import locale
 import logging
+import multiprocessing
 import os
 import random
 import signal
@@ -101,6 +102,7 @@ def settings():
         *(locale.setlocale(locale.LC_CTYPE), socket.getdefaulttimeout(), warnings.filters[0][0]),
         *(len(logging.root.handlers), signal.getsignal(signal.SIGALRM), "planted" in sys.modules),
         *(csv.field_size_limit(), decimal.Context().prec, calendar.firstweekday()),
+        multiprocessing.get_start_method(allow_none=True),
         *(sys.argv, logging.getLogger("shop").level, len(logging.getLogger("shop").handlers)),
     )
 
@@ -127,6 +129,7 @@ def test_what_a_job_does_to_its_process_does_not_reach_the_next(private, tmp_pat
         csv.field_size_limit(5)
         decimal.DefaultContext.prec = 3
         calendar.setfirstweekday(6)
+        multiprocessing.set_start_method("spawn")
         sys.argv.append("more")
         logging.getLogger("shop").setLevel(logging.ERROR)
         logging.getLogger("shop").addHandler(logging.NullHandler())
@@ -204,12 +207,18 @@ def test_a_librarys_settings_do_not_reach_the_next_job(private):
 
         pandas.options.display.max_rows = 3
 
+    def by_patch():
+        import pandas
+
+        pandas.DataFrame.size = property(lambda self: 1)
+
     def look():
         import pandas
 
+        assert "bars" not in csv.list_dialects()
         return pandas.DataFrame({"a": [1]}).set_index("a").size, pandas.options.display.max_rows
 
-    for meddle in (by_call, by_assignment):
+    for meddle in (by_call, by_assignment, by_patch, lambda: csv.register_dialect("bars")):
         in_a_job(private, meddle)
         assert in_a_job(private, look) == (0, 60)
     assert in_a_job(private, lambda: (look(), os.getpid())[1]) == in_a_job(private, os.getpid)

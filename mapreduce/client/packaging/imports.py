@@ -8,7 +8,10 @@ import sys
 from collections.abc import Iterator
 from types import CodeType
 
+from ...shipping.inheritance import REGISTRARS
+
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+_SETTINGS = REGISTRARS | {"rcParams"}
 
 
 def absolute_name(module: str | None, level: int, package: str) -> str:
@@ -31,7 +34,7 @@ def imports_in(code: CodeType, package: str) -> Iterator[str]:
 
 def settings_in(code: CodeType) -> Iterator[str]:
     """Names by which libraries are configured, as in `pandas.options.mode.copy_on_write = True`."""
-    yield from (name for name in code.co_names if name.startswith("set_") or name == "rcParams")
+    yield from (name for name in code.co_names if name.startswith("set_") or name in _SETTINGS)
     if "options" in code.co_names:
         is_in_options = False
         for step in dis.get_instructions(code):

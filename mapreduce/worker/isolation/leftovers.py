@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ....transport.encoding.values import ATOMS
+from ...shipping.inheritance import REGISTRARS
 from ...shipping.installed import file_of, is_in_python, is_own
 
 _RESTORED = frozenset({"sys", "tempfile"})
@@ -41,26 +42,48 @@ class _Namespace:
         return not all(map(_is_same, self._values, values))
 
     def has_users_function(self) -> bool:
-        functions = (each for each in self._values if type(each) is FunctionType)
-        return any(each.__module__ == "__main__" or _is_users(each) for each in functions)
+        return any(map(_is_users, self._values))
 
 
-def _is_users(function: FunctionType) -> bool:
+class _InstalledClass(_Namespace):
+    """Libraries keep counts and memos in their classes, so only the user's functions count."""
+
+    def __init__(self, owner: Any) -> None:
+        self._now = vars(owner)
+        self._values = list(self._now.values())
+
+    def has_changed(self) -> bool:
+        values = list(self._now.values())
+        if len(values) == len(self._values) and all(map(operator.is_, values, self._values)):
+            return False
+        self._values = values
+        return self.has_users_function()
+
+
+def _is_users(function: Any) -> bool:
+    if type(function) in (property, staticmethod, classmethod):
+        function = function.fget if type(function) is property else function.__func__
+    if type(function) is not FunctionType:
+        return False
+    if function.__module__ == "__main__":
+        return True
     file = function.__globals__.get("__file__")
     return isinstance(file, str) and is_own(function.__globals__.get("__name__", ""), file)
 
 
-def _namespaces_of(name: str) -> list[Any]:
-    """The module, and those in it such as `os.path`; of Python's own, their classes too."""
+def _namespaces_of(name: str) -> list[_Namespace]:
+    """The module, its classes, and the modules in it such as `os.path`."""
     module: Any = sys.modules[name]
-    found, is_pythons = [module], name.partition(".")[0] in sys.stdlib_module_names
+    found, is_pythons = [_Namespace(module)], name.partition(".")[0] in sys.stdlib_module_names
     for key, value in list(getattr(module, "__dict__", {}).items()):
         if key.startswith("_"):
             continue
         is_part = type(value) is ModuleType and sys.modules.get(f"{name}.{key}") is value
-        is_open_class = type(value) is type and not value.__flags__ & _IMMUTABLE_TYPE
-        if is_part or (is_pythons and is_open_class):
-            found.append(value)
+        is_open_class = issubclass(type(value), type) and not value.__flags__ & _IMMUTABLE_TYPE
+        if is_part or (is_pythons and is_open_class and type(value) is type):
+            found.append(_Namespace(value))
+        elif is_open_class and not is_pythons:
+            found.append(_InstalledClass(value))
     return found
 
 
@@ -74,7 +97,7 @@ class Leftovers:
         """As they are before a job can have patched them. To watch all would take too long."""
         for name in names:
             if name not in self._noted and name not in _RESTORED and name in sys.modules:
-                self._noted[name] = list(map(_Namespace, _namespaces_of(name)))
+                self._noted[name] = _namespaces_of(name)
 
     def is_patched(self, names: Collection[str]) -> bool:
         unseen = [name for name in names if name not in self._noted]
@@ -97,6 +120,8 @@ class Leftovers:
 
 def is_librarys_setting(names: Collection[str]) -> bool:
     """Whether an installed package offers one of these. What that sets cannot be put back."""
+    if not REGISTRARS.isdisjoint(names):
+        return True
     for name, module in sys.modules.copy().items() if names else ():
         if "." in name or name in sys.stdlib_module_names or name in _KEEP_TO_CONTEXT:
             continue

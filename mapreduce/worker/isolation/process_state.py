@@ -101,6 +101,15 @@ def _set_arguments(arguments: list[str]) -> None:
     sys.argv[:] = arguments
 
 
+def _start_method() -> str | None:
+    module = sys.modules.get("multiprocessing")
+    return module.get_start_method(allow_none=True) if module else None
+
+
+def _set_start_method(method: str | None) -> None:
+    sys.modules["multiprocessing"].set_start_method(method, force=True)
+
+
 def _signals() -> list[Any]:
     is_main = threading.current_thread() is threading.main_thread()
     return list(map(signal.getsignal, _SIGNALS)) if is_main else []
@@ -129,6 +138,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
     (lambda: sys.argv.copy(), _set_arguments),
     (csv.field_size_limit, csv.field_size_limit),
     (calendar.firstweekday, calendar.setfirstweekday),
+    (_start_method, _set_start_method),
     (_signals, _set_signals),
 ]
 
