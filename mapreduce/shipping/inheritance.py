@@ -38,6 +38,7 @@ TreeFiles = dict[bytes, dict[bytes, tuple[bytes, bool]]]
 
 class Inheritance(Struct):
     decimal: bytes
+    numpy_errors: dict[str, str]
     module_state: ModuleState
     modules_used: list[str]  # those that the job's functions name
     settings_named: list[str]

@@ -19,6 +19,7 @@ from ...transport.wire.frames import Message
 from ..api.context import Params, TaskContext, running
 from ..messages import DEPTH_VARIABLE, MODULES, TREES, Job, Plan
 from ..shipping.inheritance import Module
+from ..shipping.numpy_errors import set_numpy_errors
 from .importer.modules import JobModules
 from .importer.spawning import become_main
 from .isolation import process_state
@@ -167,6 +168,7 @@ class ShippedJob(LoadedJob):
         os.environ[DEPTH_VARIABLE] = str(job.depth + 1)
         if self._threads:
             limit_threads(self._threads)
+        set_numpy_errors(inherited.numpy_errors)
 
     def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
         if self.code is None:
@@ -195,6 +197,7 @@ class ShippedJob(LoadedJob):
         surroundings = (dict(os.environb), os.getcwdb()) if is_private else None
         yield
         decimal.setcontext(context)
+        set_numpy_errors(self._inheritance.numpy_errors)
         logging.root.setLevel(level)
         if surroundings:
             process_state.set_environment(surroundings[0])

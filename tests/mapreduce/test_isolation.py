@@ -238,6 +238,12 @@ def test_the_callers_decimal_context_holds_and_a_local_job_leaves_it_alone(new_c
         assert in_a_job(cache, lambda: str(3 * Decimal("1234.56"))) == "3703.68"
 
 
+def test_the_callers_numpy_errors_hold_for_its_job_alone(private):
+    with numpy.errstate(divide="raise"):
+        assert in_a_job(private, lambda: numpy.geterr()["divide"]) == "raise"
+    assert in_a_job(private, lambda: numpy.geterr()["divide"]) == "warn"
+
+
 def test_only_a_private_cluster_gets_the_folder_and_the_variables(
     private, new_cache, tmp_path, monkeypatch
 ):

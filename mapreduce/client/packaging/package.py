@@ -16,6 +16,7 @@ from ...messages import FILE_PIECE_BYTES, Data, ReadFile, SideFile
 from ...shipping.inheritance import Inheritance
 from ...shipping.installed import installed_files, is_in_python
 from ...shipping.module_state import ModuleState
+from ...shipping.numpy_errors import changed_numpy_errors
 from ..side_files import LocalFile
 from .imports import imports_in, settings_in
 from .module_values import module_state
@@ -86,4 +87,5 @@ def _inheritance(
     if is_private:
         environment = dict(os.environb)
     folders = list(map(os.fsencode, path))
-    return Inheritance(context, state, named, settings, folders, folder, environment)
+    errors = changed_numpy_errors()
+    return Inheritance(context, errors, state, named, settings, folders, folder, environment)
