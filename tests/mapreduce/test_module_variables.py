@@ -311,7 +311,12 @@ CASES = {
         "m.use()",
         0,
     ),
-    "a variable that was deleted": ("LIMIT = 1", "del m.LIMIT", "getattr(m, 'LIMIT', 9)", 9),
+    "what was deleted, and a hash of the module's own": (
+        "LIMIT, T = 1, {}\nclass K: n = 1\ndef hash(s): return 7\ndef add(k): T[hash(k)] = k",
+        "del m.LIMIT, m.K.n; m.add('a')",
+        "[getattr(m, 'LIMIT', 9), getattr(m.K, 'n', 9), m.T[7]]",
+        [9, 9, "a"],
+    ),
     "a function that dispatches by type": (
         "import functools\n@functools.singledispatch\ndef f(x): return 'any'\n"
         "@f.register\ndef _(x: int): return 'int'\n@f.register\ndef _(x: str): return 'str'",
@@ -393,11 +398,12 @@ REFUSED = {
         "m.idle",
     ),
     "hashes that the caller has added": (
-        "SEEN = set()\ndef see(word): SEEN.add(hash(word))",
+        "SEEN = set()\ndef see(word):\n key = hash(word)\n SEEN.add(key)",
         "m.see('a')",
         "hash('a') in m.SEEN",
         "m.SEEN",
     ),
+    "hashes that the script has made": ("T = set()", "m.T = {hash('a')}", "1 in m.T", "m.T"),
 }
 
 

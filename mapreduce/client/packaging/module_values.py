@@ -18,7 +18,7 @@ from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Origin, is_
 from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .object_graph import ObjectGraph, Unsendable
-from .setters import Setters, managed_by, setters_in
+from .setters import Setters, keyed_by_script, managed_by, setters_in
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -70,15 +70,16 @@ class _Import:
             for name in self.setters.rebound
             if _is_class_of(module, name, vars(module).get(name))
         }
-        for name, value in values.items() if self.setters.keyed_by_process else ():
+        keyed = self.setters.keyed_by_process | keyed_by_script()
+        for name, value in values.items() if keyed else ():
             is_table = type(value) in (*MAPPINGS, set, frozenset)
-            if is_table and name.rpartition(".")[2] in self.setters.keyed_by_process:
+            if is_table and name.rpartition(".")[2] in keyed:
                 found[name] = Unsendable("`hash` and `id` differ in each process", value)
         return found
 
     def deleted(self, module: ModuleType, source: bytes) -> list[str]:
         names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
-        return [name for name in names if name.isidentifier()]
+        return [name for name in names if name.isidentifier() or _has_left_class(module, name)]
 
     def _is_as_declared(
         self, name: str, value: Any, declared: Any, module: ModuleType, graph: ObjectGraph
@@ -116,6 +117,13 @@ def _variables(module: ModuleType, graph: ObjectGraph) -> Iterator[tuple[str, An
 def _is_class_of(module: ModuleType, name: str, value: Any) -> bool:
     is_class = issubclass(type(value), type)
     return is_class and (value.__module__, value.__qualname__) == (module.__name__, name)
+
+
+def _has_left_class(module: ModuleType, name: str) -> bool:
+    outer, _, attribute = name.partition(".")
+    cls = vars(module).get(outer)
+    is_plain = type(cls) is type and attribute.isidentifier() and not attribute.startswith("__")
+    return is_plain and _is_class_of(module, outer, cls) and attribute not in vars(cls)
 
 
 def _with_attributes(

@@ -29,19 +29,24 @@ class Setters:
     """Variables and attributes, by their last names."""
 
     def __init__(self, tree: ast.AST) -> None:
+        classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+        methods = {member for cls in classes for member in cls.body}
         self.managed = set[str]()  # its functions set or fill them
         self.left_behind = set[str]()  # the worker must build them up itself
         self.rebound = declared_global(tree)
         self.awaited = _tested_for_absence(tree)
         self.set_from_outside = _set_from_outside(tree)
-        self.keyed_by_process = _keyed_by_process(tree)
+        defined = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
+        defined -= {member.name for member in methods if isinstance(member, Function)}
+        builtins = {"hash", "id"} - defined - _imported(tree).keys()
+        self.keyed_by_process = _keyed_by_process(tree, builtins)
         self.given_arguments = _given_arguments(tree)
         self.chosen_through: list[tuple[str, set[str]]] = []  # by a name as in `given_arguments`
-        classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
-        methods = {member for cls in classes for member in cls.body}
         for function in [node for node in ast.walk(tree) if isinstance(node, Function)]:
             self.managed |= {name for node in ast.walk(function) for name in _set_by(node)}
-            self.left_behind |= _redone_by(function) | _memos_by_process(function)
+            keyed = _keyed_by_process(function, builtins)
+            self.keyed_by_process |= keyed
+            self.left_behind |= _redone_by(function) | (keyed & _answered_from(function))
             name = ".__init__" if function.name.startswith("__") else f".{function.name}"
             name = name if function in methods else function.name
             self.chosen_through.append((name, _chosen_through(function)))
@@ -57,6 +62,11 @@ def script_sources() -> list[str]:
     if isinstance(cells := variables.get("_ih"), list):  # what IPython has run
         return cells
     return ["".join(linecache.getlines(variables.get("__file__") or ""))]
+
+
+def keyed_by_script() -> set[str]:
+    scripts = map(setters_in, script_sources())
+    return {name for each in scripts for name in each.keyed_by_process & each.set_from_outside}
 
 
 def managed_by(modules: list[Setters]) -> tuple[frozenset[str], frozenset[str]]:
@@ -183,10 +193,12 @@ def _redone_by(function: Function) -> set[str]:
     return flags | grown if flags and reaches_beyond else set()
 
 
-def _is_of_process(keys: Iterable[ast.AST | None]) -> bool:
+def _is_of_process(keys: Iterable[ast.AST | None], builtins: set[str], held: set[str]) -> bool:
     nodes = (node for key in keys if key for node in ast.walk(key))
     return any(
-        isinstance(node, ast.Call) and ast.unparse(node.func) in ("hash", "id") for node in nodes
+        (isinstance(node, ast.Call) and ast.unparse(node.func) in builtins)
+        or (isinstance(node, ast.Name) and node.id in held)
+        for node in nodes
     )
 
 
@@ -201,22 +213,27 @@ def _keys_in(value: ast.expr) -> list[ast.expr | None]:
     return []
 
 
-def _keyed_by_process(scope: ast.AST) -> set[str]:
+def _keyed_by_process(scope: ast.AST, builtins: set[str]) -> set[str]:
     """`id`, and the `hash` of text, give other numbers in each process."""
-    names = set[str]()
+    names, held = set[str](), set[str]()
     for target, value in assignments(scope):
+        if (
+            isinstance(scope, Function)
+            and isinstance(value, ast.Call)
+            and ast.unparse(value.func) in builtins
+        ):
+            held.add(ast.unparse(target))
         is_entry = isinstance(target, ast.Subscript)
-        if _is_of_process([target.slice] if is_entry else _keys_in(value)):
+        if _is_of_process([target.slice] if is_entry else _keys_in(value), builtins, held):
             names.add(name_of(target))
     for node in ast.walk(scope):
         match node:
             case ast.Call(ast.Attribute(table, "add" | "setdefault"), [key, *_]):
-                names |= {name_of(table)} if _is_of_process([key]) else set()
+                names |= {name_of(table)} if _is_of_process([key], builtins, held) else set()
     return names
 
 
-def _memos_by_process(function: Function) -> set[str]:
-    """Such a table, where one function both fills it and answers from it."""
+def _answered_from(function: Function) -> set[str]:
+    """If it fills such a table too, that is a memo, which the worker can build up."""
     answers = (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
-    returned = {name_of(answer) for answer in answers if isinstance(answer, ast.Subscript)}
-    return returned & _keyed_by_process(function) if returned else set()
+    return {name_of(answer) for answer in answers if isinstance(answer, ast.Subscript)}
