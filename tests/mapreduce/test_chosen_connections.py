@@ -65,6 +65,7 @@ CHOICES = [
     (LOCAL, "M.L.c = M.to('prod')", None),
     (EAGER, "def setup(): M.use('prod')", "dev"),
     (EAGER, "import M_prod as M", "prod"),
+    (EAGER.replace('to("dev")', "None").replace("c.close()", ""), "import M_prod as M", "prod"),
     (HELD, "other = M.Db('prod'); other.connect('test')", "dev"),
     (SINGLE, "M.q()", "dev"),
     (LARGE, "M.q()", "dev"),

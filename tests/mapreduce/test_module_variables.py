@@ -298,8 +298,8 @@ CASES = {
     ),
     "a large table that is loaded on demand": (
         "TABLE = {}\ndef size():\n if not TABLE: TABLE['a'] = bytes(17 << 20), *[len] * 6000\n"
-        " return len(TABLE['a'][0])",
-        "m.size(); m.TABLE.update(dict.fromkeys(range(6000)))",
+        " TABLE.update(dict.fromkeys(range(6000)))\n return len(TABLE['a'][0])",
+        "m.size()",
         "m.size()",
         17 << 20,
     ),

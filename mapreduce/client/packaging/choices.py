@@ -15,8 +15,9 @@ from types import FunctionType
 from typing import Any
 
 from ...shipping.inheritance import Bundle
-from .deeds import Deeds, Source, names_in, root_of, source_of
-from .setters import script_sources
+from ...shipping.module_state import length_of
+from .deeds import Deeds, Source, name_of, names_in, root_of, source_of
+from .setters import FILLS, script_sources
 
 _ANY = "*"  # among the names that hold a choice: all do, as in the script
 
@@ -28,6 +29,7 @@ class Choices:
         self._modules = bundle.modules
         self.assigned: list[Any] = []
         self.altered: list[Any] = []  # an attribute of each was assigned
+        self.filled = set[str]()  # the names of containers
         self._followed: set[tuple[int, int, frozenset[str]]] = set()
 
     def follow_script(self) -> None:
@@ -72,6 +74,10 @@ class Choices:
             self._note(target, value, source, ChainMap(scope, sys.modules))
         for call in deeds.calls:
             is_outward = _ANY in given or root_of(call.func) in source.imports
+            match call.func:
+                case ast.Attribute(table, method) if is_outward and method in FILLS:
+                    if length_of(_find(table, scope)) is not None:
+                        self.filled.add(name_of(table))
             for function, bound in _callees(call.func, scope):
                 self._enter(function, bound, call, None if is_outward else given)
 
@@ -142,5 +148,6 @@ def _callees(node: ast.expr, scope: Scope) -> Iterator[tuple[FunctionType, list[
     for _ in range(10):  # through decorators
         if type(callee) is FunctionType:
             yield callee, bound
-        is_method = type(callee) in (staticmethod, classmethod)
-        callee = callee.__func__ if is_method else _attribute(callee, "__wrapped__")
+        wrapper: Any = callee
+        is_method = type(wrapper) in (staticmethod, classmethod)
+        callee = wrapper.__func__ if is_method else _attribute(wrapper, "__wrapped__")

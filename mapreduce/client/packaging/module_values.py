@@ -35,7 +35,9 @@ class _Import:
         self.setters = setters_in(source)
         self._first_seen: dict[str, int] | None = None
 
-    def values(self, module: ModuleType, source: bytes, graph: ObjectGraph) -> dict[str, Any]:
+    def values(
+        self, module: ModuleType, source: bytes, graph: ObjectGraph, keyed: set[str]
+    ) -> dict[str, Any]:
         values, computed = {}, []
         is_edited = source != self._source
         for name, value in _variables(module, graph):
@@ -54,7 +56,7 @@ class _Import:
                 values[name] = value
                 if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
                     computed.append(name)
-        values |= self._unsendable(module, values)
+        values |= self._unsendable(module, values, keyed | self.setters.keyed_by_process)
         if self._first_seen is None:
             self._first_seen = {name: _digest(values[name], graph.own_modules) for name in computed}
         if is_edited:
@@ -64,13 +66,14 @@ class _Import:
                     del values[name]
         return values
 
-    def _unsendable(self, module: ModuleType, values: dict[str, Any]) -> dict[str, Unsendable]:
+    def _unsendable(
+        self, module: ModuleType, values: dict[str, Any], keyed: set[str]
+    ) -> dict[str, Unsendable]:
         found = {
             name: Unsendable("it is a class that was made after the import")
             for name in self.setters.rebound
             if _is_class_of(module, name, vars(module).get(name))
         }
-        keyed = self.setters.keyed_by_process | keyed_by_script()
         for name, value in values.items() if keyed else ():
             is_table = type(value) in (*MAPPINGS, set, frozenset)
             if is_table and name.rpartition(".")[2] in keyed:
@@ -189,13 +192,17 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
     imported = {name for module in bundle.modules.values() for name in module.imports}
     graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
     variables, setters, sizes = {}, list[Setters](), dict[str, int]()
+    keyed = keyed_by_script() if bundle.modules else set[str]()
     for name, bundled in bundle.modules.items():
         module = sys.modules.get(name)
         if module is None or bundled.source is None or not isinstance(module, ModuleType):
             continue
         if name not in _imports or _imports[name].spec is not module.__spec__:
             _imports[name] = _Import(module, bundled.source)
-        values, start = _imports[name].values(module, bundled.source, graph), len(graph.parts)
+        values, start = (
+            _imports[name].values(module, bundled.source, graph, keyed),
+            len(graph.parts),
+        )
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
         variables[name] |= dict.fromkeys(_imports[name].deleted(module, bundled.source), DELETED)
@@ -207,12 +214,13 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
         )
     if all(part.is_whole for part in graph.parts):
         return ModuleState(graph.parts, variables)
-    _mark_choices(graph, bundle, used)
+    filled = _mark_choices(graph, bundle, used)
     graph.spread_marks({place for each in variables.values() for place in each.values()})
-    return ModuleState(graph.parts, variables, *managed_by(setters))
+    return ModuleState(graph.parts, variables, *managed_by(setters, filled))
 
 
-def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> None:
+def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> set[str]:
+    """Returns the names of the containers that the caller has filled."""
     pending, repeated = list(used), set[str]()  # the imports that the worker runs too
     while pending:
         if (name := pending.pop()) in bundle.modules and name not in repeated:
@@ -224,3 +232,4 @@ def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> No
     by_caller.follow_script()
     graph.mark(Origin.IMPORT, by_imports.assigned, [])
     graph.mark(Origin.CALLER, by_caller.assigned, by_caller.altered)
+    return by_caller.filled

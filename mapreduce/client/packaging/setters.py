@@ -21,7 +21,7 @@ from .deeds import (
     root_of,
 )
 
-_FILLS = frozenset({"add", "append", "extend", "put", "put_nowait", "setdefault", "update"})
+FILLS = frozenset({"add", "append", "extend", "put", "put_nowait", "setdefault", "update"})
 _LOGS = frozenset({"debug", "info", "warning"})
 
 
@@ -69,11 +69,11 @@ def keyed_by_script() -> set[str]:
     return {name for each in scripts for name in each.keyed_by_process & each.set_from_outside}
 
 
-def managed_by(modules: list[Setters]) -> tuple[frozenset[str], frozenset[str]]:
+def managed_by(modules: list[Setters], filled: set[str]) -> tuple[frozenset[str], frozenset[str]]:
     """What their code sets with nothing of its callers', and what of that it sets on demand."""
     everyone = [*modules, *map(setters_in, script_sources())]
     given = {name for each in everyone for name in each.given_arguments}
-    managed = {name for each in modules for name in each.managed}
+    managed = {name for each in modules for name in each.managed} - filled
     managed -= {name for each in everyone for name in each.set_from_outside}
     for each in modules:
         managed.difference_update(*(names for by, names in each.chosen_through if by in given))
@@ -87,7 +87,7 @@ def _set_by(node: ast.AST) -> list[str]:
             return names
         case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
             return [name_of(node)]
-        case ast.Attribute(container, method) if method in _FILLS:
+        case ast.Attribute(container, method) if method in FILLS:
             return [name_of(container)]
     return []
 
@@ -114,11 +114,6 @@ def _set_from_outside(tree: ast.AST) -> set[str]:
     imported = _imported(tree)
     targets = [target for target, value in assignments(tree) if not _is_none(value)]
     targets = [target for target in targets if not isinstance(target, ast.Name)]
-    for node in ast.walk(tree):
-        match node:
-            case ast.Call(ast.Attribute(table, method), given, named) if method in _FILLS:
-                values = [*given, *(each.value for each in named)]
-                targets += [] if all(isinstance(v, ast.Constant) for v in values) else [table]
     return {name_of(target) for target in targets if root_of(target) in imported}
 
 
@@ -187,7 +182,7 @@ def _redone_by(function: Function) -> set[str]:
                 raised.add(name)
             case ast.AugAssign(ast.Name(name)) | ast.Attribute(ast.Name(name), "append" | "extend"):
                 grown.add(name)
-            case ast.Expr(ast.Call(ast.Attribute(_, method))) if method not in _FILLS | _LOGS:
+            case ast.Expr(ast.Call(ast.Attribute(_, method))) if method not in FILLS | _LOGS:
                 reaches_beyond = True
     flags = declared_global(function) & tested & raised
     return flags | grown if flags and reaches_beyond else set()
