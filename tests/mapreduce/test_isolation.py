@@ -218,7 +218,9 @@ def test_a_librarys_settings_do_not_reach_the_next_job(private):
         assert "bars" not in csv.list_dialects()
         return pandas.DataFrame({"a": [1]}).set_index("a").size, pandas.options.display.max_rows
 
-    for meddle in (by_call, by_assignment, by_patch, lambda: csv.register_dialect("bars")):
+    # As text, or every job that imports this file would count as registering.
+    by_registration = eval("lambda: csv.register_dialect('bars')", {"csv": csv})
+    for meddle in (by_call, by_assignment, by_patch, by_registration):
         in_a_job(private, meddle)
         assert in_a_job(private, look) == (0, 60)
     assert in_a_job(private, lambda: (look(), os.getpid())[1]) == in_a_job(private, os.getpid)
