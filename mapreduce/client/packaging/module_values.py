@@ -4,7 +4,7 @@ import abc
 import enum
 import functools
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -14,10 +14,11 @@ from xxhash import xxh3_64_intdigest
 from ....transport.encoding.values import ATOMS
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle
-from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, is_dispatcher
+from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Origin, is_dispatcher
+from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .object_graph import ObjectGraph, Unsendable
-from .setters import Setters, script_setters, setters_in
+from .setters import Setters, keyed_by_script, managed_by, setters_in
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -34,7 +35,9 @@ class _Import:
         self.setters = setters_in(source)
         self._first_seen: dict[str, int] | None = None
 
-    def values(self, module: ModuleType, source: bytes, graph: ObjectGraph) -> dict[str, Any]:
+    def values(
+        self, module: ModuleType, source: bytes, graph: ObjectGraph, keyed: set[str]
+    ) -> dict[str, Any]:
         values, computed = {}, []
         is_edited = source != self._source
         for name, value in _variables(module, graph):
@@ -53,7 +56,7 @@ class _Import:
                 values[name] = value
                 if isinstance(declared, Imported) or declared in (Made.OTHERWISE, Made.DECORATED):
                     computed.append(name)
-        values |= self._unsendable(module, values)
+        values |= self._unsendable(module, values, keyed | self.setters.keyed_by_process)
         if self._first_seen is None:
             self._first_seen = {name: _digest(values[name], graph.own_modules) for name in computed}
         if is_edited:
@@ -63,21 +66,23 @@ class _Import:
                     del values[name]
         return values
 
-    def _unsendable(self, module: ModuleType, values: dict[str, Any]) -> dict[str, Unsendable]:
+    def _unsendable(
+        self, module: ModuleType, values: dict[str, Any], keyed: set[str]
+    ) -> dict[str, Unsendable]:
         found = {
             name: Unsendable("it is a class that was made after the import")
             for name in self.setters.rebound
             if _is_class_of(module, name, vars(module).get(name))
         }
-        for name, value in values.items() if self.setters.keyed_by_process else ():
+        for name, value in values.items() if keyed else ():
             is_table = type(value) in (*MAPPINGS, set, frozenset)
-            if is_table and name.rpartition(".")[2] in self.setters.keyed_by_process:
+            if is_table and name.rpartition(".")[2] in keyed:
                 found[name] = Unsendable("`hash` and `id` differ in each process", value)
         return found
 
     def deleted(self, module: ModuleType, source: bytes) -> list[str]:
         names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
-        return [name for name in names if name.isidentifier()]
+        return [name for name in names if name.isidentifier() or _has_left_class(module, name)]
 
     def _is_as_declared(
         self, name: str, value: Any, declared: Any, module: ModuleType, graph: ObjectGraph
@@ -115,6 +120,13 @@ def _variables(module: ModuleType, graph: ObjectGraph) -> Iterator[tuple[str, An
 def _is_class_of(module: ModuleType, name: str, value: Any) -> bool:
     is_class = issubclass(type(value), type)
     return is_class and (value.__module__, value.__qualname__) == (module.__name__, name)
+
+
+def _has_left_class(module: ModuleType, name: str) -> bool:
+    outer, _, attribute = name.partition(".")
+    cls = vars(module).get(outer)
+    is_plain = type(cls) is type and attribute.isidentifier() and not attribute.startswith("__")
+    return is_plain and _is_class_of(module, outer, cls) and attribute not in vars(cls)
 
 
 def _with_attributes(
@@ -175,17 +187,22 @@ def _is_same_literal(value: Any, declared: Any) -> bool:
 _imports: dict[str, _Import] = {}
 
 
-def module_state(bundle: Bundle) -> ModuleState:
+def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
+    """`used` are the modules that the job's code refers to."""
     imported = {name for module in bundle.modules.values() for name in module.imports}
     graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
     variables, setters, sizes = {}, list[Setters](), dict[str, int]()
+    keyed = keyed_by_script() if bundle.modules else set[str]()
     for name, bundled in bundle.modules.items():
         module = sys.modules.get(name)
         if module is None or bundled.source is None or not isinstance(module, ModuleType):
             continue
         if name not in _imports or _imports[name].spec is not module.__spec__:
             _imports[name] = _Import(module, bundled.source)
-        values, start = _imports[name].values(module, bundled.source, graph), len(graph.parts)
+        values, start = (
+            _imports[name].values(module, bundled.source, graph, keyed),
+            len(graph.parts),
+        )
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
         variables[name] |= dict.fromkeys(_imports[name].deleted(module, bundled.source), DELETED)
@@ -197,8 +214,22 @@ def module_state(bundle: Bundle) -> ModuleState:
         )
     if all(part.is_whole for part in graph.parts):
         return ModuleState(graph.parts, variables)
-    managed = frozenset(name for each in setters for name in each.managed)
-    setters += script_setters()
-    managed -= {name for each in setters for name in each.set_from_outside}
-    on_demand = managed & {name for each in setters for name in each.awaited}
-    return ModuleState(graph.parts, variables, managed, on_demand)
+    filled = _mark_choices(graph, bundle, used)
+    graph.spread_marks({place for each in variables.values() for place in each.values()})
+    return ModuleState(graph.parts, variables, *managed_by(setters, filled))
+
+
+def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> set[str]:
+    """Returns the names of the containers that the caller has filled."""
+    pending, repeated = list(used), set[str]()  # the imports that the worker runs too
+    while pending:
+        if (name := pending.pop()) in bundle.modules and name not in repeated:
+            repeated.add(name)
+            pending += [name.rpartition(".")[0], *bundle.modules[name].imports]
+    by_imports, by_caller = Choices(bundle), Choices(bundle)
+    by_imports.follow_imports(repeated)
+    by_caller.follow_imports(bundle.modules.keys() - repeated)
+    by_caller.follow_script()
+    graph.mark(Origin.IMPORT, by_imports.assigned, [])
+    graph.mark(Origin.CALLER, by_caller.assigned, by_caller.altered)
+    return by_caller.filled
