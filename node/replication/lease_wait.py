@@ -37,8 +37,6 @@ class LeaseWaits:
         self._waits: dict[int, list[LeaseWait]] = {}
 
     def on_topology(self, old: View | None, new: View, now: float) -> None:
-        for slot in list(self._waits):
-            self._prune(slot, now)
         if old is None:
             return  # it becomes a primary by handover, or of a slot whose holders are all dead
         if not is_successor(old, new):
@@ -50,6 +48,9 @@ class LeaseWaits:
             if before and before != after:
                 # Noted on every node, because the next primary may fail at once as well.
                 self._waits.setdefault(slot, []).append(LeaseWait.begin(before, new, now))
+        # Now, as a death is forgotten two views on, and the wait for that node would run its time.
+        for slot in list(self._waits):
+            self._prune(slot, now)
 
     def blocks(self, slot: int, now: float) -> bool:
         if slot in self._waits:

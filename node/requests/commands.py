@@ -60,8 +60,8 @@ class Commands:
     def on_view(self, old: View | None, new: View | None, now: float) -> list[Effect]:
         if old is not None and new is not None:
             nodes = old.ids if is_successor(old, new) else [None]
-            self._laggards = [w for w in self._laggards if not w.is_over(self._standing, now)]
-            self._laggards += [LeaseWait.begin(node, new, now) for node in nodes]
+            waits = self._laggards + [LeaseWait.begin(node, new, now) for node in nodes]
+            self._laggards = [wait for wait in waits if not wait.is_over(self._standing, now)]
         effects: list[Effect] = []
         for token, pending in list(self._pending.items()):
             if new is not None and token in new.answers:

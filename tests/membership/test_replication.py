@@ -167,7 +167,7 @@ def test_a_backup_drops_what_only_the_old_primary_had_sent_it():
     script.crash(old, new, other)
     script.flow(new, other, seconds=0.2)
     script.arrive(late)
-    assert do(script, other, "get", "k", among=[new, other], seconds=0.1) == 1
+    assert do(script, other, "get", "k", among=[new, other]) == 1  # with no wait for the dead
     assert held_by(other, "k") == held_by(new, "k") == 1
 
 
