@@ -15,6 +15,14 @@ _MAX_FRAMES = 50
 _MAX_CAUSES = 8
 
 
+class TaskError(Exception):
+    """Carries what a job's code raised to where it is reported. Users never see this class."""
+
+    def __init__(self, raised: TaskRaised) -> None:
+        super().__init__(raised)
+        self.raised = raised
+
+
 def summary_of(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip()[:10_000]
     return printable(text.removeprefix(f"{JobError.__module__}.").removeprefix("JobError: "))

@@ -4,8 +4,9 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from ...transport.errors import JobError
 from ...transport.host.folders import write_at
@@ -13,20 +14,27 @@ from ..messages.worker import Chunks
 
 _FETCH_BYTES = 2 << 20
 
-_Extent = tuple[int, int]  # an offset and a length in the spill file
+
+class _Extent(NamedTuple):
+    """Where a chunk lies in the spill file."""
+
+    offset: int
+    length: int
 
 
-class BlockSpace:
-    """The memory that all jobs on a node may hold blocks in, and where the rest goes."""
+@dataclass
+class ShuffleSpace:
+    """The memory that all jobs on a node may hold chunks in, and where the rest goes."""
 
-    def __init__(self, free_bytes: int, folder: Path, node_name: str) -> None:
-        self.free_bytes, self.folder, self.node_name = free_bytes, folder, node_name
+    free_bytes: int
+    folder: Path
+    node_name: str
 
 
-class Blocks:
+class ShuffleStore:
     """One job's chunks, by attempt and partition."""
 
-    def __init__(self, space: BlockSpace) -> None:
+    def __init__(self, space: ShuffleSpace) -> None:
         self._space = space
         self._attempts: dict[int, dict[int, list[bytes | _Extent]]] = {}
         self._file: IO[bytes] | None = None  # nameless: closed with the last thread that uses it
@@ -42,14 +50,14 @@ class Blocks:
         """Returns the bytes that went to disk."""
         spilled = 0
         for partition, data in chunks:
-            if attempt not in self._attempts:
+            if attempt not in self._attempts:  # dropped, perhaps while the last chunk was spilled
                 break
-            block = self._attempts[attempt].setdefault(partition, [])
+            held = self._attempts[attempt].setdefault(partition, [])
             if len(data) <= self._space.free_bytes:
                 self._space.free_bytes -= len(data)
-                block.append(data)
+                held.append(data)
             else:
-                block.append(await self._spill(data))
+                held.append(await self._spill(data))
                 spilled += len(data)
         return spilled
 
@@ -57,28 +65,32 @@ class Blocks:
         offset, space = self._file_bytes, self._space
         self._file_bytes += len(data)
         try:
-            self._file = self._file or tempfile.TemporaryFile(dir=space.folder, buffering=0)  # noqa: SIM115
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=space.folder, buffering=0)  # noqa: SIM115
             await asyncio.to_thread(_write_at, self._file, data, offset)
         except OSError as error:
             where = f"node {space.node_name} cannot spill to {space.folder}"
             raise JobError(f"{where}: {error.strerror}") from error
-        return offset, len(data)
+        return _Extent(offset, len(data))
 
     async def read(self, attempt: int, partition: int, start: int) -> Chunks:
-        block, file = self._attempts[attempt].get(partition, []), self._file
-        chunks, size = [], 0
-        while start + len(chunks) < len(block) and size < _FETCH_BYTES:
-            chunk = block[start + len(chunks)]
-            if not isinstance(chunk, bytes):
+        held = self._attempts[attempt].get(partition, [])
+        file = self._file
+        chunks: list[bytes] = []
+        size = 0
+        for chunk in held[start:]:
+            if isinstance(chunk, _Extent):
                 assert file is not None
-                chunk = await asyncio.to_thread(_read_at, file, *chunk)
+                chunk = await asyncio.to_thread(_read_at, file, chunk)
             chunks.append(chunk)
             size += len(chunk)
-        return Chunks(chunks, start + len(chunks) == len(block))
+            if size >= _FETCH_BYTES:
+                break
+        return Chunks(chunks, is_last=start + len(chunks) == len(held))
 
     def drop(self, attempt: int) -> None:
-        for block in self._attempts.pop(attempt, {}).values():
-            self._space.free_bytes += sum(len(c) for c in block if isinstance(c, bytes))
+        for held in self._attempts.pop(attempt, {}).values():
+            self._space.free_bytes += sum(len(chunk) for chunk in held if isinstance(chunk, bytes))
 
     def drop_all(self) -> None:
         for attempt in list(self._attempts):
@@ -88,18 +100,19 @@ class Blocks:
         self._file = None
 
     def sizes(self) -> Iterator[tuple[int, int, int]]:
-        for attempt, blocks in self._attempts.items():
-            for partition, block in blocks.items():
-                yield (
-                    attempt,
-                    partition,
-                    sum(len(c) if isinstance(c, bytes) else c[1] for c in block),
-                )
+        """Each attempt and partition, with its bytes."""
+        for attempt, partitions in self._attempts.items():
+            for partition, held in partitions.items():
+                yield attempt, partition, sum(map(_size_of, held))
+
+
+def _size_of(chunk: bytes | _Extent) -> int:
+    return chunk.length if isinstance(chunk, _Extent) else len(chunk)
 
 
 def _write_at(file: IO[bytes], data: bytes, offset: int) -> None:
     write_at(file.fileno(), data, offset)  # given the file, the thread keeps it open
 
 
-def _read_at(file: IO[bytes], offset: int, length: int) -> bytes:
-    return os.pread(file.fileno(), length, offset)
+def _read_at(file: IO[bytes], extent: _Extent) -> bytes:
+    return os.pread(file.fileno(), extent.length, extent.offset)

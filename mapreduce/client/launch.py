@@ -16,14 +16,13 @@ from ...transport.wire.frames import Failure, Message
 from ..api.aggregates import Sum
 from ..api.ordering import RangePartitioner
 from ..api.shapes import JobCode
-from ..failures import job_error
+from ..failures import TaskError, job_error
 from ..formats.input import FileInput, check_unchanged
 from ..formats.parsing import InputRecords
 from ..master.tally import Tally
 from ..messages.caller import JobDone, ReadSplit, SplitData
 from ..messages.tasks import TaskRaised
 from ..runners.base import Runner, StartOver
-from ..runners.standalone import TaskError
 from ..spec import (
     FromCache,
     FromFiles,
@@ -187,7 +186,7 @@ class Launch:
             failure = job_error(error.raised)
             raise failure from error.__cause__ or failure.__cause__
         self._check_input()
-        return parts, tally.done
+        return parts, tally.summary([])
 
     def _read_split(self, request: ReadSplit) -> Message:
         assert self.splits is not None

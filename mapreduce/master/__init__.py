@@ -1,1 +1,1 @@
-"""Decides what of a job runs where, and which attempts count."""
+"""Decides what of a job runs where, and which attempts count. Only `driver` does I/O."""

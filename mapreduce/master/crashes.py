@@ -6,22 +6,37 @@ from ...transport.errors import JobError
 from ..messages.tasks import WorkerDied
 
 MAX_TRIES = 3
+_MAX_TRIES_OUTSIDE_RECORDS = 3 * MAX_TRIES
 _MAX_DEATHS = 100
 _NO_RECORD = "outside any record (in an import, setup, a reader, a combiner or a partitioner)"
 
 
 class Crashes:
-    def __init__(self, skip_limit: int) -> None:
-        # Noting each record costs time, so it begins with the first death.
-        self.careful = skip_limit > 0
-        self.skip: dict[str, dict[bytes, str]] = {"map": {}, "reduce": {}}
-        self._skip_limit = skip_limit
-        self._deaths: Counter[tuple[str, bytes | None]] = Counter()
+    """A traced task notes each record before it runs, so that a death can be laid to one."""
 
-    def note(self, phase: str, died: WorkerDied, was_careful: bool) -> None:
+    def __init__(self, skip_limit: int) -> None:
+        self._skip_limit = skip_limit
+        # Tracing costs time, so as a rule it begins with the first death.
+        self._needs_tracing = skip_limit > 0
+        self._skip: dict[str, dict[bytes, str]] = {"map": {}, "reduce": {}}
+        self._deaths: Counter[tuple[str, bytes | None]] = Counter()  # by phase and record
+
+    @property
+    def needs_tracing(self) -> bool:
+        return self._needs_tracing
+
+    def begin_tracing(self) -> None:
+        self._needs_tracing = True
+
+    def records_to_skip(self, phase: str) -> dict[bytes, str]:
+        """The mark of each, with the reason."""
+        return dict(self._skip[phase])
+
+    def note(self, phase: str, died: WorkerDied, was_traced: bool) -> None:
         """Raises once trying again is pointless."""
-        self.careful = True
-        if not was_careful or died.mark in self.skip[phase]:
+        self.begin_tracing()
+        # Such a task knew no better: it was started before the record was found out.
+        if not was_traced or died.mark in self._skip[phase]:
             return
         self._deaths[phase, died.mark] += 1
         tries, total = self._deaths[phase, died.mark], self._deaths.total()
@@ -29,10 +44,16 @@ class Crashes:
         story = f"a {phase} worker on node {died.node} {died.cause} {where}"
         if total >= _MAX_DEATHS:
             raise JobError(f"{story}; the job has lost {total} workers")
-        if tries < (MAX_TRIES if died.mark else 3 * MAX_TRIES):
-            return
-        if died.mark is None or sum(map(len, self.skip.values())) >= self._skip_limit:
-            limit = f"; more than {self._skip_limit} records are bad" if self._skip_limit else ""
-            raise JobError(f"{story}, {tries} times{limit if died.mark else ''}")
-        self.skip[phase][died.mark] = f"its worker {died.cause}"
-        del self._deaths[phase, died.mark]
+        if died.mark is None:
+            if tries >= _MAX_TRIES_OUTSIDE_RECORDS:
+                raise JobError(f"{story}, {tries} times")
+        elif tries >= MAX_TRIES:
+            self._check_may_skip(f"{story}, {tries} times")
+            self._skip[phase][died.mark] = f"its worker {died.cause}"
+            del self._deaths[phase, died.mark]
+
+    def _check_may_skip(self, story: str) -> None:
+        if not self._skip_limit:
+            raise JobError(story)
+        if sum(map(len, self._skip.values())) >= self._skip_limit:
+            raise JobError(f"{story}; more than {self._skip_limit} records are bad")

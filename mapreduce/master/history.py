@@ -1,6 +1,5 @@
 """What the console shows of a job, while it runs and for a time after."""
 
-import time
 from collections import Counter, deque
 
 from ..messages.status import JobReport, TaskSpan
@@ -26,29 +25,37 @@ class Timeline:
             return
         busy = {span.worker for span in self._running.values() if span.node == node}
         worker = min(set(range(len(busy) + 1)) - busy)
-        is_retry = bool(self._to_redo) and not self._to_redo.isdisjoint(self._units(attempt))
-        kind = "backup" if attempt.is_backup else "retry" if is_retry else "first"
         start = attempt.began - self._began
-        span = TaskSpan(node, worker, attempt.phase, kind, "running", start, start)
+        span = TaskSpan(
+            node, worker, attempt.phase, self._kind_of(attempt), "running", start, start
+        )
         self._spans[attempt] = self._running[attempt] = span
 
-    def end(self, attempt: Attempt, outcome: str) -> None:
+    def _kind_of(self, attempt: Attempt) -> str:
+        if attempt.is_backup:
+            return "backup"
+        if self._to_redo and not self._to_redo.isdisjoint(self._units(attempt)):
+            return "retry"
+        return "first"
+
+    def end(self, attempt: Attempt, outcome: str, now: float) -> None:
         """Also for one that was done, and whose output is then lost."""
         if outcome != "done":
             self._to_redo |= self._units(attempt)
         if span := self._running.pop(attempt, None):
-            span.end, span.outcome = time.monotonic() - self._began, outcome
+            span.end, span.outcome = now - self._began, outcome
         elif (span := self._spans.get(attempt)) and span.outcome == "done":
             span.outcome = outcome
 
-    def spans(self, is_over: bool) -> list[TaskSpan]:
+    def spans(self, now: float, is_over: bool) -> list[TaskSpan]:
         for span in self._running.values():
-            span.end = time.monotonic() - self._began
+            span.end = now - self._began
             span.outcome = "stopped" if is_over else "running"
         return list(self._spans.values())
 
 
 def skew(amounts: list[int]) -> float:
+    """The largest, as a multiple of the mean."""
     return max(amounts) * len(amounts) / sum(amounts)
 
 
@@ -56,3 +63,7 @@ class JobLog:
     def __init__(self) -> None:
         self.outcomes = Counter(succeeded=0, failed=0, cancelled=0)
         self.recent: deque[JobReport] = deque(maxlen=_JOBS_KEPT)
+
+    def add(self, report: JobReport) -> None:
+        self.outcomes[report.state] += 1
+        self.recent.append(report)

@@ -1,14 +1,16 @@
 """Decides what runs where, and which attempts count. Events go in, attempts come out; no I/O.
 
-The unit that counts is the segment. A map attempt takes a batch of them and hands in those that it
+The unit that counts is the segment. A map attempt takes several of them and hands in those that it
 finished within a slice of time, as one output: few outputs combine well, and little is lost in a
 failure. An output is accepted only whole, and only if none of its segments is done already.
+
+In a job over files, splits take the place of segments.
 """
 
 import itertools
 import statistics
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,9 +18,11 @@ from ..messages.tasks import SLICE_S
 
 _STRAGGLER_S = 2.0  # nothing younger than this gets a backup
 _STRAGGLER_FACTOR = 1.5
-_REST_S = 0.1
+_REST_S = 0.1  # for a node on which a task has failed
+_ROUNDING_MARGIN = 1.001  # so that a node's last segment is not left over for another round
 
-Holders = Mapping[int, Sequence[int]]
+Holders = Mapping[int, Sequence[int]]  # by segment: the nodes that can map it
+Workers = Mapping[int, int]  # how many each node has
 
 
 @dataclass(eq=False)
@@ -29,7 +33,7 @@ class Attempt:
     began: float
     segments: list[int] = field(default_factory=list)
     partition: int = 0
-    sources: list["Attempt"] = field(default_factory=list)
+    sources: list["Attempt"] = field(default_factory=list)  # the map outputs that a reducer reads
     is_backup: bool = False
 
 
@@ -38,155 +42,186 @@ class Scheduler:
         self,
         weights: dict[int, float],
         homes: list[int],
-        pinned: bool = False,
+        stays_home: bool = False,
         backups: bool = True,
     ) -> None:
-        """`homes` gives each partition's node, or zero for any. If `pinned`, no other will do."""
-        self.running: list[Attempt] = []
-        self.outputs: list[Attempt] = []  # the accepted map attempts
-        self.results: dict[int, Attempt] = {}  # the accepted reduce attempt of each partition
-        self.voided: list[Attempt] = []  # to stop or forget; the caller empties this
-        self.unmapped = set(weights)
-        self._weights, self._homes = weights, homes if weights else []
-        self._pinned, self._backups = pinned, backups
+        """`homes` has each partition's node, or zero for any.
+
+        With `stays_home`, no backup reduces a partition elsewhere.
+        """
+        self._weights = weights
+        self._homes = homes if weights else []
+        self._stays_home, self._backups = stays_home, backups
+        self._unmapped = set(weights)
+        self._running: list[Attempt] = []
+        self._outputs: list[Attempt] = []
+        self._results: dict[int, Attempt] = {}  # by partition
+        self._lost: set[Attempt] = set()  # outputs that still count, but cannot be fetched
         self._numbers = itertools.count(1)
         self._unstarted: dict[int, list[int]] | None = None
-        self._lost: set[Attempt] = set()
         self._rates: dict[int, float] = {}  # weight per second, for one worker of a node
         self._reduce_times: deque[float] = deque(maxlen=64)
         self._resting_until: dict[int, float] = {}
 
-    @property
-    def is_done(self) -> bool:
-        return not self.unmapped and len(self.results) == len(self._homes)
+    # Questions
 
     @property
-    def standing(self) -> int:
-        """How many attempts are running or accepted."""
-        return len(self.running) + len(self.outputs) + len(self.results)
+    def is_done(self) -> bool:
+        return not self._unmapped and len(self._results) == len(self._homes)
+
+    @property
+    def unmapped(self) -> Set[int]:
+        return self._unmapped
+
+    @property
+    def running(self) -> Sequence[Attempt]:
+        return self._running
+
+    @property
+    def outputs(self) -> Sequence[Attempt]:
+        """The map attempts that count."""
+        return self._outputs
+
+    @property
+    def results(self) -> Sequence[Attempt]:
+        """The reduce attempts that count, in the order of their partitions."""
+        return [self._results[partition] for partition in sorted(self._results)]
 
     @property
     def phases(self) -> dict[str, tuple[int, int]]:
-        mapped = len(self._weights) - len(self.unmapped)
+        mapped = len(self._weights) - len(self._unmapped)
         return {
             "map": (mapped, len(self._weights)),
-            "reduce": (len(self.results), len(self._homes)),
+            "reduce": (len(self._results), len(self._homes)),
         }
 
     @property
     def progress(self) -> tuple[str, int, int]:
-        phase = "map" if self.unmapped else "reduce"
+        phase = "map" if self._unmapped else "reduce"
         return phase, *self.phases[phase]
 
-    # Events
+    def running_attempt(self, number: int) -> Attempt | None:
+        return next((attempt for attempt in self._running if attempt.number == number), None)
 
-    def finished(self, attempt: Attempt, segments: list[int], seconds: float, now: float) -> None:
-        if attempt not in self.running:
-            return
-        if attempt.phase == "map" and not segments:
-            return self.failed(attempt, now)  # its node no longer held them
-        self.running.remove(attempt)
-        # Rivals are stopped at once, so whatever is still running never overlaps what is done.
+    # Events. Those that void attempts return them: they are to be stopped, and forgotten.
+
+    def finished(
+        self, attempt: Attempt, segments: list[int], seconds: float, now: float
+    ) -> list[Attempt]:
+        """Its rivals are voided at once, so what is running never overlaps what is done."""
+        self._running.remove(attempt)
         if attempt.phase == "map":
+            assert segments and self._unmapped.issuperset(segments), "a segment would count twice"
             attempt.segments = segments
-            self.outputs.append(attempt)
-            self.unmapped.difference_update(segments)
+            self._outputs.append(attempt)
+            self._unmapped.difference_update(segments)
             self._rates[attempt.node] = self._weigh(segments) / max(seconds, 1e-4)
-            self._void([a for a in self.running if not self.unmapped.issuperset(a.segments)])
+            rivals = [a for a in self._running if not self._unmapped.issuperset(a.segments)]
         else:
-            self.results[attempt.partition] = attempt
+            assert attempt.partition not in self._results, "a partition would count twice"
+            assert attempt.sources == self._outputs, "reducers would see different map outputs"
+            self._results[attempt.partition] = attempt
             self._reduce_times.append(now - attempt.began)
-            self._void([a for a in self.running if a.partition == attempt.partition])
+            rivals = [a for a in self._running if a.partition == attempt.partition]
+        return self._void_running(rivals)
 
-    def failed(self, attempt: Attempt, now: float) -> None:
-        if attempt in self.running:
-            self._void([attempt])
-            self._resting_until[attempt.node] = now + _REST_S
+    def failed(self, attempt: Attempt, now: float) -> list[Attempt]:
+        assert attempt in self._running
+        self._resting_until[attempt.node] = now + _REST_S
+        return self._void_running([attempt])
 
     def output_lost(self, number: int) -> None:
-        self._lost.update(output for output in self.outputs if output.number == number)
+        """It is voided by the next `reconcile`, if it is still needed."""
+        self._lost.update(output for output in self._outputs if output.number == number)
 
-    def result_lost(self, attempt: Attempt) -> None:
-        if self.results.get(attempt.partition) is attempt:
-            self.voided.append(self.results.pop(attempt.partition))
-            self._unstarted = None
+    def results_lost(self, numbers: Collection[int]) -> list[Attempt]:
+        lost = [attempt for attempt in self._results.values() if attempt.number in numbers]
+        for attempt in lost:
+            del self._results[attempt.partition]
+        self._unstarted = None
+        return lost
 
-    def _void(self, attempts: list[Attempt]) -> None:
-        self.running = [attempt for attempt in self.running if attempt not in attempts]
-        self.voided += attempts
-        if attempts:
-            self._unstarted = None
-
-    def take_stock(self, nodes: Mapping[int, int]) -> None:
+    def reconcile(self, nodes: Collection[int]) -> list[Attempt]:
         """Give up what nodes that are gone were running, and what of theirs is still needed."""
-        self._void([attempt for attempt in self.running if attempt.node not in nodes])
-        self._lost.update(output for output in self.outputs if output.node not in nodes)
+        voided = self._void_running([a for a in self._running if a.node not in nodes])
+        self._lost.update(output for output in self._outputs if output.node not in nodes)
         # Reducers under way may have fetched a lost output already, so wait until one needs it.
-        if self._lost and (self.unmapped or any(self._unstarted_partitions().values())):
-            for output in [output for output in self.outputs if output in self._lost]:
-                self.outputs.remove(output)
-                self.voided.append(output)
-                self.unmapped.update(output.segments)
-            self._lost.clear()
+        if self._lost and (self._unmapped or any(self._unstarted_partitions().values())):
+            voided += self._void_lost_outputs()
             # A second run may emit other pairs, and every reducer must see the same one.
-            self._void([attempt for attempt in self.running if attempt.phase == "reduce"])
-            self.voided += self.results.values()
-            self.results, self._unstarted = {}, None
+            voided += self._void_running([a for a in self._running if a.phase == "reduce"])
+            voided += self._void_results()
+        return voided
+
+    def _void_running(self, attempts: list[Attempt]) -> list[Attempt]:
+        if attempts:
+            self._running = [attempt for attempt in self._running if attempt not in attempts]
+            self._unstarted = None
+        return attempts
+
+    def _void_lost_outputs(self) -> list[Attempt]:
+        lost = [output for output in self._outputs if output in self._lost]
+        for output in lost:
+            self._outputs.remove(output)
+            self._unmapped.update(output.segments)
+        self._lost.clear()
+        return lost
+
+    def _void_results(self) -> list[Attempt]:
+        return self.results_lost({attempt.number for attempt in self._results.values()})
 
     # Decisions
 
-    def plan(self, nodes: Mapping[int, int], holders: Holders, now: float) -> list[Attempt]:
-        """The attempts to start now, given each node's number of workers."""
-        busy = Counter(attempt.node for attempt in self.running)
+    def plan(self, nodes: Workers, holders: Holders, now: float) -> list[Attempt]:
+        """The attempts to start now."""
+        busy = Counter(attempt.node for attempt in self._running)
         free = {
             node: workers - busy[node]
             for node, workers in nodes.items()
             if workers > busy[node] and now >= self._resting_until.get(node, now)
         }
-        before = len(self.running)
-        if free and self.unmapped:
+        if not free:
+            return []
+        before = len(self._running)
+        if self._unmapped:
             self._plan_maps(nodes, free, holders, now)
             if self._backups and self._rates:
                 self._back_up_maps(free, holders, now)
-        elif free:
+        else:
             self._plan_reduces(nodes, free, now)
-        return self.running[before:]
-
-    def _start(self, free: dict[int, int], attempt: Attempt) -> None:
-        attempt.number = next(self._numbers)
-        free[attempt.node] -= 1
-        self.running.append(attempt)
+            # A backup would need every output, and the straggler may have the lost ones already.
+            if self._backups and self._reduce_times and not self._stays_home and not self._lost:
+                self._back_up_reduces(free, now)
+        return self._running[before:]
 
     def _weigh(self, segments: list[int]) -> float:
-        return sum(map(self._weights.__getitem__, segments))
+        return sum(self._weights[segment] for segment in segments)
 
     def _rate(self, node: int) -> float:
+        """A node that has finished nothing yet is taken to be like the others."""
         return self._rates.get(node) or statistics.median(self._rates.values() or [1.0])
 
-    def _batch(self, queue: list[int], weight: float) -> list[int]:
-        """Take segments off the queue until they weigh that much."""
-        batch = []
-        while queue and (not batch or weight > 0):
-            batch.append(queue.pop())
-            weight -= self._weights[batch[-1]]
-        return batch
+    def _take(self, queue: list[int], weight: float) -> list[int]:
+        """At least one segment off the queue's end, and more until they weigh that much."""
+        taken = []
+        while queue and (not taken or weight > 0):
+            taken.append(queue.pop())
+            weight -= self._weights[taken[-1]]
+        return taken
 
     def _plan_maps(
-        self, nodes: Mapping[int, int], free: dict[int, int], holders: Holders, now: float
+        self, nodes: Workers, free: dict[int, int], holders: Holders, now: float
     ) -> None:
-        waiting = self.unmapped.difference(*(attempt.segments for attempt in self.running))
+        waiting = self._unmapped.difference(*(attempt.segments for attempt in self._running))
         if not waiting:
             return
         rates = {node: self._rate(node) for node in nodes}
-        backlog_s = dict.fromkeys(nodes, 0.0)
-        for attempt in self.running:
-            expected_s = self._weigh(attempt.segments) / rates[attempt.node]
-            # One that is overdue is expected to take as long again.
-            backlog_s[attempt.node] += abs(expected_s - (now - attempt.began) * bool(self._rates))
+        backlog_s = self._backlogs(rates, now)
         # Share out all that waits, each segment to the holder that would finish it first.
         queues: dict[int, list[int]] = {node: [] for node in nodes}
         for segment in sorted(waiting, key=self._weights.__getitem__, reverse=True):
-            best, soonest_s, weight = 0, float("inf"), self._weights[segment]
+            weight = self._weights[segment]
+            best, soonest_s = 0, float("inf")
             for node in holders[segment]:
                 if node in nodes:
                     finish_s = backlog_s[node] / nodes[node] + weight / rates[node]
@@ -196,15 +231,27 @@ class Scheduler:
                 queues[best].append(segment)
                 backlog_s[best] += weight / rates[best]
         for node in free:
-            queue, share_s = queues[node][::-1], backlog_s[node] / nodes[node]
+            queue = queues[node][::-1]  # the heaviest is taken first
+            share_s = backlog_s[node] / nodes[node]
+            if self._rates:  # until then, the rates are not in seconds
+                share_s = min(share_s, SLICE_S)
             while queue and free[node]:
-                seconds = min(share_s, SLICE_S) if self._rates else share_s
-                batch = self._batch(queue, seconds * rates[node] * 1.001)
-                self._start(free, Attempt(0, node, "map", now, batch))
+                segments = self._take(queue, share_s * rates[node] * _ROUNDING_MARGIN)
+                self._start_map(free, node, segments, now)
+
+    def _backlogs(self, rates: dict[int, float], now: float) -> dict[int, float]:
+        """The seconds of work that each node has left of what it is running."""
+        backlog_s = dict.fromkeys(rates, 0.0)
+        for attempt in self._running:
+            expected_s = self._weigh(attempt.segments) / rates[attempt.node]
+            spent_s = now - attempt.began if self._rates else 0.0
+            # One that is overdue is expected to take as long again.
+            backlog_s[attempt.node] += abs(expected_s - spent_s)
+        return backlog_s
 
     def _back_up_maps(self, free: dict[int, int], holders: Holders, now: float) -> None:
-        copies = Counter(segment for attempt in self.running for segment in attempt.segments)
-        for straggler in [a for a in self.running if now - a.began > _STRAGGLER_S]:
+        copies = Counter(segment for attempt in self._running for segment in attempt.segments)
+        for straggler in [a for a in self._running if now - a.began > _STRAGGLER_S]:
             weights = [self._weights[segment] for segment in straggler.segments]
             for node in free:
                 rate = self._rate(node)
@@ -213,35 +260,55 @@ class Scheduler:
                     continue
                 queue = [s for s in straggler.segments if copies[s] == 1 and node in holders[s]]
                 if queue and free[node]:
-                    batch = self._batch(queue, SLICE_S * rate)
-                    copies.update(batch)
-                    self._start(free, Attempt(0, node, "map", now, batch, is_backup=True))
+                    segments = self._take(queue, SLICE_S * rate)
+                    copies.update(segments)
+                    self._start_map(free, node, segments, now, is_backup=True)
 
     def _unstarted_partitions(self) -> dict[int, list[int]]:
         """By home, the next one last. Worked out anew only after a setback."""
         if self._unstarted is None:
-            taken = {attempt.partition for attempt in self.running if attempt.phase == "reduce"}
+            taken = {attempt.partition for attempt in self._running if attempt.phase == "reduce"}
             self._unstarted = {}
             for partition in reversed(range(len(self._homes))):
-                if partition not in self.results and partition not in taken:
+                if partition not in self._results and partition not in taken:
                     self._unstarted.setdefault(self._homes[partition], []).append(partition)
         return self._unstarted
 
-    def _plan_reduces(self, nodes: Mapping[int, int], free: dict[int, int], now: float) -> None:
-        def start(node: int, partition: int, is_backup: bool) -> None:
-            sources = list(self.outputs)
-            self._start(free, Attempt(0, node, "reduce", now, [], partition, sources, is_backup))
-
+    def _plan_reduces(self, nodes: Workers, free: dict[int, int], now: float) -> None:
         for home, queue in self._unstarted_partitions().items():
-            while queue and free.get(
-                node := home if home in nodes else max(free, key=free.__getitem__)
-            ):
-                start(node, queue.pop(), False)
-        if not self._backups or self._pinned or not self._reduce_times or self._lost:
-            return
+            while queue:
+                node = home if home in nodes else max(free, key=free.__getitem__)
+                if not free.get(node):
+                    break
+                self._start_reduce(free, node, queue.pop(), now)
+
+    def _back_up_reduces(self, free: dict[int, int], now: float) -> None:
         patience_s = max(_STRAGGLER_S, 2 * statistics.median(self._reduce_times))
-        copies = Counter(attempt.partition for attempt in self.running)
-        for straggler in [a for a in self.running if now - a.began > patience_s]:
+        copies = Counter(attempt.partition for attempt in self._running)
+        for straggler in [a for a in self._running if now - a.began > patience_s]:
             idle = [node for node in free if free[node] and node != straggler.node]
             if idle and copies[straggler.partition] == 1:
-                start(idle[0], straggler.partition, True)
+                self._start_reduce(free, idle[0], straggler.partition, now, is_backup=True)
+
+    def _start_map(
+        self,
+        free: dict[int, int],
+        node: int,
+        segments: list[int],
+        now: float,
+        is_backup: bool = False,
+    ) -> None:
+        number = next(self._numbers)
+        self._start(free, Attempt(number, node, "map", now, segments, is_backup=is_backup))
+
+    def _start_reduce(
+        self, free: dict[int, int], node: int, partition: int, now: float, is_backup: bool = False
+    ) -> None:
+        assert not self._unmapped, "a reducer would miss some of the input"
+        number, sources = next(self._numbers), list(self._outputs)
+        self._start(free, Attempt(number, node, "reduce", now, [], partition, sources, is_backup))
+
+    def _start(self, free: dict[int, int], attempt: Attempt) -> None:
+        assert free[attempt.node] > 0
+        free[attempt.node] -= 1
+        self._running.append(attempt)

@@ -1,29 +1,35 @@
 """Adds up the reports of the tasks that count."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from ...transport.errors import JobError
 from ..messages.caller import JobDone
-from ..messages.tasks import TaskDone
+from ..messages.tasks import Skipped, TaskDone
 
 
 class Tally:
-    def __init__(self, skip_limit: int) -> None:
-        self.done = JobDone([], Counter(), [], {})
+    def __init__(self, skip_limit: int, counters: Mapping[str, int] | None = None) -> None:
         self._skip_limit = skip_limit
+        self._counters = Counter(counters)
+        self._skipped: list[Skipped] = []
+        self._work: dict[str, tuple[int, int]] = {}
 
     def add(self, node: str, report: TaskDone) -> None:
-        done, counters = self.done, report.counters
-        for name, count in counters.items():
-            done.counters[name] += count
-        done.skipped += report.skipped
-        done.counters["gridnode.skipped_records"] = len(done.skipped)
-        mapped, reduced = done.work.get(node, (0, 0))
-        mapped += counters.get("gridnode.map_input_records", 0)
-        done.work[node] = mapped, reduced + counters.get("gridnode.reduce_output_records", 0)
-        if report.skipped and len(done.skipped) > self._skip_limit:
-            last = done.skipped[-1]
+        """Raises once too many records were skipped."""
+        self._counters.update(report.counters)
+        self._skipped += report.skipped
+        self._counters["gridnode.skipped_records"] = len(self._skipped)
+        mapped, reduced = self._work.get(node, (0, 0))
+        mapped += report.counters.get("gridnode.map_input_records", 0)
+        reduced += report.counters.get("gridnode.reduce_output_records", 0)
+        self._work[node] = mapped, reduced
+        if len(self._skipped) > self._skip_limit:
+            last = self._skipped[-1]
             raise JobError(
                 f"more than {self._skip_limit} records are bad; "
                 f"the last has the key {last.key}, on node {last.node}: {last.reason}"
             )
+
+    def summary(self, attempts: list[int]) -> JobDone:
+        return JobDone(attempts, dict(self._counters), self._skipped, self._work)

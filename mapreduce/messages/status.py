@@ -24,9 +24,19 @@ class JobStatus(Struct):
     seconds: float
 
 
+class ShuffleSize(Struct, array_like=True):
+    """Of one partition of one attempt's output."""
+
+    cache: str  # the temporary cache that shows it
+    job: str
+    attempt: int
+    partition: int
+    size: int
+
+
 class Activity(Message):
     jobs: list[JobStatus]
-    blocks: list[tuple[str, str, int, int, int]]  # cache, job, attempt, partition, bytes
+    shuffle: list[ShuffleSize]
 
 
 class TaskSpan(Struct):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from ...transport.encoding.values import dump_value, load_value
 from ...transport.errors import ConfigError, JobError, NoClusterError
+from ..failures import TaskError
 from ..formats.archives import unpack
 from ..formats.output import mark_copy
 from ..formats.sources import SharedFile, Source
@@ -26,7 +27,7 @@ from ..worker.feeding import read_split
 from ..worker.isolation import process_state
 from ..worker.job import ShippedJob
 from .base import Runner, StartOver, TaskReport, Workload, plan_for
-from .standalone import TaskError, by_partition, clean_up, run_map, run_reduce, surroundings
+from .standalone import by_partition, clean_up, run_map, run_reduce, surroundings
 
 _POLL_S = 0.2
 _MAX_RESTARTS = 3

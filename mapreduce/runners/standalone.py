@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ...transport.wire.frames import Done, Message
-from ..failures import describe
+from ..failures import TaskError, describe
 from ..formats.parsing import InputRecords
-from ..messages.tasks import RunTask, TaskDone, TaskRaised
+from ..messages.tasks import RunTask, TaskDone
 from ..messages.worker import Chunks, PutChunks
 from ..spec import JobSpec
 from ..worker.job import LoadedJob, Surroundings, ending_forks
@@ -18,12 +18,6 @@ from ..worker.reduce_task import ReduceTask
 from ..worker.task import Task
 
 Batches = Callable[[], Iterator[InputRecords]]
-
-
-class TaskError(Exception):
-    def __init__(self, raised: TaskRaised) -> None:
-        super().__init__(raised)
-        self.raised = raised
 
 
 def surroundings(

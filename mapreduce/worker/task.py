@@ -29,7 +29,7 @@ class Task:
         self.job, self.order, self.worker = job, order, job.worker
         self.stage = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
-        self.is_guarded = order.careful or job.plan.job.settings.skip_limit > 0
+        self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
         self._skipped: list[Skipped] = []
         self._unsent: list[tuple[int, bytes]] = []
         self._unsent_bytes = 0

@@ -125,9 +125,9 @@ class CacheManager:
         description = self.gateway.describe()
         name = description.default_cache if name is None else check_cache_name(name)
         if name.startswith(TEMPORARY_CACHE):
-            from .blocks import BlockCache
+            from .shuffle_cache import ShuffleCache
 
-            return cast(Any, BlockCache(self.gateway, name))
+            return cast(Any, ShuffleCache(self.gateway, name))
         if name not in description.caches:
             self.gateway.command(Create(name))
             description = self.gateway.describe()
@@ -190,5 +190,5 @@ def existing_cache(manager: CacheManager, name: str | None) -> Cache:
     if name not in description.caches:
         raise no_such_cache(name, description.caches)
     if not isinstance(cache := manager.get_cache(name), Cache):
-        raise CacheStateError(f"the cache {name!r} only shows the blocks of running jobs")
+        raise CacheStateError(f"the cache {name!r} only shows the map outputs of running jobs")
     return cache

@@ -25,7 +25,7 @@ class OperatorService:
         for answer in (await self._peers.ask_members(ListActivity())).values():
             if isinstance(answer, Activity):
                 whole.jobs += answer.jobs
-                whole.blocks += answer.blocks
+                whole.shuffle += answer.shuffle
         return whole
 
     async def cancel(self, job: str) -> Done:

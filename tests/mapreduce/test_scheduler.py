@@ -29,7 +29,7 @@ def makespan(seed, slowdowns):
             outcomes[attempt] = done, seconds
         now = min([now + 0.1, *(a.began + outcomes[a][1] for a in scheduler.running)])
         for attempt in list(scheduler.running):
-            if attempt.began + outcomes[attempt][1] <= now:
+            if attempt in scheduler.running and attempt.began + outcomes[attempt][1] <= now:
                 scheduler.finished(attempt, *outcomes[attempt], now)
     assert sorted(s for output in scheduler.outputs for s in output.segments) == list(holders)
     return now * sum(1 / factor for factor in slowdowns) / sum(weights.values())

@@ -32,14 +32,7 @@ def no_retry_deduplication():
 
 def mixed_attempts():
     """Finished reducers are kept when a map output is made anew."""
-    take_stock = Scheduler.take_stock
-
-    def thrifty(self, nodes):
-        results = self.results
-        take_stock(self, nodes)
-        self.results, self._unstarted = results, None
-
-    return [mock.patch.object(Scheduler, "take_stock", thrifty)]
+    return [mock.patch.object(Scheduler, "_void_results", lambda *_: [])]
 
 
 def appends_show_early():

@@ -87,11 +87,10 @@ class Job:
         if view is None:
             return
         workers = dict.fromkeys(view.ids, 2)
-        scheduler.take_stock(workers)
+        for attempt in scheduler.reconcile(workers):
+            self._outputs.pop(attempt, None)
         if error := segment_error(view, INPUT, scheduler.unmapped):
             return self._end(error)
-        while scheduler.voided:
-            self._outputs.pop(scheduler.voided.pop(), None)
         for attempt in scheduler.plan(workers, view.placement.holders, self.master.now()):
             self.world.after(self.random.uniform(0, 0.02), None, self._run, attempt)
 
@@ -145,16 +144,22 @@ class Job:
 
     def _report(self, attempt, node, seconds, kind, detail):
         scheduler, now = self._scheduler, self.master.now()
-        if kind == "done" and self._reaches(self.master, node):
+        if attempt not in scheduler.running:
+            return
+        if (
+            kind == "done"
+            and (detail or attempt.phase == "reduce")
+            and self._reaches(self.master, node)
+        ):
             scheduler.finished(attempt, detail, seconds, now)
         else:
-            if kind == "lost" and attempt in scheduler.running:
+            if kind == "lost":
                 scheduler.output_lost(detail)
             scheduler.failed(attempt, now)
         self._schedule()
 
     def _check(self):
-        parts = [self._results[attempt] for attempt in self._scheduler.results.values()]
+        parts = [self._results[attempt] for attempt in self._scheduler.results]
         numbers = sorted(n for groups in parts for values in groups.values() for n in values)
         if numbers != list(RECORDS):
             raise Violation(f"a job gave {[n - FIRST_RECORD for n in numbers]}")

@@ -1,0 +1,82 @@
+"""What a master settles before any task starts: what each input weighs, and the partitions."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ...membership.view import CacheInfo, Member, View
+from ...transport.encoding.keys import segment_of
+from ..spec import FromCache, FromFiles, JobSettings
+
+_SPLIT_OVERHEAD_BYTES = 10_000.0  # what fetching a split costs, however small it is
+# A large job gets more partitions than workers: small ones sort faster, and seldom spill.
+_INPUT_BYTES_PER_PARTITION = 4 << 20
+_LARGE_JOB_FACTOR = 4
+_FILE_SHARES_PER_WORKER = 2
+
+
+class Survey(NamedTuple):
+    weights: dict[int, float]  # the expected work of each segment or split that has any
+    input_bytes: int
+
+
+class Partitions(NamedTuple):
+    table: list[int]  # from a key's hash to its partition
+    homes: list[int]  # the node that should reduce each; zero for any
+
+
+def segments_to_count(source: FromCache, segments: int) -> list[int]:
+    if source.keys is None:
+        return list(range(segments))
+    return list(_keys_in_each(source.keys, segments))
+
+
+def _keys_in_each(keys: list[bytes], segments: int) -> Counter[int]:
+    return Counter(segment_of(key, segments) for key in keys)
+
+
+def survey_cache(source: FromCache, segments: int, counts: dict[int, tuple[int, int]]) -> Survey:
+    all_entries = sum(entries for entries, _ in counts.values())
+    all_bytes = sum(size for _, size in counts.values())
+    chosen = _keys_in_each(source.keys or [], segments)
+    weights: dict[int, float] = {}
+    for segment, (entries, size) in counts.items():
+        if entries:
+            # Work may go by the number of entries or by their size, so both weigh alike.
+            weights[segment] = chosen[segment] or entries / all_entries + size / all_bytes
+    return Survey(weights, all_bytes)
+
+
+def survey_files(source: FromFiles) -> Survey:
+    sizes = source.split_sizes
+    weights = {index: size + _SPLIT_OVERHEAD_BYTES for index, size in enumerate(sizes)}
+    return Survey(weights, sum(sizes))
+
+
+def lay_out_partitions(
+    settings: JobSettings, view: View, cache: CacheInfo | None, master: Member, input_bytes: int
+) -> Partitions:
+    worthwhile = 1 + input_bytes // _INPUT_BYTES_PER_PARTITION
+    if not settings.distribute:
+        count = settings.partitions or (1 if settings.ordered else min(master.workers, worthwhile))
+        return Partitions(list(range(count)), [master.id] * count)
+    if settings.partitions:
+        return Partitions(list(range(settings.partitions)), [0] * settings.partitions)
+    # A key is reduced by the node that would own it in the input cache.
+    if cache is not None:
+        owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
+    else:
+        owners = [m.id for m in view.members for _ in range(m.workers)] * _FILE_SHARES_PER_WORKER
+    return _share_out(owners, view, worthwhile)
+
+
+def _share_out(owners: list[int], view: View, worthwhile: int) -> Partitions:
+    """Deal each node's places in the table out in turn, among its own partitions."""
+    at_least = worthwhile // (_LARGE_JOB_FACTOR * len(set(owners)))
+    numbers: dict[tuple[int, int], int] = {}  # by node, and which of its partitions
+    dealt: Counter[int] = Counter()
+    table = []
+    for node in owners:
+        own_partitions = max(min(view.by_id[node].workers, worthwhile), at_least)
+        dealt[node] += 1
+        table.append(numbers.setdefault((node, dealt[node] % own_partitions), len(numbers)))
+    return Partitions(table, [node for node, _ in numbers])
