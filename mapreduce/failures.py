@@ -6,8 +6,15 @@ import traceback
 from pathlib import Path
 
 from ..transport.encoding.values import dump_value, load_value
-from ..transport.errors import GridError, InputError, JobError, UnsupportedValueError, printable
-from .messages.tasks import Raised, TaskRaised
+from ..transport.errors import (
+    GridError,
+    InputError,
+    JobError,
+    UnsupportedKeyError,
+    UnsupportedValueError,
+    printable,
+)
+from .messages.tasks import ErrorKind, Raised, TaskRaised
 
 _OWN_CODE = str(Path(__file__).parent), str(Path(__file__).parents[1] / "transport")
 _MAX_PICKLED_BYTES = 1 << 20
@@ -47,24 +54,36 @@ def _described(error: BaseException, relation: str) -> Raised:
     return Raised(relation, summary_of(error), frames[-_MAX_FRAMES:], small)
 
 
-def describe(error: BaseException, node: str, stage: str, key: str | None) -> TaskRaised:
+def _kind_of(error: BaseException) -> ErrorKind:
+    if isinstance(error, UnsupportedKeyError):
+        return "unsupported key"
+    if isinstance(error, ModuleNotFoundError):
+        return "missing module"
+    return "other"
+
+
+def _behind(error: BaseException) -> tuple[BaseException, str] | None:
+    """The exception that led to this one, and how."""
+    if error.__cause__ is not None:
+        return error.__cause__, "cause"
+    if error.__context__ is not None and not error.__suppress_context__:
+        return error.__context__, "context"
+    if isinstance(error, BaseExceptionGroup):
+        return error.exceptions[0], "member"
+    return None
+
+
+def describe(error: BaseException, node: str, component: str, key: str | None) -> TaskRaised:
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
         error = error.__cause__  # Python wraps one that passes through a generator
     chain, seen = [_described(error, "")], [error]
-    while len(chain) <= _MAX_CAUSES:
-        if error.__cause__ is not None:
-            error, relation = error.__cause__, "cause"
-        elif error.__context__ is not None and not error.__suppress_context__:
-            error, relation = error.__context__, "context"
-        elif isinstance(error, BaseExceptionGroup):
-            error, relation = error.exceptions[0], "member"
-        else:
+    while len(chain) <= _MAX_CAUSES and (link := _behind(seen[-1])):
+        earlier, relation = link
+        if any(earlier is other for other in seen):
             break
-        if any(error is other for other in seen):
-            break
-        chain.append(_described(error, relation))
-        seen.append(error)
-    return TaskRaised(node, stage, key, chain)
+        chain.append(_described(earlier, relation))
+        seen.append(earlier)
+    return TaskRaised(node, component, key, chain, _kind_of(error))
 
 
 def _unpickled(raised: Raised) -> BaseException | None:
@@ -109,16 +128,17 @@ def remote_traceback(raised: TaskRaised, has_sources: bool = True) -> str:
 
 def error_text(raised: TaskRaised, has_sources: bool = True) -> str:
     key = "" if raised.key is None else f" on the key {raised.key}"
-    text = f"the {raised.stage} failed{key} on node {raised.node}: {raised.summary}"
-    if raised.summary.startswith("ModuleNotFoundError"):
+    text = f"the {raised.component} failed{key} on node {raised.node}: {raised.summary}"
+    if raised.kind == "missing module":
         text += f"\nInstall that package for the Python that runs node {raised.node}."
     return f"{text}\n{remote_traceback(raised, has_sources)}".strip()
 
 
 def job_error(raised: TaskRaised) -> GridError:
     original = original_error(raised)
-    if raised.stage == "reader" and isinstance(original, InputError):
+    if raised.component == "reader" and isinstance(original, InputError):
         return original
     error = JobError(error_text(raised))
+    error.component = raised.component
     error.__cause__ = original
     return error

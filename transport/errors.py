@@ -72,6 +72,8 @@ class InputError(GridError):
 class JobError(GridError):
     """A job is malformed, or failed."""
 
+    component = ""  # of the job's code, such as "mapper", if that raised the cause
+
 
 class JobTimeoutError(JobError, TimeoutError):
     """A job ran past the timeout that its caller set."""

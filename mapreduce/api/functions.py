@@ -25,7 +25,7 @@ def several_keys(keys: Iterable[Any], method: str) -> Iterable[Any]:
     return keys
 
 
-class _Stage:
+class _Component:
     def setup(self, context: TaskContext) -> None:
         """Runs once per worker, job and phase, before the first call."""
 
@@ -33,7 +33,7 @@ class _Stage:
         """Runs at the end of the job, in each worker that ran `setup`."""
 
 
-class Mapper(_Stage):
+class Mapper(_Component):
     """Define `map`, or `map_batch`."""
 
     def map(self, key: Any, value: Any, collector: Collector) -> None:
@@ -44,7 +44,7 @@ class Mapper(_Stage):
         raise NotImplementedError
 
 
-class Reducer(_Stage, ABC):
+class Reducer(_Component, ABC):
     @abstractmethod
     def reduce(self, key: Any, values: Iterator[Any]) -> Any:
         """The values come in no set order, and can be read once."""

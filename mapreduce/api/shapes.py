@@ -28,33 +28,33 @@ class JobCode:
 
     def holders(self) -> Iterator[Mapping[str, Any]]:
         """The variables in which a `setup` would leave things for the tasks."""
-        for stage in (self.mapper, self.combiner, self.reducer, self.setup):
-            yield getattr(stage, "__dict__", {})
-            for function in (stage, getattr(stage, "setup", None)):
+        for component in (self.mapper, self.combiner, self.reducer, self.setup):
+            yield getattr(component, "__dict__", {})
+            for function in (component, getattr(component, "setup", None)):
                 yield getattr(function, "__globals__", {})
 
     def hooks(self, phase: str, name: str) -> list[Callable[[Any], None]]:
         """The `setup` or `cleanup` functions of a phase, each once."""
-        stages = [self.mapper, self.combiner] if phase == "map" else [self.reducer]
-        distinct = {id(stage): stage for stage in [self, *stages]}.values()
-        hooks = [hook for stage in distinct if (hook := _own_method(stage, name))]
+        components = [self.mapper, self.combiner] if phase == "map" else [self.reducer]
+        distinct = {id(component): component for component in [self, *components]}.values()
+        hooks = [hook for component in distinct if (hook := _own_method(component, name))]
         if any(inspect.isgeneratorfunction(h) or inspect.iscoroutinefunction(h) for h in hooks):
             raise JobError(f"`{name}` yields or is async, so it would never run; it cannot emit")
         return hooks
 
 
-def _own_method(stage: Any, name: str) -> Any:
-    method = getattr(stage, name, None)
+def _own_method(component: Any, name: str) -> Any:
+    method = getattr(component, name, None)
     inherited = [getattr(base, name, None) for base in (Mapper, Reducer)]
     return method if callable(method) and getattr(method, "__func__", 0) not in inherited else None
 
 
-def callable_of(stage: Any, method: str, role: str) -> Callable[..., Any]:
-    if isinstance(stage, type) and hasattr(stage, method):
-        raise JobError(f"the {role} is the class {stage.__name__}; pass {stage.__name__}()")
-    function = _own_method(stage, method) or stage
+def callable_of(component: Any, method: str, role: str) -> Callable[..., Any]:
+    if isinstance(component, type) and hasattr(component, method):
+        raise JobError(f"the {role} is the class {component.__name__}; pass {component.__name__}()")
+    function = _own_method(component, method) or component
     if not callable(function):
-        kind = type(stage).__qualname__
+        kind = type(component).__qualname__
         raise JobError(f"the {role}, of type {kind}, is no function and has no method `{method}`")
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise JobError(f"the {role} is async, and would never run; make it a plain function")

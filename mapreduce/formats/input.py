@@ -94,12 +94,21 @@ class FileInput:
         """Unless a format was named."""
         return not self._format and all(s.read(len(magic)) == magic for _, s in self.streams())
 
-    def _splits(self, source: Source, step: int) -> Iterator[Split]:
-        (compression, name), size = _compression_of(source), source.size
+    @property
+    def has_rows(self) -> bool:
+        """Whether any file gives parsed rows, and not text."""
+        names = (compression_of(source.name.lower(), b"")[1] for source in self.sources)
+        return any(self._format_of(name) in _BY_SUFFIX.values() for name in names)
+
+    def _format_of(self, name: str) -> Format:
         # Any file may have lines to skip, but only a table has use for the other hints.
         is_table = replace(self._hints, skip_lines=None) != TableHints()
         guess = _BY_SUFFIX.get(os.path.splitext(name)[1], "csv" if is_table else "text")
-        form = cast(Format, self._format or guess)
+        return cast(Format, self._format or guess)
+
+    def _splits(self, source: Source, step: int) -> Iterator[Split]:
+        (compression, name), size = _compression_of(source), source.size
+        form = self._format_of(name)
         paths = os.fsencode(source.label), os.fsencode(source.path)
         whole = Split(*paths, 0, size, form, self._encoding, compression)
         whole.is_shared = self._shared and bool(source.path)

@@ -41,8 +41,10 @@ def rows_of(
 ) -> Iterator[Row]:
     span, raw = [0, 0], list[str]()
     is_padded = has_quotes and padding != NO_PADDING
+    has_ended = False
 
     def noting_offsets() -> Iterator[str]:
+        nonlocal has_ended
         for start, span[1], line in lines:
             if not raw:
                 span[0] = start
@@ -50,6 +52,7 @@ def rows_of(
                 line = _tightened(line, delimiter, padding, is_within_quotes=bool(raw))
             raw.append(line)
             yield line
+        has_ended = True
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
     quoting = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
@@ -71,7 +74,9 @@ def rows_of(
     except csv.Error as error:
         problem = f"this row's quotes do not pair up ({error})"
         is_spaced = re.search(rf'" +({re.escape(delimiter)}|[\r\n]|$)', "".join(raw))
-        if is_spaced and "expected after" in str(error):
+        # A quote that is never closed runs to the end of the file, or to the limit of a cell.
+        stopped_at_quote = not has_ended and sum(map(len, raw)) <= MAX_VALUE_BYTES
+        if is_spaced and stopped_at_quote:
             problem = "spaces follow a closing quote in this row, so remove them"
         raise text.error(span[0], f"{problem}; {PLAIN_QUOTES}") from None
 

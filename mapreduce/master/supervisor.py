@@ -173,7 +173,7 @@ class Supervisor:
         """Raises unless the task is worth another try."""
         name, was_traced = self._names[attempt.node], attempt in self._traced
         match reply:
-            case TaskRaised() if not was_traced and reply.summary.startswith("UnsupportedKeyError"):
+            case TaskRaised(kind="unsupported key") if not was_traced:
                 # Keys are checked in bulk, so only a traced run can find the record and the line.
                 self._crashes.begin_tracing()
                 self._note_setback(f"node {name} met a key that is not supported", now)

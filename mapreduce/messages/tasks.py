@@ -11,6 +11,8 @@ from .worker import Chunks, Parcel
 
 SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
 Phase = Literal["map", "reduce", "call"]
+# What a node needs to know of an exception, which it may not unpickle.
+ErrorKind = Literal["unsupported key", "missing module", "other"]
 
 
 class RunTask(Message, kw_only=True):
@@ -52,9 +54,10 @@ class Raised(Struct):
 
 class TaskRaised(Message):
     node: str
-    stage: str
+    component: str  # such as the mapper, the reader or setup
     key: str | None
     chain: list[Raised]
+    kind: ErrorKind = "other"
 
     @property
     def summary(self) -> str:

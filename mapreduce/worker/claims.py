@@ -41,7 +41,7 @@ def without_claims(task: Task, chunks: Iterator[bytes]) -> Iterator[bytes]:
                 yield chunk
         for key, partitions in claims.streamed() if claims.has_spilled else claims.groups.items():
             if len(distinct := sorted(set(partitions))) > 1:
-                task.stage, task.key = "partitioner", key
+                task.component, task.key = "partitioner", key
                 raise JobError(
                     f"it sent one key to two partitions, {distinct[0]} and {distinct[1]}; "
                     "does it use hash(), which differs between processes?"

@@ -77,17 +77,17 @@ class LoadedJob:
         with running(self.context):
             return work()
 
-    def prepare(self, phase: str, note_stage: Callable[[str], None]) -> None:
+    def prepare(self, phase: str, note_component: Callable[[str], None]) -> None:
         """Before each task."""
         if phase not in self._phases:
             before = self.worker.watchdog.resident_bytes()
-            self._set_up(phase, note_stage)
+            self._set_up(phase, note_component)
             self._phases.append(phase)
             self.own_bytes += max(0, self.worker.watchdog.resident_bytes() - before)
 
-    def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
+    def _set_up(self, phase: str, note_component: Callable[[str], None]) -> None:
         if phase != "call":
-            note_stage("setup")
+            note_component("setup")
             self.context.params = Params(self.code.params)
             for setup in self.code.hooks(phase, "setup"):
                 setup(self.context)
@@ -145,11 +145,11 @@ class ShippedJob(LoadedJob):
             or leftovers.has_users_thread()
         )
 
-    def prepare(self, phase: str, note_stage: Callable[[str], None]) -> None:
+    def prepare(self, phase: str, note_component: Callable[[str], None]) -> None:
         if self.code is None:
-            note_stage("loading of the job's code")
+            note_component("loading of the job's code")
             self._inherit()
-        super().prepare(phase, note_stage)
+        super().prepare(phase, note_component)
         self._randomness.before_task()
 
     def _inherit(self) -> None:
@@ -170,7 +170,7 @@ class ShippedJob(LoadedJob):
             limit_threads(self._threads)
         set_numpy_errors(inherited.numpy_errors)
 
-    def _set_up(self, phase: str, note_stage: Callable[[str], None]) -> None:
+    def _set_up(self, phase: str, note_component: Callable[[str], None]) -> None:
         if self.code is None:
             reseed_process()  # an earlier job may have seeded it
             self.code, generators, of_script = load_code(self.plan.job.code.pickled)
@@ -178,7 +178,7 @@ class ShippedJob(LoadedJob):
             become_main(of_script, self.plan.job, self._paths)
             self._note_modules()
         self._randomness.before_setup()
-        super()._set_up(phase, note_stage)
+        super()._set_up(phase, note_component)
         if phase == "call":
             return
         for holder in self.code.holders():

@@ -131,7 +131,7 @@ def _run(task: Task, garbage: list[object]) -> Message:
                 garbage.append(reducing := ReduceTask(task))
                 reducing.run()
             else:
-                task.stage = "function"
+                task.component = "function"
                 function, arguments, keywords = task.job.code
                 result = dump_value(function(*arguments, **keywords))
                 check_size(result)

@@ -56,14 +56,14 @@ class MapTask:
         self._finish()
 
     def _finish(self) -> None:
-        self._task.stage, self._task.key = "mapper", NO_KEY
+        self._task.component, self._task.key = "mapper", NO_KEY
         self._buffer.close()
 
     def _map_segments(self) -> Iterator[int]:
         task = self._task
         for batch in segment_batches(task):
             entries = batch.entries
-            task.stage, task.key = "mapper", NO_KEY
+            task.component, task.key = "mapper", NO_KEY
             keys = keys_of(entries.keys, entries.records)
             task.count("map_input_bytes", sum(map(len, entries.records)))
             if task.is_guarded:
@@ -88,14 +88,14 @@ class MapTask:
 
     def _map_batches(self, batches: Iterator[InputRecords]) -> None:
         task = self._task
-        task.stage, task.key = "reader", NO_KEY
+        task.component, task.key = "reader", NO_KEY
         for keys, values in batches:
-            task.stage = "mapper"
+            task.component = "mapper"
             if task.is_guarded:
                 self._map_guarded(keys, encode_keys(keys), values, value_or_error)
             else:
                 self._map_all(keys, values)
-            task.stage = "reader"
+            task.component = "reader"
 
     def _map_all(self, keys: list[Any], values: list[Any]) -> None:
         task, buffer, map_one = self._task, self._buffer, self._map
@@ -144,7 +144,7 @@ class MapTask:
     def _flush(self, buffer: Buffer) -> None:
         task, combiner = self._task, self._code.combiner
         ones, groups = buffer.counts, buffer.groups
-        interrupted = task.stage, task.key
+        interrupted = task.component, task.key
         task.count("spills", buffer.is_full)
         grouped = sum(ones.values()) + sum(map(len, groups.values()))
         task.count("map_output_records", grouped + len(buffer.loose_keys))
@@ -159,13 +159,13 @@ class MapTask:
                 self._send_sums(groups)
             else:
                 self._send(list(groups), self._combine(groups), "values")
-        task.stage, task.key = interrupted
+        task.component, task.key = interrupted
 
     def _combine_ones(self, ones: Counter[Any]) -> list[Any]:
         if (fold := type(self._code.combiner)) in BUILTIN_FOLDS:
             return list(ones.values()) if fold is Sum else [1] * len(ones)
         task, combine = self._task, reduce_function(self._code.combiner, "combiner")
-        task.stage, repeat, combined = "combiner", itertools.repeat, []
+        task.component, repeat, combined = "combiner", itertools.repeat, []
         for task.key, count in ones.items():
             value = 1 if count == 1 else combine(task.key, repeat(1, count))
             combined.append(value if type(value) in ATOMS else snapshot(value))
@@ -173,7 +173,7 @@ class MapTask:
 
     def _combine(self, groups: Groups) -> list[Any]:
         task, combine = self._task, reduce_function(self._code.combiner, "combiner")
-        task.stage, combined = "combiner", []
+        task.component, combined = "combiner", []
         for task.key, values in groups.items():
             combined.append(
                 values[0] if len(values) == 1 else snapshot(combine(task.key, iter(values)))
@@ -183,7 +183,7 @@ class MapTask:
     def _send_sums(self, groups: Groups) -> None:
         """A sum of floats travels as several, so that nothing is rounded before the end."""
         task, totals, terms = self._task, {}, {}
-        task.stage = "combiner"
+        task.component = "combiner"
         for task.key, values in groups.items():
             if len(values) == 1:
                 totals[task.key] = values[0]
@@ -197,7 +197,7 @@ class MapTask:
     def _send(self, keys: list[Any], items: list[Any], form: str) -> None:
         """Each key's item is its count of ones, its list of values, or its one value."""
         task = self._task
-        task.stage, task.key = "mapper", NO_KEY
+        task.component, task.key = "mapper", NO_KEY
         for partition, (some_keys, some) in self._partitioned(keys, items):
             counts: Iterable[int] | None = None
             values: Iterable[Any] = some
@@ -235,13 +235,13 @@ class MapTask:
             bounds = partitioner.bounds(count)
             if sole_natural_type(itertools.chain(keys, bounds)):
                 return map(functools.partial(bisect_right, bounds), keys)
-        task.stage, partitions = "partitioner", []
+        task.component, partitions = "partitioner", []
         for task.key in keys:
             partition = operator.index(partitioner(task.key, count))
             if not 0 <= partition < count:
                 raise JobError(f"it gave partition {partition}, but they run from 0 to {count - 1}")
             partitions.append(partition)
-        task.stage, task.key = "mapper", NO_KEY
+        task.component, task.key = "mapper", NO_KEY
         # With no reducer, every pair is written wherever it goes.
         if (
             count > 1

@@ -46,7 +46,7 @@ class ReduceTask:
 
     def _run(self) -> None:
         task, grouping = self._task, self._grouping
-        task.stage = "shuffle"
+        task.component = "shuffle"
         task.watch_memory(grouping.mark_full)
         chunks = without_claims(task, self._chunks())
         if self._can_add_up() and self._add_up(chunks):
@@ -112,7 +112,7 @@ class ReduceTask:
 
     def _reduce_batch(self, groups: Groups) -> bool:
         task, reduce = self._task, reduce_function(self._code.reducer, "reducer")
-        task.stage, task.key = "reducer", NO_KEY
+        task.component, task.key = "reducer", NO_KEY
         keys: list[Any] = []
         results: list[Any] = []
         all_atoms, self._chunker.is_flat = ATOMS.issuperset, not task.is_guarded
@@ -142,7 +142,7 @@ class ReduceTask:
 
     def _output(self, keys: list[Any], values: list[Any]) -> None:
         task = self._task
-        task.stage = "output"
+        task.component = "output"
         task.count("reduce_output_records", len(keys))
         match self._plan.job.output:
             case ToText(format):

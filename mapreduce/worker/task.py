@@ -27,7 +27,7 @@ _OUTAGES = CacheChangedError, DataLostError, NoClusterError, NoQuorumError, Unav
 class Task:
     def __init__(self, job: LoadedJob, order: RunTask) -> None:
         self.job, self.order, self.worker = job, order, job.worker
-        self.stage = "worker"  # with `key`: where to say that an exception came from
+        self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
         self._skipped: list[Skipped] = []
@@ -35,7 +35,7 @@ class Task:
         self._unsent_bytes = 0
 
     def prepare(self) -> None:
-        self.job.prepare(self.order.phase, lambda stage: setattr(self, "stage", stage))
+        self.job.prepare(self.order.phase, lambda component: setattr(self, "component", component))
 
     def count(self, name: str, amount: int) -> None:
         self.job.context.counter(f"gridnode.{name}").increment(amount)
@@ -87,4 +87,4 @@ class Task:
 
     def raised(self, error: BaseException) -> TaskRaised:
         key = None if self.key is NO_KEY else show_key(self.key)
-        return describe(error, self.worker.node_name, self.stage, key)
+        return describe(error, self.worker.node_name, self.component, key)

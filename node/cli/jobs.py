@@ -89,6 +89,12 @@ def _deliver(job: JobFile, task: MapReduceTask, options: Namespace) -> None:
         task.print_to(sys.stdout.buffer)
 
 
+def _may_take_rows_for_lines(error: JobError, source: Any) -> bool:
+    if error.component != "mapper" or not isinstance(error.__cause__, AttributeError | TypeError):
+        return False
+    return isinstance(source, FileInput) and source.has_rows
+
+
 def submit(options: Namespace) -> None:
     _check_options(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
@@ -113,7 +119,7 @@ def submit(options: Namespace) -> None:
         try:
             _deliver(job, task, options)
         except JobError as error:
-            if options.input and not options.format and "dict" in str(error).partition("\n")[0]:
+            if options.input and not options.format and _may_take_rows_for_lines(error, source):
                 raise JobError(
                     f"{error}\nCSV and JSON rows are dicts; --format text gives lines"
                 ) from None

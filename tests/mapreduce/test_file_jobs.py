@@ -153,6 +153,25 @@ def test_bad_bytes_and_an_interrupt_leave_no_output(trio, tmp_path):
     assert os.listdir(tmp_path) == ["bad.txt"]
 
 
+def test_a_mapper_that_takes_rows_for_lines_is_told_how_to_get_lines(cluster):
+    def complaint(job, file):
+        arguments = job, "--runner", "local", "--input", file, "--param", "pattern=x"
+        return cluster.run("submit", *arguments, check=False).stderr
+
+    hint = "--format text gives lines"
+    cluster.write("a.csv", "x,y\n1,2\n")
+    cluster.write("a.txt", "x\n")
+    assert hint in complaint("wordcount", "a.csv") and hint in complaint("grep", "a.csv")
+    sums = "from gridnode.mapreduce import Sum\nreducer = Sum()\ndef mapper(k, v): "
+    for body, file in [
+        ("raise ValueError('dict')", "a.csv"),
+        ("yield 0, v['x']", "a.csv"),
+        ("yield 0, {}.split()", "a.txt"),
+    ]:
+        said = complaint(cluster.write("job.py", sums + body), file)
+        assert "failed" in said and hint not in said
+
+
 def test_load_by_a_key_column(trio, cache):
     trio.write("people.csv", "id;name\n1;Ann\n2;Bo\n1;Cy\n")
     trio.write("more.jsonl", '{"id": "2", "name": "Di"}\n')
