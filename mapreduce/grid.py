@@ -49,7 +49,7 @@ class Grid(Protocol):
     async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None: ...
 
     def fill(self, spec: FillSpec) -> AbstractAsyncContextManager[Fill]:
-        """Unless it is committed within the block, it changes nothing."""
+        """Unless it is committed before the context ends, it changes nothing."""
         ...
 
     async def command(self, action: CacheAction) -> None: ...
@@ -73,7 +73,7 @@ class Gateway(Protocol):
         ...
 
     def connection(self) -> AbstractContextManager[BlockingLink]:
-        """A link to some node, closed if the block raises. After a `LinkError`, to another."""
+        """A link to some node, closed on an exception. After a `LinkError`, to another."""
         ...
 
     def ask(self, message: Message) -> Message:

@@ -11,11 +11,11 @@ import msgspec
 
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.keys import keys_by_segment
-from ...transport.errors import GridError, LinkError
-from ...transport.wire.frames import Done, Failure, Message, expect
-from ...transport.wire.link import Handler, Link
+from ...transport.errors import LinkError
+from ...transport.wire.frames import Done, Message, expect
+from ...transport.wire.link import Handler
 from ..grid import Grid
-from ..messages.caller import Printed, ReadSplit, ResultChunk, SplitData
+from ..messages.caller import Printed, ResultChunk
 from ..messages.status import ShuffleSize
 from ..messages.tasks import (
     FetchChunks,
@@ -26,9 +26,10 @@ from ..messages.tasks import (
     TaskDone,
     TaskRaised,
 )
-from ..messages.worker import Chunks, NextInput, PutChunks
+from ..messages.worker import Chunks
 from ..spec import FromCache, Plan, ToCache
-from .inputs import Feed, SourceLostError, map_feed, read_segments, reduce_feed
+from .errands import Errands
+from .feeds import Feed, SourceLostError, map_feed, read_segments, reduce_feed
 from .pool import Pool
 from .process import WorkerProcess
 from .shuffle import ShuffleSpace, ShuffleStore
@@ -38,6 +39,13 @@ log = logging.getLogger("gridnode")
 
 MAX_PRINTED_CHARACTERS = 256 << 10
 _STAGED_AT_ONCE = 3
+
+
+def _workers_on_host(grid: Grid) -> int:
+    view = grid.view()
+    if view is None:
+        return grid.me.workers
+    return sum(member.workers for member in view.members if member.host == grid.me.host)
 
 
 class JobAgent:
@@ -56,114 +64,96 @@ class JobAgent:
         self._outputs = ShuffleStore(space)
         self._grid, self._pool, self._files = grid, pool, files
         self._tell_master, self._serve_cache = tell_master, serve_cache
-        self._paths: dict[str, str] = {}
-        self._printed = 0
+        self._paths: dict[str, str] = {}  # of the side files, by name
+        self._printed = 0  # characters
         self._staging_turns = asyncio.Semaphore(_STAGED_AT_ONCE)
         self._is_released = False
-        view = grid.view()
-        neighbours = [m for m in (view.members if view else [grid.me]) if m.host == grid.me.host]
-        self._threads = pool.threads_each(sum(member.workers for member in neighbours))
+        self._threads = pool.threads_each(_workers_on_host(grid))
         self._selection = None
         if isinstance(plan.job.input, FromCache) and plan.job.input.keys is not None:
             self._selection = keys_by_segment(plan.job.input.keys, plan.segments)
 
     async def run(self, order: RunTask) -> Message:
-        counters: Counter[str] = Counter()
-        ask_master = functools.partial(self._grid.request, self._plan.master)
-        for file in self.job.code.files:
-            if file.name not in self._paths:
-                path = await self._files.acquire(file, self.job.id, ask_master)
-                self._paths[file.name] = str(path)
-        if order.phase == "map" and isinstance(self.job.input, FromCache):
-            await self._grid.wait_for_view(self._plan.view)
-            source = map_feed(read_segments(self._grid, self.job, order.segments, self._selection))
-        else:
-            source = reduce_feed(self._grid, order)  # empty unless it is a reduce task
+        await self._fetch_side_files()
+        feed = await self._feed_for(order)
+        counters: Counter[str] = Counter()  # what the node adds to the worker's
         self._outputs.begin(order.attempt)
-        outcome = None
+        is_kept = False
         try:
-            async with contextlib.aclosing(source):
-                order.first = await anext(source)
-                outcome = await self._run_in_worker(order, source, counters)
+            async with contextlib.aclosing(feed):
+                order.first = await anext(feed)
+                outcome = await self._run_in_worker(order, feed, counters)
             if isinstance(outcome, TaskDone):
-                if self._keeps_output(order):
-                    await self._put(order, outcome.last_chunks, counters)
-                    outcome.last_chunks = []
-                for name, count in counters.items():
-                    outcome.counters[name] = outcome.counters.get(name, 0) + count
+                await self._complete(order, outcome, counters)
+                is_kept = not self._is_released  # after a release, nobody would ever drop it
             return outcome
         except SourceLostError as lost:
             return OutputLost(lost.attempt)
         finally:
-            if not isinstance(outcome, TaskDone) or self._is_released:
+            if not is_kept:
                 self._outputs.drop(order.attempt)
 
+    async def _ask_master(self, message: Message) -> Message:
+        return await self._grid.request(self._plan.master, message)
+
+    async def _fetch_side_files(self) -> None:
+        for file in self.job.code.files:
+            if file.name not in self._paths:
+                path = await self._files.acquire(file, self.job.id, self._ask_master)
+                self._paths[file.name] = str(path)
+
+    async def _feed_for(self, order: RunTask) -> Feed:
+        if order.phase != "map" or not isinstance(self.job.input, FromCache):
+            return reduce_feed(self._grid, order)  # empty unless it is a reduce task
+        # In an earlier view, this node's copy may lack writes from before the job.
+        await self._grid.wait_for_view(self._plan.view)
+        return map_feed(read_segments(self._grid, self.job, order.segments, self._selection))
+
     def _keeps_output(self, order: RunTask) -> bool:
+        """If not, it goes to the master, and on to the caller."""
         return order.phase == "map" or isinstance(self.job.output, ToCache)
 
+    async def _complete(self, order: RunTask, done: TaskDone, counters: Counter[str]) -> None:
+        if self._keeps_output(order):
+            await self._put(order, counters, done.last_chunks)
+            done.last_chunks = []
+        for name, count in counters.items():
+            done.counters[name] = done.counters.get(name, 0) + count
+
     async def _put(
-        self, order: RunTask, chunks: list[tuple[int, bytes]], counters: Counter[str]
+        self, order: RunTask, counters: Counter[str], chunks: list[tuple[int, bytes]]
     ) -> None:
         if self._keeps_output(order):
             counters["gridnode.spilled_bytes"] += await self._outputs.add(order.attempt, chunks)
             return
         for _, data in chunks:
-            chunk = ResultChunk(order.job, order.attempt, data)
-            expect(await self._grid.request(self._plan.master, chunk), Done)
+            expect(await self._ask_master(ResultChunk(order.job, order.attempt, data)), Done)
 
-    async def _run_in_worker(self, order: RunTask, source: Feed, counters: Counter[str]) -> Message:
-        troubles: list[Exception] = []
-        helping: set[asyncio.Task[object]] = set()
-
-        async def help_with(request: NextInput | ReadSplit | PutChunks) -> Message:
-            task = asyncio.current_task()
-            assert task is not None
-            helping.add(task)
-            try:
-                if isinstance(request, NextInput):
-                    return await anext(source)
-                if isinstance(request, ReadSplit):
-                    return expect(await self._grid.request(self._plan.master, request), SplitData)
-                await self._put(order, request.chunks, counters)
-                return Done()
-            except (GridError, SourceLostError) as trouble:
-                # The worker winds the task up, but its account of the error would blame the user.
-                troubles.append(trouble)
-                return Failure("JobError", "the task was stopped")
-            finally:
-                helping.discard(task)
-
-        def on_request(link: Link, call: int, request: Message) -> None:
-            if isinstance(request, NextInput | ReadSplit | PutChunks):
-                link.serve(call, help_with(request))
-            else:
-                self._serve_cache(link, call, request)
-
+    async def _run_in_worker(self, order: RunTask, feed: Feed, counters: Counter[str]) -> Message:
+        put_chunks = functools.partial(self._put, order, counters)
+        errands = Errands(feed, self._ask_master, put_chunks, self._serve_cache)
         try:
             async with self._pool.worker(self.job.share, self.job.depth) as worker:
-                worker.on_request, worker.on_line = on_request, self._print
-                outcome = await self._ask(worker, order)
+                worker.on_request = errands.on_request
+                worker.on_line = self._print
+                outcome = await self._hand_to(worker, order)
         finally:
-            for task in helping:
-                task.cancel()
-            if helping:
-                await asyncio.wait(helping)  # the source cannot be closed while one is in it
-        if troubles:
-            raise troubles[0]
+            await errands.stop()
+        errands.check()
         return outcome
 
-    async def _ask(self, worker: WorkerProcess, order: RunTask) -> Message:
-        life = self._pool.workers[worker]
+    async def _hand_to(self, worker: WorkerProcess, order: RunTask) -> Message:
+        death = self._pool.workers[worker]
         order.plan = None
         if order.job not in worker.jobs:
             worker.jobs.add(order.job)
-            job = self.job.for_worker()
-            order.plan, order.paths = msgspec.structs.replace(self._plan, job=job), self._paths
+            order.plan = msgspec.structs.replace(self._plan, job=self.job.for_worker())
+            order.paths = self._paths
             order.threads = self._threads
         try:
             outcome = await worker.link.request(order)
         except LinkError:
-            return await asyncio.shield(life)
+            return await asyncio.shield(death)
         worker.read_output(to_the_end=True)
         return outcome
 
@@ -201,16 +191,16 @@ class JobAgent:
             return await self._stage(order)
 
     async def _stage(self, order: StageOutput) -> Message:
-        start, is_last = 0, False
-        while not is_last:
-            if order.attempt not in self._outputs:
-                return OutputLost(order.attempt)
-            some = await self._outputs.read(order.attempt, 0, start)
-            for chunk in some.chunks:
+        start = 0
+        while order.attempt in self._outputs:
+            read = await self._outputs.read(order.attempt, 0, start)
+            for chunk in read.chunks:
                 by_segment = msgspec.msgpack.decode(chunk, type=dict[int, Batch])
                 await self._grid.write(order.staging, by_segment)
-            start, is_last = start + len(some.chunks), some.is_last
-        return Done()
+            if read.is_last:
+                return Done()
+            start += len(read.chunks)
+        return OutputLost(order.attempt)
 
     async def release(self) -> Message:
         """Free everything, and run `cleanup` in each worker that has the job."""

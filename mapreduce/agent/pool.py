@@ -41,15 +41,16 @@ class Pool:
     """
 
     def __init__(self, setup: WorkerSetup) -> None:
+        # Each with a task that ends when it has died.
         self.workers: dict[WorkerProcess, asyncio.Task[WorkerDied]] = {}
         self._setup = setup
-        self._idle: dict[WorkerProcess, float] = {}
+        self._idle: dict[WorkerProcess, float] = {}  # since when
         self._waiters: list[_Waiter] = []
-        self._in_use: Counter[str] = Counter()
+        self._in_use: Counter[str] = Counter()  # by share
         self._at_depth: Counter[int] = Counter()
         self._failed_starts = 0
         self._retry_at = 0.0
-        self._last_words = ""
+        self._last_complaint = ""
         self._is_closed = False
 
     def threads_each(self, workers_on_host: int) -> int:
@@ -58,41 +59,49 @@ class Pool:
     def tick(self) -> None:
         if self._is_closed:
             return
-        now, count = time.monotonic(), self._setup.count
-        waiting = {
-            w.share for w in self._waiters if now - w.since > _STARVED_S and self._has_room(w)
-        }
-        starved = waiting - set(self._in_use)
-        # One extra at a time, so that a burst of short jobs does not flood the host.
-        may_grow = bool(starved) and all(worker.is_ready for worker in self.workers)
+        now = time.monotonic()
         sound = sum(not worker.is_spoiled for worker in self.workers)
-        wanted = max(count, sound + may_grow)
         if self._failed_starts >= _MAX_FAILED_STARTS:
             self._give_up()
         else:
+            wanted = max(self._setup.count, sound + 1 if self._needs_extra(now) else sound)
             for _ in range(wanted - sound):
                 self._spawn()
-        for worker, since in list(self._idle.items()):
-            is_spare = worker.is_spoiled or sound > count
-            patience_s = _SPOILED_IDLE_S if worker.is_spoiled else _EXTRA_IDLE_S
-            if is_spare and now - since > patience_s and not worker.jobs:
-                del self._idle[worker]
-                worker.kill()
-                break
+        self._retire_one(now, has_extra=sound > self._setup.count)
         if self._in_use:
             for worker in self.workers:
                 # A process that users' code forked can keep a dead worker's socket open.
                 if worker.is_ready and worker not in self._idle and worker.has_exited():
                     worker.kill()
 
+    def _needs_extra(self, now: float) -> bool:
+        is_any_starved = any(
+            now - waiter.since > _STARVED_S
+            and waiter.share not in self._in_use
+            and self._has_room(waiter)
+            for waiter in self._waiters
+        )
+        # One extra at a time, so that a burst of short jobs does not flood the host.
+        return is_any_starved and all(worker.is_ready for worker in self.workers)
+
+    def _retire_one(self, now: float, has_extra: bool) -> None:
+        for worker, since in self._idle.items():
+            is_spare = worker.is_spoiled or has_extra
+            patience_s = _SPOILED_IDLE_S if worker.is_spoiled else _EXTRA_IDLE_S
+            # One that holds a job may still have its `cleanup` to run.
+            if is_spare and now - since > patience_s and not worker.jobs:
+                del self._idle[worker]
+                worker.kill()
+                return
+
     def _give_up(self) -> None:
         """Fail the tasks that no busy worker can be counted on to serve, and then try again."""
-        problem = f"node {self._setup.node_name} cannot start a worker: {self._last_words}"
+        problem = f"node {self._setup.node_name} cannot start a worker: {self._last_complaint}"
+        has_none = all(worker.is_spoiled for worker in self.workers)
         for waiter in self._waiters:
-            is_stuck = all(worker.is_spoiled for worker in self.workers) or (
-                waiter.depth > 0 and not self._at_depth[waiter.depth]
-            )
-            if is_stuck and not waiter.future.done():
+            # The workers of outer jobs may be waiting for this very task.
+            is_shut_out = waiter.depth > 0 and not self._at_depth[waiter.depth]
+            if (has_none or is_shut_out) and not waiter.future.done():
                 waiter.future.set_exception(JobError(problem))
                 self._failed_starts = 0
         if self._waiters and time.monotonic() > self._retry_at:
@@ -103,13 +112,13 @@ class Pool:
             worker = WorkerProcess(self._setup)
         except OSError as error:
             self._failed_starts += 1
-            self._last_words = str(error)
+            self._last_complaint = str(error)
         else:
             self.workers[worker] = asyncio.create_task(self._live(worker))
 
     async def _live(self, worker: WorkerProcess) -> WorkerDied:
         def note(text: str) -> None:
-            self._last_words = text.rpartition("\n")[2]
+            self._last_complaint = text.rpartition("\n")[2]
             log.warning("worker: %s", text)
 
         worker.on_line = note
@@ -123,7 +132,7 @@ class Pool:
         for waiter in self._waiters:
             if waiter.wants is worker and not waiter.future.done():
                 waiter.future.set_exception(LinkError("the worker is gone"))
-        died = await worker.last_rites()
+        died = await worker.reap()
         del self.workers[worker]
         self.tick()
         return died
@@ -142,11 +151,15 @@ class Pool:
                 if not waiter.future.done() and self._may_have(waiter, worker)
             ]
             if waiters:
-                waiter = min(waiters, key=lambda w: (not w.wants, -w.depth, self._in_use[w.share]))
+                waiter = min(waiters, key=self._rank)
                 del self._idle[worker]
                 self._in_use[waiter.share] += 1
                 self._at_depth[waiter.depth] += 1
                 waiter.future.set_result(worker)
+
+    def _rank(self, waiter: _Waiter) -> tuple[bool, int, int]:
+        """First one that needs this very worker, then the deepest, then the job that has fewest."""
+        return waiter.wants is None, -waiter.depth, self._in_use[waiter.share]
 
     def _may_have(self, waiter: _Waiter, worker: WorkerProcess) -> bool:
         is_fit = worker.only_for in ("", waiter.share)
@@ -160,7 +173,9 @@ class Pool:
         return is_within and waiter.wants is None
 
     def _take_back(self, waiter: _Waiter, worker: WorkerProcess) -> None:
-        self._in_use -= Counter([waiter.share])
+        self._in_use[waiter.share] -= 1
+        if not self._in_use[waiter.share]:
+            del self._in_use[waiter.share]
         self._at_depth[waiter.depth] -= 1
         if worker.is_spoiled and not worker.only_for:
             worker.only_for = waiter.share
@@ -171,7 +186,7 @@ class Pool:
     async def worker(
         self, share: str, depth: int, wants: WorkerProcess | None = None
     ) -> AsyncIterator[WorkerProcess]:
-        """If the block does not end normally, the worker may still be at work, and is killed."""
+        """After an exception, the worker may still be at work, and is killed."""
         if wants is not None and wants.link.closed:
             raise LinkError("the worker is gone")
         future = asyncio.get_running_loop().create_future()

@@ -47,6 +47,22 @@ def _kill_on_hangup(pipe: int, group: int) -> None:
         fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def _spawn(setup: WorkerSetup, descriptors: list[int], alarm: int) -> subprocess.Popen[bytes]:
+    """The arguments are those that `worker.main.serve` reads."""
+    arguments = os.getpid(), *descriptors, setup.budget_bytes, setup.node_name, setup.spill_folder
+    process = subprocess.Popen(
+        [*setup.command, *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=[*descriptors, alarm],
+        env=os.environ | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
+        start_new_session=True,  # out of reach of the terminal's Ctrl-C
+    )
+    _kill_on_hangup(alarm, process.pid)
+    return process
+
+
 class WorkerProcess:
     def __init__(self, setup: WorkerSetup) -> None:
         self.jobs: set[str] = set()  # those whose code it holds
@@ -62,20 +78,11 @@ class WorkerProcess:
         self._connecting: set[asyncio.Task[object]] = set()
         self._socket, theirs = socket.socketpair()
         self._door, their_door = socket.socketpair(type=socket.SOCK_DGRAM)
-        alarm, self._lifeline = (open(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True))  # noqa: SIM115
-        with theirs, their_door, alarm, memory_file(bytes(PAGE_BYTES)) as (page, _):
+        alarm_fd, lifeline_fd = os.pipe()
+        self._lifeline = open(lifeline_fd, "w")  # noqa: SIM115 (closed in `reap`)
+        with theirs, their_door, open(alarm_fd), memory_file(bytes(PAGE_BYTES)) as (page, _):
             self._marks = Marks(page)
-            numbers = os.getpid(), theirs.fileno(), their_door.fileno(), page, setup.budget_bytes
-            self._process = subprocess.Popen(
-                [*setup.command, *map(str, numbers), setup.node_name, str(setup.spill_folder)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[*numbers[1:4], alarm.fileno()],
-                env=os.environ | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
-            )
-            _kill_on_hangup(alarm.fileno(), self._process.pid)
+            self._process = _spawn(setup, [theirs.fileno(), their_door.fileno(), page], alarm_fd)
         assert self._process.stdout is not None
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
@@ -90,7 +97,8 @@ class WorkerProcess:
             connecting = asyncio.get_running_loop().create_unix_connection(
                 lambda: Link(self._codec, self._on_message), sock=socket.socket(fileno=descriptor)
             )
-            self._connecting.add(task := asyncio.create_task(connecting))
+            task = asyncio.create_task(connecting)
+            self._connecting.add(task)
             task.add_done_callback(self._connecting.discard)
 
     async def start(self) -> None:
@@ -127,11 +135,11 @@ class WorkerProcess:
             self.on_line(lines.decode(errors="replace"))
 
     def has_exited(self) -> bool:
+        if self._process.returncode is not None:
+            return True
         # Without reaping it, so that its process group's id stays ours to signal.
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-        return self._process.returncode is not None or bool(
-            os.waitid(os.P_PID, self._process.pid, flags)
-        )
+        return os.waitid(os.P_PID, self._process.pid, flags) is not None
 
     def kill(self) -> None:
         """With any processes that users' code started."""
@@ -139,7 +147,7 @@ class WorkerProcess:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    async def last_rites(self) -> WorkerDied:
+    async def reap(self) -> WorkerDied:
         for _ in range(100):  # its socket closes a moment before it exits
             if self.has_exited():
                 break

@@ -18,6 +18,8 @@ from ..spec import SideFile
 
 log = logging.getLogger("gridnode")
 
+_MAX_ENTRIES = 1000
+
 Source = Callable[[ReadFile], Awaitable[Message]]
 
 
@@ -31,12 +33,31 @@ class _Entry:
 
 
 def _fingerprint(folder: Path) -> list[tuple[Path, int, int]]:
-    files = [p for p in folder.rglob("*") if "__pycache__" not in p.parts and p.is_file()]
-    return sorted((path, (status := path.stat()).st_size, status.st_mtime_ns) for path in files)
+    found = []
+    for path in folder.rglob("*"):
+        if "__pycache__" not in path.parts and path.is_file():
+            status = path.stat()
+            found.append((path, status.st_size, status.st_mtime_ns))
+    return sorted(found)
 
 
 def _key(file: SideFile) -> tuple[str, ...]:
     return file.digest, file.base_name, file.kind, file.origin
+
+
+async def _download(file: SideFile, source: Source, path: Path) -> int:
+    """Returns its size."""
+    digest, size = hashlib.sha256(), 0
+    with path.open("wb") as copy:
+        while size < file.size:
+            data = expect(await source(ReadFile(file, size)), Data).data
+            if not data:
+                break
+            digest.update(data)
+            size += await asyncio.to_thread(copy.write, data)
+    if digest.hexdigest() != file.digest:
+        raise JobError(f"{file.title} changed while it was being sent")
+    return size
 
 
 class FileCache:
@@ -48,7 +69,8 @@ class FileCache:
     async def acquire(self, file: SideFile, job: str, source: Source) -> Path:
         """The path for tasks to use until `release`."""
         key = _key(file)
-        entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
+        entry = self._entries.pop(key, None) or _Entry()
+        self._entries[key] = entry  # as the most recently used
         entry.users.add(job)
         async with entry.turn:
             # Permissions do not stop root, and one job must not spoil a file for the next.
@@ -64,17 +86,10 @@ class FileCache:
 
     async def _fetch(self, entry: _Entry, file: SideFile, source: Source) -> Path:
         folder = self._folder / str(next(self._numbers))
-        path, digest, size = folder / "file" / file.base_name, hashlib.sha256(), 0
+        path = folder / "file" / file.base_name
         try:
             path.parent.mkdir(parents=True)
-            with path.open("wb") as copy:
-                while size < file.size and (
-                    data := expect(await source(ReadFile(file, size)), Data).data
-                ):
-                    digest.update(data)
-                    size += await asyncio.to_thread(copy.write, data)
-            if digest.hexdigest() != file.digest:
-                raise JobError(f"{file.title} changed while it was being sent")
+            size = await _download(file, source, path)
             path.chmod(0o400)
             mark_copy(path, file.origin)
             if file.kind == "archive":
@@ -111,9 +126,8 @@ class FileCache:
     def _evict(self) -> None:
         excess = sum(entry.size for entry in self._entries.values()) - self._limit_bytes
         for key, entry in list(self._entries.items()):
-            if not entry.users and (
-                excess > 0 or entry.folder is None or len(self._entries) > 1000
-            ):
+            is_crowded = excess > 0 or len(self._entries) > _MAX_ENTRIES
+            if not entry.users and (is_crowded or entry.folder is None):
                 excess -= entry.size
                 self._delete(self._entries.pop(key))
 

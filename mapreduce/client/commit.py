@@ -55,7 +55,7 @@ def refusal(spec: FillSpec, found: Occupied, to_fill: str, to_choose: str) -> Ca
         return CacheStateError(f"{problem}; load it under another name, or --replace all")
     if found.key is not None and found.stub is not None:
         (key,) = keys_of([found.key], [found.stub])
-        more = f", as do {found.duplicates - 1:,} more" * (found.duplicates > 1)
+        more = f", as do {found.duplicates - 1:,} more" if found.duplicates > 1 else ""
         problem = f"the key {key!r:.80} is in {cache} already and comes again{more}"
         return CacheStateError(f"{problem}; pass {to_choose}")
     return CacheStateError(f"{cache} is not empty ({found.entries:,} entries); pass {to_fill}")

@@ -15,7 +15,7 @@ from .parsing import Reader, batches_of
 from .rows import lines_of, rows_of
 from .sources import Source
 from .split import FORMATS, Format, Split, Table, TableHints
-from .streams import BLOCK_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
+from .streams import READ_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
 from .tables import find_table
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -73,7 +73,7 @@ class FileInput:
     def plan(self) -> list[tuple[Split, Source]]:
         sources = [source.pinned() for source in self.sources]
         sizes = [source.size for source in sources]
-        usual = min(max(sum(sizes) // _USUAL_SPLITS, BLOCK_BYTES // 4), _LARGEST_USUAL_SPLIT)
+        usual = min(max(sum(sizes) // _USUAL_SPLITS, READ_BYTES // 4), _LARGEST_USUAL_SPLIT)
         step = max(self._split_size or usual, sum(sizes) // _MAX_SPLITS)
         return [(split, source) for source in sources for split in self._splits(source, step)]
 
@@ -88,7 +88,7 @@ class FileInput:
         for source in map(Source.pinned, self.sources):
             label, (compression, _) = os.fsencode(source.label), _compression_of(source)
             whole = Split(label, b"", 0, source.size, "whole", self._encoding, compression)
-            yield source, open_split(whole, source.read, BLOCK_BYTES)
+            yield source, open_split(whole, source.read, READ_BYTES)
 
     def all_begin_with(self, magic: bytes) -> bool:
         """Unless a format was named."""
@@ -122,7 +122,7 @@ class FileInput:
             if self._hints.columns is None and source.origin == "unmarked":
                 problem = f"{source.label} is a job's output, which has no header"
                 raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
-            top = Text(whole, open_split(whole, source.read, BLOCK_BYTES))
+            top = Text(whole, open_split(whole, source.read, READ_BYTES))
             whole.table = find_table(top, self._hints, form == "tsv")
             if whole.table is None:
                 return
@@ -143,7 +143,7 @@ class FileInput:
         """The offset after the lines that `skip_lines` leaves out."""
         if not self._hints.skip_lines:
             return 0
-        lines = lines_of(Text(whole, open_split(whole, source.read, BLOCK_BYTES)))
+        lines = lines_of(Text(whole, open_split(whole, source.read, READ_BYTES)))
         return max(
             (stop for _, stop, _ in itertools.islice(lines, self._hints.skip_lines)), default=0
         )
@@ -184,10 +184,10 @@ def _line_end(source: Source, offset: int, size: int) -> int:
 def _row_end(rest: Split, source: Source, line_end: int) -> int:
     """Only parsing from a known start can tell whether a line end is within quotes."""
     assert rest.table is not None
-    offsets = range(rest.start, line_end, BLOCK_BYTES)
-    if not any(b'"' in source.read(at, min(BLOCK_BYTES, line_end - at)) for at in offsets):
+    offsets = range(rest.start, line_end, READ_BYTES)
+    if not any(b'"' in source.read(at, min(READ_BYTES, line_end - at)) for at in offsets):
         return line_end
-    text = Text(rest, open_split(rest, source.read, BLOCK_BYTES))
+    text = Text(rest, open_split(rest, source.read, READ_BYTES))
     table = rest.table
     rows = rows_of(text, lines_of(text), table.delimiter, table.has_quotes, table.padding)
     return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

@@ -65,12 +65,12 @@ def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[InputRecords]:
 
 
 def _lines(text: Text, start: int) -> Iterator[InputRecords]:
-    for offset, block in text.blocks():
+    for offset, passage in text.passages():
         if offset < start:
-            offset, block = start, block[start - offset :]
-        if not block:
+            offset, passage = start, passage[start - offset :]
+        if not passage:
             continue
-        content, raw = text.decode(offset, block), block.splitlines(keepends=True)
+        content, raw = text.decode(offset, passage), passage.splitlines(keepends=True)
         if "\r" in content:
             content = content.replace("\r\n", "\n").replace("\r", "\n")
         lines = content.split("\n")[: len(raw)] if content else []
@@ -94,8 +94,8 @@ def _json_lines(text: Text, batches: Iterator[InputRecords]) -> Iterator[InputRe
 
 def _whole(text: Text) -> Iterator[InputRecords]:
     parts = []
-    for offset, block in text.blocks():
-        if offset + len(block) > MAX_VALUE_BYTES:
+    for offset, passage in text.passages():
+        if offset + len(passage) > MAX_VALUE_BYTES:
             raise text.error(offset, "a file that is read whole may be 64 MiB at most")
-        parts.append(text.decode(offset, block))
+        parts.append(text.decode(offset, passage))
     yield [text.label], ["".join(parts)]

@@ -25,8 +25,8 @@ class Row(NamedTuple):
 
 
 def lines_of(text: Text, start: int = 0) -> Iterator[tuple[int, int, str]]:
-    for offset, block in text.blocks():
-        for raw in block.splitlines(keepends=True):
+    for offset, passage in text.passages():
+        for raw in passage.splitlines(keepends=True):
             if offset >= start:
                 yield offset, offset + len(raw), text.decode(offset, raw)
             offset += len(raw)

@@ -1,4 +1,4 @@
-"""A split's bytes: fetched, decompressed, and cut into blocks of whole lines."""
+"""A split's bytes: fetched, decompressed, and cut into passages of whole lines."""
 
 import codecs
 import importlib
@@ -14,7 +14,7 @@ from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.errors import ConfigError, GridError, InputError
 from .split import Split
 
-BLOCK_BYTES = 256 << 10
+READ_BYTES = 256 << 10
 FETCH_BYTES = 2 << 20
 
 Fetch = Callable[[int, int], bytes]  # an offset and a length
@@ -100,15 +100,15 @@ def _decompressor(module: Any) -> Any:
 
 def every_stream(file: IO[bytes], size: int, module: Any) -> Iterator[bytes]:
     """The modules' own readers pass over zeros, or take a damaged stream for the end."""
-    data = file.read(BLOCK_BYTES)
+    data = file.read(READ_BYTES)
     if not any(data[:6]):  # which lzma would take for the header of its older format
         raise ValueError("it begins with zeros")
     while data:
         state = _decompressor(module)
         while not state.eof:
-            if state.needs_input and not (data := data or file.read(BLOCK_BYTES)):
+            if state.needs_input and not (data := data or file.read(READ_BYTES)):
                 raise EOFError("it ends in mid-stream")
-            if piece := state.decompress(data, BLOCK_BYTES):
+            if piece := state.decompress(data, READ_BYTES):
                 yield piece
             data = b""
         data = _past_padding(file, size, state.unused_data, module.__name__)
@@ -117,7 +117,7 @@ def every_stream(file: IO[bytes], size: int, module: Any) -> Iterator[bytes]:
 def _past_padding(file: IO[bytes], size: int, data: bytes, compression: str) -> bytes:
     """Zeros may be a lost stream, unless they are too few, or just fill the file's last block."""
     zeros, rest = 0, b""
-    while not rest and (data := data or file.read(BLOCK_BYTES)):
+    while not rest and (data := data or file.read(READ_BYTES)):
         rest = data.lstrip(b"\0")
         zeros, data = zeros + len(data) - len(rest), b""
     fills_block = not rest and any(zeros < block and size % block == 0 for block in _TAR_BLOCKS)
@@ -177,22 +177,22 @@ class Text:
         return InputError(f"{self.label}, at byte {offset}: {problem}")
 
     def _read(self) -> bytes:
-        data = self._stream.read(BLOCK_BYTES)
+        data = self._stream.read(READ_BYTES)
         if self._may_have_bom and (problem := _wrong_bom(data, self._named_encoding)):
             raise self.error(0, problem)
         self._may_have_bom = False
         if self._recoder is None:
             return data
         try:
-            text = self._recoder.decode(data, final=len(data) < BLOCK_BYTES)
+            text = self._recoder.decode(data, final=len(data) < READ_BYTES)
         except UnicodeError as error:
             problem = f"this is not {self._named_encoding} ({error}); name the right --encoding"
             raise self.error(self._recoded + getattr(error, "start", 0), problem) from None
         self._recoded += len(data)
         return text.encode()
 
-    def blocks(self) -> Iterator[tuple[int, bytes]]:
-        """A line ends in LF, CRLF or CR."""
+    def passages(self) -> Iterator[tuple[int, bytes]]:
+        """Whole lines, with their offset. A line ends in LF, CRLF or CR."""
         offset, rest, rest_bytes = self._start, list[bytes](), 0
         while data := self._read():
             is_head = not offset and not rest and not self.is_own_output

@@ -22,17 +22,19 @@ from ..formats.output import mark_copy
 from ..formats.sources import SharedFile, Source
 from ..formats.split import Split
 from ..messages.tasks import TaskDone
-from ..spec import JobSpec, Plan
+from ..spec import JobSpec, Plan, SideFile
 from ..worker.feeding import read_split
 from ..worker.isolation import process_state
 from ..worker.job import ShippedJob
 from .base import Runner, StartOver, TaskReport, Workload, plan_for
-from .standalone import by_partition, clean_up, run_map, run_reduce, surroundings
+from .standalone import by_partition, clean_up, run_map, run_reduce, standalone_environment
 
 _POLL_S = 0.2
 _MAX_RESTARTS = 3
 _WAIT_FOR_WORKERS_S = 30
+_READ_BYTES = 1 << 30  # no read returns much more at once
 
+_Part = tuple[bytes, list[bytes]]  # a map attempt's id, and its chunks of one partition
 Kit = tuple[Plan, list[bytes]]  # with the content of each of the job's files
 
 # A job's context and modules are those of the whole process, so a worker's threads take turns.
@@ -53,19 +55,28 @@ def _load(kit: Kit) -> ShippedJob:
 
     plan, contents = kit
     if plan.job.id not in _loaded:
-        folder, paths = tempfile.TemporaryDirectory(), {}
+        folder = tempfile.TemporaryDirectory()
+        paths = {}
         for number, (file, content) in enumerate(zip(plan.job.code.files, contents, strict=True)):
-            path = Path(folder.name, str(number), file.base_name)
-            path.parent.mkdir()
-            path.write_bytes(content)
-            mark_copy(path, file.origin)
-            if file.kind == "archive":
-                with path.open("rb") as packed:
-                    unpack(packed, path := Path(folder.name, f"{number}.unpacked"), file.name)
-            paths[file.name] = str(path)
-        worker = surroundings(str(get_worker().name), _no_caches)
+            paths[file.name] = str(_write_side_file(file, content, Path(folder.name, str(number))))
+        worker = standalone_environment(str(get_worker().name), _no_caches)
         _loaded[plan.job.id] = ShippedJob(plan, paths, worker, threads=0), folder
-    return _loaded[plan.job.id][0]
+    job, _ = _loaded[plan.job.id]
+    return job
+
+
+def _write_side_file(file: SideFile, content: bytes, folder: Path) -> Path:
+    """Returns the path for tasks to use."""
+    folder.mkdir()
+    path = folder / file.base_name
+    path.write_bytes(content)
+    mark_copy(path, file.origin)
+    if file.kind != "archive":
+        return path
+    unpacked = folder.with_suffix(".unpacked")
+    with path.open("rb") as packed:
+        unpack(packed, unpacked, file.name)
+    return unpacked
 
 
 @contextlib.contextmanager
@@ -78,6 +89,7 @@ def _entered(job: ShippedJob) -> Iterator[None]:
 
 
 def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
+    """A `_Part` for each partition, and last what the caller is to know of the task."""
     shared = SharedFile(split.path if split else b"")
 
     def fetch(offset: int, length: int) -> bytes:
@@ -93,14 +105,14 @@ def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
 
     with _turn, _entered(job := _load(kit)):
         report, attempt = run_map(job, batches), os.urandom(8)
-        blocks = [(attempt, block) for block in by_partition(report, job.plan.partitions)]
-        return *blocks, (job.worker.node_name, report, attempt, shared.pieces)
+        parts = [(attempt, chunks) for chunks in by_partition(report, job.plan.partitions)]
+        return *parts, (job.worker.node_name, report, attempt, shared.pieces)
 
 
-def _reduce(kit: Kit, *blocks: tuple[bytes, list[bytes]]) -> tuple[str, TaskDone, list[bytes]]:
+def _reduce(kit: Kit, *parts: _Part) -> tuple[str, TaskDone, list[bytes]]:
     with _turn, _entered(job := _load(kit)):
-        report = run_reduce(job, [chunk for _, block in blocks for chunk in block])
-        return job.worker.node_name, report, [attempt for attempt, _ in blocks]
+        report = run_reduce(job, [chunk for _, chunks in parts for chunk in chunks])
+        return job.worker.node_name, report, [attempt for attempt, _ in parts]
 
 
 def _release(job_id: str) -> tuple[str, TaskDone] | TaskError | None:
@@ -161,8 +173,8 @@ class DaskRunner(Runner):
             attempts = yield from self._map_all(workload, job, kit, futures, 2 * workers)
             maps = list(futures)
             for partition in range(plan.partitions):
-                blocks = [client.submit(operator.getitem, each, partition) for each in maps]
-                futures.append(client.submit(_reduce, kit, *blocks, pure=False))
+                parts = [client.submit(operator.getitem, each, partition) for each in maps]
+                futures.append(client.submit(_reduce, kit, *parts, pure=False))
             for future in futures[len(maps) :]:
                 node, report, seen = self._result(workload, future)
                 if seen != attempts:  # a second run of a mapper need not emit the same
@@ -231,11 +243,13 @@ def _inputs(
     workload: Workload, job: JobSpec
 ) -> Iterator[tuple[Split | None, Source | None, bytes]]:
     if workload.splits is None:
-        yield from ((None, None, dump_value(batch)) for batch in workload.batches(job))
-    for split, source in workload.splits or ():
-        offsets = range(split.start, split.start if split.is_shared else split.stop, 1 << 30)
-        yield (
-            split,
-            source,
-            b"".join(source.read(at, min(1 << 30, split.stop - at)) for at in offsets),
-        )
+        for batch in workload.batches(job):
+            yield None, None, dump_value(batch)
+        return
+    for split, source in workload.splits:
+        yield split, source, b"" if split.is_shared else _bytes_of(split, source)
+
+
+def _bytes_of(split: Split, source: Source) -> bytes:
+    offsets = range(split.start, split.stop, _READ_BYTES)
+    return b"".join(source.read(at, min(_READ_BYTES, split.stop - at)) for at in offsets)

@@ -14,7 +14,7 @@ from ..formats.parsing import InputRecords
 from ..spec import JobSpec
 from ..worker.job import LoadedJob
 from .base import Runner, TaskReport, Workload, plan_for
-from .standalone import by_partition, clean_up, run_map, run_reduce, surroundings
+from .standalone import by_partition, clean_up, run_map, run_reduce, standalone_environment
 
 NODE = "local"
 
@@ -57,7 +57,7 @@ class LocalRunner(Runner):
         folder = tempfile.mkdtemp()  # a TemporaryDirectory would go when any forked child exits
         try:
             paths = workload.copy_side_files(Path(folder))
-            worker = surroundings(NODE, self._open_cache)
+            worker = standalone_environment(NODE, self._open_cache)
             loaded = LoadedJob(plan_for(job, 1), paths, worker, variables, workload.code)
             mapped = run_map(loaded, batches)
             partitions = by_partition(mapped, loaded.plan.partitions)

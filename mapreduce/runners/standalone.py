@@ -1,16 +1,15 @@
 """The worker's own map and reduce code, without a node around it."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from ...transport.wire.frames import Done, Message
 from ..failures import TaskError, describe
 from ..formats.parsing import InputRecords
 from ..messages.tasks import RunTask, TaskDone
 from ..messages.worker import Chunks, PutChunks
-from ..spec import JobSpec
-from ..worker.job import LoadedJob, Surroundings, ending_forks
+from ..worker.environment import OpenCache, WorkerEnvironment
+from ..worker.job import LoadedJob, ending_forks
 from ..worker.map_task import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
@@ -20,10 +19,8 @@ from ..worker.task import Task
 Batches = Callable[[], Iterator[InputRecords]]
 
 
-def surroundings(
-    name: str, open_cache: Callable[[JobSpec, str], Mapping[Any, Any]]
-) -> Surroundings:
-    return Surroundings(
+def standalone_environment(name: str, open_cache: OpenCache) -> WorkerEnvironment:
+    return WorkerEnvironment(
         name, Marks(-1), NoBudget(), tempfile.gettempdir(), lambda _: Done(), open_cache
     )
 
@@ -72,8 +69,8 @@ def clean_up(job: LoadedJob) -> TaskDone:
 
 def by_partition(report: TaskDone, partitions: int) -> list[list[bytes]]:
     """Takes the chunks out of the report."""
-    blocks: list[list[bytes]] = [[] for _ in range(partitions)]
+    chunks: list[list[bytes]] = [[] for _ in range(partitions)]
     for partition, chunk in report.last_chunks:
-        blocks[partition].append(chunk)
+        chunks[partition].append(chunk)
     report.last_chunks = []
-    return blocks
+    return chunks

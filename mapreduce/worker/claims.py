@@ -39,8 +39,10 @@ def without_claims(task: Task, chunks: Iterator[bytes]) -> Iterator[bytes]:
                 claims.add(load_chunk(chunk[len(_MARK) :]), len(chunk))
             else:
                 yield chunk
-        for key, partitions in claims.streamed() if claims.has_spilled else claims.groups.items():
-            if len(distinct := sorted(set(partitions))) > 1:
+        groups = claims.streamed() if claims.has_spilled else claims.groups.items()
+        for key, partitions in groups:
+            distinct = sorted(set(partitions))
+            if len(distinct) > 1:
                 task.component, task.key = "partitioner", key
                 raise JobError(
                     f"it sent one key to two partitions, {distinct[0]} and {distinct[1]}; "

@@ -22,7 +22,7 @@ _VALUE_OVERHEAD_BYTES = 48
 Group = tuple[Any, list[Any]]
 
 
-class Run:
+class SortedRun:
     """Groups in key order, in a file that has no name and so cannot outlive the worker."""
 
     def __init__(self, task: Task, key_type: type | None) -> None:
@@ -85,7 +85,7 @@ class Grouping:
         self.groups: defaultdict[Any, list[Any]] = defaultdict(list)
         self.values = 0
         self._task = task
-        self._runs: list[Run] = []
+        self._runs: list[SortedRun] = []
         self._open_runs = contextlib.ExitStack()
         self._estimated_bytes = 0
         self._is_short_of_memory = False
@@ -141,8 +141,8 @@ class Grouping:
         if len(self._runs) >= 4 * _MAX_RUNS:
             self._merge_down()
 
-    def _new_run(self, key_type: type | None) -> Run:
-        return self._open_runs.enter_context(contextlib.closing(Run(self._task, key_type)))
+    def _new_run(self, key_type: type | None) -> SortedRun:
+        return self._open_runs.enter_context(contextlib.closing(SortedRun(self._task, key_type)))
 
     def _merge_down(self) -> None:
         """Until one merge can take all the runs, however large their values are."""
@@ -165,17 +165,17 @@ class Grouping:
         if self.groups:
             self._spill()
         self._merge_down()
-        second, flatten = operator.itemgetter(1), itertools.chain.from_iterable
-        for key, groups in itertools.groupby(_merged(self._runs), operator.itemgetter(0)):
-            yield key, flatten(map(second, groups))
+        key_of, values_of = operator.itemgetter(0), operator.itemgetter(1)
+        for key, groups in itertools.groupby(_merged(self._runs), key_of):
+            yield key, itertools.chain.from_iterable(map(values_of, groups))
 
 
-def _common_type(runs: list[Run]) -> type | None:
+def _common_type(runs: list[SortedRun]) -> type | None:
     kinds = {run.key_type for run in runs}
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _merged(runs: list[Run]) -> Iterator[Group]:
+def _merged(runs: list[SortedRun]) -> Iterator[Group]:
     sources: list[Iterable[Group]] = list(runs)
     if _common_type(runs):
         return iter(heapq.merge(*sources, key=operator.itemgetter(0)))

@@ -8,46 +8,26 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 from ...transport.encoding.generators import reseed_process
 from ...transport.encoding.values import ClassScope, enter_scope, load_code
-from ...transport.wire.frames import Message
 from ..api.context import Params, TaskContext, running
 from ..shipping.inheritance import Module
 from ..shipping.numpy_errors import set_numpy_errors
-from ..spec import DEPTH_VARIABLE, MODULES, TREES, JobSpec, Plan
+from ..spec import DEPTH_VARIABLE, MODULES, TREES, Plan
+from .environment import WorkerEnvironment
 from .importer.modules import JobModules
 from .importer.spawning import become_main
 from .isolation import process_state
-from .isolation.leftovers import Leftovers, is_librarys_setting
+from .isolation.leftovers import is_librarys_setting
 from .isolation.numeric_threads import limit_threads
 from .isolation.randomness import Randomness
-from .marks import Marks
-from .memory import NoBudget, Watchdog
 
 T = TypeVar("T")
-
-
-class Surroundings:
-    """What all jobs in a worker share."""
-
-    def __init__(
-        self,
-        node_name: str,
-        marks: Marks,
-        watchdog: Watchdog | NoBudget,
-        spill_folder: str,
-        ask_node: Callable[[Message], Message],
-        open_cache: Callable[[JobSpec, str], Mapping[Any, Any]],
-    ) -> None:
-        self.node_name, self.marks, self.watchdog = node_name, marks, watchdog
-        self.spill_folder, self.ask_node, self.open_cache = spill_folder, ask_node, open_cache
-        self.resting_bytes = watchdog.resident_bytes()
-        self.leftovers = Leftovers()
 
 
 class LoadedJob:
@@ -57,7 +37,7 @@ class LoadedJob:
         self,
         plan: Plan,
         paths: dict[str, str],
-        worker: Surroundings,
+        worker: WorkerEnvironment,
         variables: contextvars.Context,
         code: Any = None,
     ) -> None:
@@ -94,7 +74,9 @@ class LoadedJob:
 
     def clean_up(self) -> None:
         for phase in self._phases:
-            for cleanup in self.code.hooks(phase, "cleanup") if phase != "call" else ():
+            if phase == "call":
+                continue
+            for cleanup in self.code.hooks(phase, "cleanup"):
                 with ending_forks():
                     cleanup(self.context)
 
@@ -106,7 +88,7 @@ class ShippedJob(LoadedJob):
     """
 
     def __init__(
-        self, plan: Plan, paths: dict[str, str], worker: Surroundings, threads: int
+        self, plan: Plan, paths: dict[str, str], worker: WorkerEnvironment, threads: int
     ) -> None:
         super().__init__(plan, paths, worker, contextvars.copy_context())
         assert plan.job.code.inheritance is not None
@@ -194,14 +176,15 @@ class ShippedJob(LoadedJob):
     def _keeping_settings(self) -> Iterator[None]:
         context, level = decimal.getcontext().copy(), logging.root.level
         is_private = self._inheritance.environment is not None
-        surroundings = (dict(os.environb), os.getcwdb()) if is_private else None
+        of_process = (dict(os.environb), os.getcwdb()) if is_private else None
         yield
         decimal.setcontext(context)
         set_numpy_errors(self._inheritance.numpy_errors)
         logging.root.setLevel(level)
-        if surroundings:
-            process_state.set_environment(surroundings[0])
-            os.chdir(surroundings[1])
+        if of_process is not None:
+            variables, folder = of_process
+            process_state.set_environment(variables)
+            os.chdir(folder)
 
     def _on_import(self, module: ModuleType, bundled: Module) -> None:
         self._modules_used.update(bundled.imports)

@@ -19,8 +19,9 @@ from ..failures import describe
 from ..messages.tasks import Release, RunTask, TaskDone
 from ..messages.worker import Spoiled, WorkerReady
 from ..spec import JobSpec
+from .environment import WorkerEnvironment
 from .isolation import process_state
-from .job import ShippedJob, Surroundings, ending_forks
+from .job import ShippedJob, ending_forks
 from .map_task import MapTask
 from .marks import Marks
 from .memory import Watchdog
@@ -47,12 +48,10 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
     if sys.platform != "linux":
         _die_with(parent)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
-    node, marks, watchdog = (
-        NodeLink(link_fd, door_fd, codec),
-        Marks(marks_fd),
-        Watchdog(budget_bytes),
-    )
-    worker = Surroundings(
+    node = NodeLink(link_fd, door_fd, codec)
+    marks = Marks(marks_fd)
+    watchdog = Watchdog(budget_bytes)
+    worker = WorkerEnvironment(
         node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
     gc.freeze()
@@ -77,7 +76,7 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
 class _Jobs:
     """A job stays entered until another has its turn, as a rule to its end."""
 
-    def __init__(self, worker: Surroundings) -> None:
+    def __init__(self, worker: WorkerEnvironment) -> None:
         self.has_spoiled_process = False
         self._worker, self._clean = worker, process_state.capture()
         self._jobs: dict[str, ShippedJob] = {}
@@ -125,22 +124,28 @@ def _run(task: Task, garbage: list[object]) -> Message:
             task.prepare()
             began = time.monotonic()
             if task.order.phase == "map":
-                garbage.append(mapping := MapTask(task))
+                mapping = MapTask(task)
+                garbage.append(mapping)
                 segments = mapping.run()
             elif task.order.phase == "reduce":
-                garbage.append(reducing := ReduceTask(task))
+                reducing = ReduceTask(task)
+                garbage.append(reducing)
                 reducing.run()
             else:
-                task.component = "function"
-                function, arguments, keywords = task.job.code
-                result = dump_value(function(*arguments, **keywords))
-                check_size(result)
-                task.send(0, result)
+                _call(task)
         return task.done(segments, time.monotonic() - began)
     except BaseException as error:
         return task.raised(error)
     finally:
         _flush_output()
+
+
+def _call(task: Task) -> None:
+    task.component = "function"
+    function, arguments, keywords = task.job.code
+    result = dump_value(function(*arguments, **keywords))
+    check_size(result)
+    task.send(0, result)
 
 
 def _clean_up(job: ShippedJob) -> Message:

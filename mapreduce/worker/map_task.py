@@ -7,7 +7,7 @@ import time
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ...transport.encoding.entry import keys_of, value_of, values_of
 from ...transport.encoding.keys import check_keys, encode_keys, segments_of
@@ -37,14 +37,15 @@ class MapTask:
         self._in_batches = maps_batches(self._code.mapper)
         self._buffer = Buffer(self._flush, self._code.counts_values)
         self._chunker = Chunker(_CHUNK_BYTES)
-        self._until_glance = 1
+        self._until_check = 1
 
     def run(self) -> list[int]:
         """Returns the segments, or splits, that it mapped."""
         done, began = [], time.monotonic()
         self._task.watch_memory(self._buffer.mark_full)
         reads_cache = isinstance(self._plan.job.input, FromCache)
-        for number in self._map_segments() if reads_cache else self._map_splits():
+        mapped = self._map_segments() if reads_cache else self._map_splits()
+        for number in mapped:
             done.append(number)
             if time.monotonic() - began > SLICE_S:
                 break
@@ -77,7 +78,8 @@ class MapTask:
         try:
             return values_of(records)
         except UnsupportedValueError:
-            for self._task.key, record in zip(keys, records, strict=True):
+            for key, record in zip(keys, records, strict=True):
+                self._task.key = key
                 value_of(record)  # to name the key
             raise
 
@@ -98,25 +100,29 @@ class MapTask:
             task.component = "reader"
 
     def _map_all(self, keys: list[Any], values: list[Any]) -> None:
-        task, buffer, map_one = self._task, self._buffer, self._map
-        uncounted, until_glance = buffer.uncounted, self._until_glance
-        task.count("map_input_records", len(keys))
+        self._task.count("map_input_records", len(keys))
         if not self._in_batches:
-            for key, value in zip(keys, values, strict=True):
-                task.key = key
-                result = map_one(key, value, buffer)
-                if result is not None:
-                    check_map_result(result)
-                if len(uncounted) > _COUNT_EVERY:
-                    task.key = NO_KEY
-                    buffer.count()
-                until_glance -= 1
-                if not until_glance:
-                    until_glance = task.worker.watchdog.glance()
-            self._until_glance = until_glance
+            self._map_each(keys, values)
         elif keys:
-            check_map_result(map_one(keys, values, buffer))
+            check_map_result(self._map(keys, values, self._buffer))
         self._between_batches()
+
+    def _map_each(self, keys: list[Any], values: list[Any]) -> None:
+        # The hottest loop, so all that it needs is in local variables.
+        task, buffer, map_one = self._task, self._buffer, self._map
+        uncounted, until_check = buffer.uncounted, self._until_check
+        for key, value in zip(keys, values, strict=True):
+            task.key = key
+            result = map_one(key, value, buffer)
+            if result is not None:
+                check_map_result(result)
+            if len(uncounted) > _COUNT_EVERY:
+                task.key = NO_KEY
+                buffer.count()
+            until_check -= 1
+            if not until_check:
+                until_check = task.worker.watchdog.check()
+        self._until_check = until_check
 
     def _between_batches(self) -> None:
         self._task.key = NO_KEY
@@ -145,7 +151,7 @@ class MapTask:
         task, combiner = self._task, self._code.combiner
         ones, groups = buffer.counts, buffer.groups
         interrupted = task.component, task.key
-        task.count("spills", buffer.is_full)
+        task.count("spills", int(buffer.is_full))
         grouped = sum(ones.values()) + sum(map(len, groups.values()))
         task.count("map_output_records", grouped + len(buffer.loose_keys))
         if combiner is None:
@@ -155,7 +161,7 @@ class MapTask:
             self._send(list(groups), list(groups.values()), "lists")
         else:
             self._send(list(ones), self._combine_ones(ones), "values")
-            if type(combiner) is Sum is type(self._code.reducer):
+            if type(combiner) is Sum and type(self._code.reducer) is Sum:
                 self._send_sums(groups)
             else:
                 self._send(list(groups), self._combine(groups), "values")
@@ -165,36 +171,41 @@ class MapTask:
         if (fold := type(self._code.combiner)) in BUILTIN_FOLDS:
             return list(ones.values()) if fold is Sum else [1] * len(ones)
         task, combine = self._task, reduce_function(self._code.combiner, "combiner")
-        task.component, repeat, combined = "combiner", itertools.repeat, []
-        for task.key, count in ones.items():
-            value = 1 if count == 1 else combine(task.key, repeat(1, count))
+        task.component = "combiner"
+        combined = []
+        for key, count in ones.items():
+            task.key = key
+            value = 1 if count == 1 else combine(key, itertools.repeat(1, count))
             combined.append(value if type(value) in ATOMS else snapshot(value))
         return combined
 
     def _combine(self, groups: Groups) -> list[Any]:
         task, combine = self._task, reduce_function(self._code.combiner, "combiner")
-        task.component, combined = "combiner", []
-        for task.key, values in groups.items():
-            combined.append(
-                values[0] if len(values) == 1 else snapshot(combine(task.key, iter(values)))
-            )
+        task.component = "combiner"
+        combined = []
+        for key, values in groups.items():
+            task.key = key
+            combined.append(values[0] if len(values) == 1 else snapshot(combine(key, iter(values))))
         return combined
 
     def _send_sums(self, groups: Groups) -> None:
         """A sum of floats travels as several, so that nothing is rounded before the end."""
         task, totals, terms = self._task, {}, {}
         task.component = "combiner"
-        for task.key, values in groups.items():
+        for key, values in groups.items():
+            task.key = key
             if len(values) == 1:
-                totals[task.key] = values[0]
+                totals[key] = values[0]
             elif float in map(type, values):
-                terms[task.key] = list(map(snapshot, partial_sums(values)))
+                terms[key] = list(map(snapshot, partial_sums(values)))
             else:
-                totals[task.key] = snapshot(sum(values))
+                totals[key] = snapshot(sum(values))
         self._send(list(totals), list(totals.values()), "values")
         self._send(list(terms), list(terms.values()), "lists")
 
-    def _send(self, keys: list[Any], items: list[Any], form: str) -> None:
+    def _send(
+        self, keys: list[Any], items: list[Any], form: Literal["ones", "lists", "values"]
+    ) -> None:
         """Each key's item is its count of ones, its list of values, or its one value."""
         task = self._task
         task.component, task.key = "mapper", NO_KEY
@@ -219,7 +230,8 @@ class MapTask:
             check_keys(keys)
             return [(0, (keys, items))]
         columns: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
-        add_key, add_item = ([pair[side].append for pair in columns] for side in (0, 1))
+        add_key = [some_keys.append for some_keys, _ in columns]
+        add_item = [some_items.append for _, some_items in columns]
         for partition, key, item in zip(self._partitions_of(keys), keys, items, strict=True):
             add_key[partition](key)
             add_item[partition](item)
@@ -235,18 +247,17 @@ class MapTask:
             bounds = partitioner.bounds(count)
             if sole_natural_type(itertools.chain(keys, bounds)):
                 return map(functools.partial(bisect_right, bounds), keys)
-        task.component, partitions = "partitioner", []
-        for task.key in keys:
-            partition = operator.index(partitioner(task.key, count))
+        task.component = "partitioner"
+        partitions = []
+        for key in keys:
+            task.key = key
+            partition = operator.index(partitioner(key, count))
             if not 0 <= partition < count:
                 raise JobError(f"it gave partition {partition}, but they run from 0 to {count - 1}")
             partitions.append(partition)
         task.component, task.key = "mapper", NO_KEY
         # With no reducer, every pair is written wherever it goes.
-        if (
-            count > 1
-            and self._code.reducer is not None
-            and type(partitioner) is not RangePartitioner
-        ):
+        could_reduce_apart = count > 1 and self._code.reducer is not None
+        if could_reduce_apart and type(partitioner) is not RangePartitioner:
             send_claims(task, keys, partitions)
         return partitions

@@ -23,7 +23,7 @@ class Watchdog:
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
         sys.setswitchinterval(_INTERVAL_S / 20)
         self._on_full: Callable[[], None] | None = None
-        self._limit = self._glanced_bytes = self._stride = 0
+        self._limit = self._checked_bytes = self._stride = 0
         self._armed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
         os.register_at_fork(after_in_child=gc.enable)  # a child has no thread to do that
@@ -45,10 +45,10 @@ class Watchdog:
         gc.disable()
         self._armed.set()
 
-    def glance(self) -> int:
+    def check(self) -> int:
         """Check now, between records: the thread can be late. Returns how many until the next."""
-        resident, before = self.resident_bytes(), self._glanced_bytes
-        self._glanced_bytes = resident
+        resident, before = self.resident_bytes(), self._checked_bytes
+        self._checked_bytes = resident
         # Only when it grew: what the allocator keeps must not cause a flush for each record.
         if resident > max(self._limit, before) and self._on_full:
             self._on_full()
@@ -84,5 +84,5 @@ class NoBudget:
     def arm(self, baseline_bytes: int, on_full: Callable[[], None] | None) -> None:
         pass
 
-    def glance(self) -> int:
+    def check(self) -> int:
         return 1 << 62

@@ -13,7 +13,7 @@ from ...transport.encoding.values import ATOMS, snapshot
 from ...transport.wire.frames import encode, expect
 from ..api.aggregates import Sum
 from ..api.ordering import sorted_keys
-from ..api.shapes import JobCode, reduce_function
+from ..api.shapes import JobCode, ReduceFunction, reduce_function
 from ..formats.rendering import render
 from ..messages.worker import Chunks, NextInput
 from ..spec import ToCache, ToCaller, ToText
@@ -72,7 +72,8 @@ class ReduceTask:
         """`Sum` of ints at C speed. For other values, or too many, grouping takes over."""
         totals, count, size = self._totals, 0, 0
         for chunk in chunks:
-            columns = keys, counts, values = load_chunk(chunk)  # combined, so no key is there twice
+            columns = load_chunk(chunk)
+            keys, counts, values = columns  # combined, so no key is there twice
             size += len(chunk)
             is_whole = counts is None and set(map(type, values)) <= {int}
             if not is_whole or not self._grouping.would_hold(size, len(totals) + len(keys)):
@@ -111,34 +112,50 @@ class ReduceTask:
         return zip(groups, map(iter, groups.values()), strict=True)
 
     def _reduce_batch(self, groups: Groups) -> bool:
-        task, reduce = self._task, reduce_function(self._code.reducer, "reducer")
+        """False if there were no groups left."""
+        task = self._task
         task.component, task.key = "reducer", NO_KEY
-        keys: list[Any] = []
-        results: list[Any] = []
-        all_atoms, self._chunker.is_flat = ATOMS.issuperset, not task.is_guarded
+        reduce = reduce_function(self._code.reducer, "reducer")
         if task.is_guarded:
-
-            def work(key: Any, values: Iterator[Any]) -> None:
-                results.append(snapshot(reduce(key, values)))
-                keys.append(key)
-
-            for task.key, values in groups:
-                task.guard(
-                    task.key, encode_key(task.key), functools.partial(work, task.key, values)
-                )
+            keys, results = self._reduce_guarded(reduce, groups)
         else:
-            for key, values in groups:
-                task.key = key
-                result = reduce(key, values)
-                if type(result) is list and all_atoms(map(type, result)):
-                    result = result.copy()
-                elif type(result) not in ATOMS:
-                    result, self._chunker.is_flat = snapshot(result), False
-                keys.append(key)
-                results.append(result)
-        had_any, task.key = task.key is not NO_KEY, NO_KEY
+            keys, results = self._reduce_each(reduce, groups)
+        had_any = task.key is not NO_KEY  # `keys` lacks those that were skipped
+        task.key = NO_KEY
         self._output(keys, results)
         return had_any
+
+    def _reduce_each(self, reduce: ReduceFunction, groups: Groups) -> tuple[list[Any], list[Any]]:
+        task, all_atoms = self._task, ATOMS.issuperset
+        keys, results = [], []
+        self._chunker.is_flat = True
+        for key, values in groups:
+            task.key = key
+            result = reduce(key, values)
+            # Copied, as the reducer may change the object again for its next key.
+            if type(result) is list and all_atoms(map(type, result)):
+                result = result.copy()
+            elif type(result) not in ATOMS:
+                result = snapshot(result)
+                self._chunker.is_flat = False
+            keys.append(key)
+            results.append(result)
+        return keys, results
+
+    def _reduce_guarded(
+        self, reduce: ReduceFunction, groups: Groups
+    ) -> tuple[list[Any], list[Any]]:
+        keys, results = [], []
+        self._chunker.is_flat = False
+
+        def work(key: Any, values: Iterator[Any]) -> None:
+            results.append(snapshot(reduce(key, values)))
+            keys.append(key)
+
+        for key, values in groups:
+            self._task.key = key
+            self._task.guard(key, encode_key(key), functools.partial(work, key, values))
+        return keys, results
 
     def _output(self, keys: list[Any], values: list[Any]) -> None:
         task = self._task

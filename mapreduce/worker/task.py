@@ -35,7 +35,10 @@ class Task:
         self._unsent_bytes = 0
 
     def prepare(self) -> None:
-        self.job.prepare(self.order.phase, lambda component: setattr(self, "component", component))
+        self.job.prepare(self.order.phase, self._note_component)
+
+    def _note_component(self, component: str) -> None:
+        self.component = component
 
     def count(self, name: str, amount: int) -> None:
         self.job.context.counter(f"gridnode.{name}").increment(amount)

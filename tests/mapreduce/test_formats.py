@@ -46,9 +46,9 @@ def test_line_ends(read, folder):
 
 
 @given(st.text("ab\r\né", max_size=30), st.integers(1, 9))
-def test_lines_are_pythons_at_any_block_size(read, text, block_bytes):
+def test_lines_are_pythons_at_any_read_size(read, text, read_bytes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "BLOCK_BYTES", block_bytes)
+        patch.setattr(streams, "READ_BYTES", read_bytes)
         assert read("a.txt", text) == [
             line.rstrip("\n") for line in io.StringIO(text, newline=None)
         ]

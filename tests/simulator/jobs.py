@@ -7,7 +7,7 @@ segment, or misses one, cannot equal the plain list of all numbers.
 from collections import defaultdict
 from types import SimpleNamespace
 
-from gridnode.mapreduce.agent.inputs import read_segments
+from gridnode.mapreduce.agent.feeds import read_segments
 from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.mapreduce.spec import FromCache, JobSpec, Pins
 from gridnode.membership.pins import Pin

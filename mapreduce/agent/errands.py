@@ -1,0 +1,69 @@
+"""What a node does for its worker while a task runs: it fetches the input, and takes the output."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from ...transport.errors import GridError
+from ...transport.wire.frames import Done, Failure, Message, expect
+from ...transport.wire.link import Handler, Link
+from ..messages.caller import ReadSplit, SplitData
+from ..messages.worker import NextInput, PutChunks
+from .feeds import Feed, SourceLostError
+
+Errand = NextInput | ReadSplit | PutChunks
+
+
+class Errands:
+    """For one task."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        ask_master: Callable[[Message], Awaitable[Message]],
+        put_chunks: Callable[[list[tuple[int, bytes]]], Awaitable[None]],
+        serve_cache: Handler,
+    ) -> None:
+        self._feed = feed
+        self._ask_master = ask_master
+        self._put_chunks = put_chunks
+        self._serve_cache = serve_cache
+        self._under_way: set[asyncio.Task[object]] = set()
+        self._trouble: Exception | None = None
+
+    def on_request(self, link: Link, call: int, request: Message) -> None:
+        if isinstance(request, Errand):
+            link.serve(call, self._serve(request))
+        else:
+            self._serve_cache(link, call, request)
+
+    async def stop(self) -> None:
+        """The feed cannot be closed while an errand is in it."""
+        for task in self._under_way:
+            task.cancel()
+        if self._under_way:
+            await asyncio.wait(self._under_way)
+
+    def check(self) -> None:
+        """Raise what an errand failed with. The worker's own account would blame the user."""
+        if self._trouble is not None:
+            raise self._trouble
+
+    async def _serve(self, request: Errand) -> Message:
+        task = asyncio.current_task()
+        assert task is not None
+        self._under_way.add(task)
+        try:
+            match request:
+                case NextInput():
+                    return await anext(self._feed)
+                case ReadSplit():
+                    return expect(await self._ask_master(request), SplitData)
+                case PutChunks(chunks):
+                    await self._put_chunks(chunks)
+                    return Done()
+        except (GridError, SourceLostError) as trouble:
+            if self._trouble is None:
+                self._trouble = trouble
+            return Failure("JobError", "the task was stopped")
+        finally:
+            self._under_way.discard(task)
