@@ -8,22 +8,28 @@ import threading
 import time
 from collections.abc import Callable
 
-_INTERVAL_S = 0.02
+_SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.001, 0.02
 _MAX_STRIDE = 256
 _FASTEST_BYTES_PER_S = 8e9
 _BUFFER_SHARE = 0.5  # the rest is for combining, sorting and pickling
 
 
 class Watchdog:
-    """Measures the process rather than the emitted values, which costs `emit` nothing."""
+    """Measures the process rather than the emitted values, which costs `emit` nothing.
+
+    A thread watches, since one record may emit any amount. On a busy host that thread is late, so
+    a mapper also calls `check` between records.
+    """
 
     def __init__(self, budget_bytes: int) -> None:
         self.buffer_bytes = int(budget_bytes * _BUFFER_SHARE)
         # Each system call costs this thread a wait for the GIL, during which the buffer grows.
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
-        sys.setswitchinterval(_INTERVAL_S / 20)
+        sys.setswitchinterval(_SHORTEST_SLEEP_S)
         self._on_full: Callable[[], None] | None = None
-        self._limit = self._checked_bytes = self._stride = 0
+        self._limit = 0
+        self._checked_bytes = 0  # what the last check found
+        self._stride = 0  # records between checks
         self._armed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
         os.register_at_fork(after_in_child=gc.enable)  # a child has no thread to do that
@@ -46,14 +52,16 @@ class Watchdog:
         self._armed.set()
 
     def check(self) -> int:
-        """Check now, between records: the thread can be late. Returns how many until the next."""
+        """Returns how many records may pass until the next check."""
         resident, before = self.resident_bytes(), self._checked_bytes
         self._checked_bytes = resident
         # Only when it grew: what the allocator keeps must not cause a flush for each record.
         if resident > max(self._limit, before) and self._on_full:
             self._on_full()
-        is_calm = abs(resident - before) < self.buffer_bytes // 32
-        self._stride = min(2 * self._stride, _MAX_STRIDE) if is_calm else max(1, self._stride // 8)
+        if abs(resident - before) < self.buffer_bytes // 32:
+            self._stride = min(2 * self._stride, _MAX_STRIDE)
+        else:
+            self._stride = max(1, self._stride // 8)
         return self._stride
 
     def disarm(self) -> None:
@@ -64,7 +72,9 @@ class Watchdog:
     def _watch(self) -> None:
         headroom = 0
         while self._armed.wait():
-            time.sleep(min(max(headroom / _FASTEST_BYTES_PER_S, _INTERVAL_S / 20), _INTERVAL_S))
+            # Large values can pass the whole budget within the longest sleep.
+            soonest_full_s = headroom / _FASTEST_BYTES_PER_S
+            time.sleep(min(max(soonest_full_s, _SHORTEST_SLEEP_S), _LONGEST_SLEEP_S))
             headroom = self._limit - self.resident_bytes()
             if self._armed.is_set() and headroom < 0:
                 headroom = self.buffer_bytes // 4  # a flush is no quicker than that

@@ -7,6 +7,7 @@ import time
 import psutil
 
 from gridnode.mapreduce import MapReduceTask, RangePartitioner, Sum, current_task
+from harness.memory import peak_bytes
 
 from . import peers
 from .grid import cluster
@@ -78,11 +79,6 @@ def _kilobytes(seed):
         yield source.randrange(50_000), source.randbytes(1000)
 
 
-def _peak_megabytes(process):
-    with open(f"/proc/{process.pid}/status") as status:
-        return next(int(row.split()[1]) * 1024 / 1e6 for row in status if row.startswith("VmHWM"))
-
-
 def spill(options):
     heading(f"Shuffle 2 GB with a budget of {_BUDGET_MB} MB for each worker")
     seeds, expected = range(2000), {}
@@ -101,6 +97,6 @@ def spill(options):
             shuffled = task.counters["gridnode.shuffle_bytes"] / 1e9
             figure(f"{who}: GB, seconds", f"{shuffled:.2f}, {time.perf_counter() - began:.1f}")
         parents = [psutil.Process(node.pid) for node in nodes.values()]
-        peak = max(_peak_megabytes(worker) for node in parents for worker in node.children())
-        figure("the largest node's peak, MB", f"{max(map(_peak_megabytes, parents)):.0f}")
+        peak = max(peak_bytes(worker) for node in parents for worker in node.children()) / 1e6
+        figure("the largest node's peak, MB", f"{max(map(peak_bytes, parents)) / 1e6:.0f}")
         target("the largest worker's peak, MB", peak, at_most=2 * _BUDGET_MB)

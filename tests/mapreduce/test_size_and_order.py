@@ -2,6 +2,7 @@ import itertools
 import random
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from fractions import Fraction
 
@@ -13,6 +14,7 @@ from gridnode.mapreduce import JobError, MapReduceTask, RangePartitioner, Sum
 from gridnode.mapreduce.worker.chunks import Chunker, groups_of, load_chunk
 from gridnode.node import CacheStateError
 from harness.cluster import Cluster
+from harness.memory import peak_bytes
 from harness.waiting import wait_until
 
 BUDGET_BYTES = 16_000_000
@@ -25,11 +27,6 @@ def cramped(tmp_path_factory):
     ) as cluster:
         cluster.form("AB")
         yield cluster
-
-
-def peak_bytes(process):
-    with open(f"/proc/{process.pid}/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
 
 
 @given(st.lists(st.lists(st.binary(max_size=300), min_size=1, max_size=90)), st.integers(20, 999))
@@ -68,6 +65,20 @@ def test_values_of_megabytes_stay_within_the_budget(make_cluster):
     task = MapReduceTask(cache).mapped_with(lambda k, v: [(k % 2, bytes([k]) * 8_000_000)])
     task.reduced_with(lambda key, values: sorted(value[0] for value in values))
     assert task.execute() == {0: list(range(0, 100, 2)), 1: list(range(1, 100, 2))}
+    assert peak_bytes(node.workers()[0]) < 2 * 128_000_000
+
+
+def test_large_values_stay_within_the_budget_while_the_watching_thread_is_late(make_cluster):
+    def mapper(key, value):
+        sys.setswitchinterval(5)  # as on a busy host, where that thread waits for a core
+        yield 0, bytes([key]) * 8_000_000
+
+    cluster = make_cluster(jobs={"workerMemory": "128MB"})
+    (node,) = cluster.form("A")
+    cache = cluster.connect().get_cache()
+    cache.put_all(dict.fromkeys(range(60)))
+    task = MapReduceTask(cache).mapped_with(mapper).combined_with(lambda key, values: b"")
+    assert task.reduced_with(lambda key, values: None).execute() == {0: None}
     assert peak_bytes(node.workers()[0]) < 2 * 128_000_000
 
 
