@@ -28,7 +28,7 @@ def test_a_seed_replays_exactly():
 def test_a_planted_bug_is_caught(bug):
     with (
         contextlib.ExitStack() as stack,
-        pytest.raises(Violation, match=r"linearizable|a job gave|a scan found"),
+        pytest.raises(Violation, match=r"linearizable|a job gave|unjustified error|a scan found"),
     ):
         for patch in BUGS[bug]():
             stack.enter_context(patch)

@@ -40,7 +40,7 @@ def main():
         with multiprocessing.get_context("fork").Pool() as pool:
             run = functools.partial(attempt, bug=options.plant)
             tally = sum(pool.imap_unordered(run, seeds, 20), Counter(seeds=len(seeds)))
-    for name, count in tally.items():
+    for name, count in sorted(tally.items()):
         print(f"{count:>12,} {name}")
     print(f"{time.monotonic() - began:>12,.0f} seconds")
     sys.exit(bool(tally["FAILED SEEDS"]))

@@ -9,7 +9,9 @@ from gridnode.transport.errors import DataLostError
 from .clients import Client, Session
 from .fills import Fills, check_copies_agree
 from .history import UNKNOWN, Event, is_linearizable
-from .jobs import RECORDS, Job
+from .jobs import Job
+from .truth import Truth
+from .workers import RECORDS
 from .world import MAX_DRIFT, NEVER_FOUND, Violation, World
 
 MAX_NODES = 9
@@ -158,14 +160,13 @@ def run_grid(seed, trace=None):
     fills = Fills(world, tally)
     fills.is_active = seed % 2 == 0  # they make many views, and a quiet catalog has its own races
 
-    def run_jobs(outcome=None):
-        tally["exact jobs" if outcome == "exact" else "jobs that ended in an error"] += bool(
-            outcome
-        )
-        if faults.is_active and world.running():
-            world.after(0.2, None, lambda: world.running() and Job(world, run_jobs))
+    truth, jobs = Truth(world), []
 
-    run_jobs()
+    def next_job():
+        if faults.is_active:
+            world.after(0.2, None, lambda: jobs.append(Job(truth, tally, next_job)))
+
+    next_job()
     world.run(8)
     for client in [*clients, fills]:
         client.is_active = False
@@ -175,8 +176,9 @@ def run_grid(seed, trace=None):
         if view.absent:
             raise Violation(f"segments still wait for {view.absent}")
         tally += _read_everything(world, histories)
-        last = Job(world, run_jobs)
-        world.run(60, lambda: last.outcome)
+        last = Job(truth, tally)
+        if not world.run(60, lambda: all(job.outcome for job in [*jobs, last])):
+            raise Violation("after the faults, a job hangs")
         if last.outcome != "exact" and not isinstance(last.outcome, DataLostError):
             raise Violation(f"after the faults, a job ends with {last.outcome!r}")
         fills.drive(world.running()[0], fills.scan)

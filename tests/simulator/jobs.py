@@ -1,166 +1,106 @@
-"""Jobs in the simulator: the shipped scheduler and input code, with make-believe workers.
+"""The caller of a job in the simulator. It accepts the exact answer, or an error that is true."""
 
-Each record emits its number under a random key, so a result that mixes two attempts of one
-segment, or misses one, cannot equal the plain list of all numbers.
-"""
+from msgspec.structs import replace
 
-from collections import defaultdict
-from types import SimpleNamespace
-
-from gridnode.mapreduce.agent.feeds import read_segments
-from gridnode.mapreduce.master.scheduler import Scheduler
-from gridnode.mapreduce.spec import FromCache, JobSpec, Pins
-from gridnode.membership.pins import Pin
-from gridnode.node.daemon.grid import NodeGrid
-from gridnode.node.operations import Count, Request
-from gridnode.node.requests.availability import segment_error
-from gridnode.transport.encoding.entry import version_of
+from gridnode.mapreduce.client.restarts import MAX_RESTARTS, check_restart
+from gridnode.mapreduce.fills import FillSpec
+from gridnode.mapreduce.messages.caller import Discard, JobDone, Pinned, Progress, ResultChunk
+from gridnode.mapreduce.spec import FromCache, JobSettings, JobSpec, ToCache, ToCaller
 from gridnode.transport.errors import GridError
 
+from .job_errors import cause_of
+from .masters import MasterDriver
+from .workers import FIRST_RECORD, RECORDS, decode_result
 from .world import Violation
 
 INPUT = "default"
-FIRST_RECORD = 10**9  # above every value that the clients write
-RECORDS = range(FIRST_RECORD, FIRST_RECORD + 24)
-_PLAN_S = 0.1
+_RECONNECT_S = 0.05
+
+
+def _any_spec(random):
+    settings = JobSettings(
+        distribute=random.random() < 0.8,
+        shared_cache=False,
+        partitions=random.randint(0, 5),
+        shows_progress=True,
+    )
+    output = ToCache(FillSpec("results", "replace")) if random.random() < 0.3 else ToCaller()
+    return JobSpec(input=FromCache(INPUT), output=output, settings=settings)
 
 
 class Job:
     """Ends with `outcome` set to "exact", or to the error that a caller would get."""
 
-    def __init__(self, world, on_end):
-        self.world, self.random, self._on_end = world, world.random, on_end
-        self.master = self.random.choice(world.running())
+    def __init__(self, truth, tally, on_end=lambda: None):
+        self.world, self.random = truth.world, truth.world.random
         self.outcome = None
-        self._scheduler = None
-        self._outputs, self._results = {}, {}
-        self._segments = world.settings.layout_of(INPUT).segments
-        self._partitions = self.random.randint(1, 5)
-        self._counts = {}
-        operations = dict.fromkeys(range(self._segments), Count())
-        self._pin = Pin()
-        request = Request(INPUT, self._segments, operations, self._pin)
-        world.after(0, self.master, self.master.submit, request, self._on_counts)
-        self._watch()
+        self._truth, self._tally, self._on_end = truth, tally, on_end
+        self._spec = _any_spec(self.random)
+        self._restarts_left = MAX_RESTARTS
+        self._next_master = None
+        self._submit()
 
-    def _watch(self):
-        if self.outcome is None and self.master.state != "running":
-            self._end(GridError("the master is gone"))
-        elif self.outcome is None:
-            self.world.after(0.3, None, self._watch)
+    def turn_to_majority(self):
+        """As the caller's `Gateway`."""
+        others = [node for node in self.world.running() if node is not self._driver.node]
+        quorate = [node for node in others if node.standing.is_quorate]
+        self._next_master = self.random.choice(quorate) if quorate else None
+        return bool(quorate)
 
-    def _end(self, outcome):
-        if self.outcome is None:
-            self.world.log(f"job at {self.master}: {outcome!r}")
-            self.outcome = outcome
-            self._on_end(outcome)
+    def _submit(self):
+        if not self.world.running():
+            return self._end(GridError("no node is running"), "failed jobs: no node was running")
+        master = self._next_master or self.random.choice(self.world.running())
+        self._next_master = None
+        self._parts = {}  # by attempt
+        self._to_map = self._furthest = 0
+        self._headway_at = self.world.time
+        self._driver = MasterDriver(master, self._spec, self._on_message, self._on_outcome)
 
-    def _on_counts(self, results, is_last=True):
-        if isinstance(results, GridError):
-            return self._end(results)
-        self._counts.update(results)
-        if is_last:
-            view = self.master.standing.view
-            job = JobSpec(
-                input=FromCache(INPUT), pins=Pins(self._pin.lineage, {INPUT: self._pin.filling})
-            )
-            self._plan = SimpleNamespace(job=job, view=view.number)
-            homes = [self.random.choice([0, *view.ids]) for _ in range(self._partitions)]
-            self._scheduler = Scheduler(
-                {s: c.entries for s, c in self._counts.items() if c.entries}, homes
-            )
-            self.world.after(0, self.master, self._tick)
+    def _on_message(self, message):
+        match message:
+            case Pinned(pins):
+                self._spec = replace(self._spec, pins=pins)
+            case ResultChunk(_, attempt, data):
+                self._parts[attempt] = decode_result(data)
+            case Discard(attempt):
+                self._parts.pop(attempt, None)
+            case Progress("map", done, total):
+                self._to_map = total
+                self._note_progress(done)
+            case Progress("reduce", done):
+                self._note_progress(self._to_map + done)
 
-    def _tick(self):
-        self._schedule()
-        if self.outcome is None:
-            self.world.after(_PLAN_S, self.master, self._tick)
+    def _note_progress(self, done):
+        if done > self._furthest:
+            self._furthest, self._headway_at = done, self.world.time
 
-    def _schedule(self):
-        scheduler, view = self._scheduler, self.master.standing.joined
-        if self.outcome is not None:
-            return
-        if scheduler.is_done:
-            return self._check()
-        if self.master.core.is_cut_off(self.master.now()):
-            return self._end(GridError("no quorum"))
-        if view is None:
-            return
-        workers = dict.fromkeys(view.ids, 2)
-        for attempt in scheduler.reconcile(workers):
-            self._outputs.pop(attempt, None)
-        if error := segment_error(view, INPUT, scheduler.unmapped):
-            return self._end(error)
-        for attempt in scheduler.plan(workers, view.placement.holders, self.master.now()):
-            self.world.after(self.random.uniform(0, 0.02), None, self._run, attempt)
-
-    def _reaches(self, a, b):
-        pairs = {(a.machine, b.machine), (b.machine, a.machine)}
-        return a.state == b.state == "running" and self.world.blocked.isdisjoint(pairs)
-
-    def _run(self, attempt):
-        node = self.world.nodes[attempt.node]
-        straggles = self.random.random() < 0.04
-        seconds = self.random.uniform(2, 6) if straggles else self.random.uniform(0.01, 0.3)
-        if not self._reaches(self.master, node) or self.random.random() < 0.05:
-            outcome = "failed", None
-        elif attempt.phase == "map":
-            outcome = "done", self._map(attempt, node)
-        else:
-            outcome = self._reduce(attempt, node)
-        self.world.after(seconds, self.master, self._report, attempt, node, seconds, *outcome)
-
-    def _map(self, attempt, node):
-        view = node.standing.joined
-        if view is None or view.number < self._plan.view:
-            return []
-        awaitable = SimpleNamespace(me=node.standing.me, patience_s=0, joined_view=lambda: view)
-        grid = NodeGrid(node.core, awaitable, None, None)
-        pairs, done = [], []
+    def _on_outcome(self, outcome):
+        self.world.log(f"job at {self._driver.node}: {outcome!r}")
+        if isinstance(outcome, JobDone):
+            self._check(outcome)
+            return self._end("exact", "exact jobs")
+        cause = cause_of(outcome, self._truth, self._driver, self._headway_at)
         try:
-            for segment, entries in read_segments(grid, self._plan.job, attempt.segments, None):
-                numbers = [n for n in map(version_of, entries.records) if n >= FIRST_RECORD]
-                pairs += [(self.random.randrange(20), number) for number in numbers]
-                done.append(segment)
-                if self.random.random() < 0.3:
-                    break  # its slice of time is up
-        except GridError:
-            return []
-        self._outputs[attempt] = pairs
-        return done
+            check_restart(self._spec, outcome, self._restarts_left, self)
+        except GridError as error:
+            return self._end(error, f"failed jobs: {cause}")
+        self._tally[f"restarts of jobs: {cause}"] += 1
+        self._restarts_left -= 1
+        self.world.after(_RECONNECT_S, None, self._submit)
 
-    def _reduce(self, attempt, node):
-        groups = defaultdict(list)
-        for source in attempt.sources:
-            if source not in self._outputs or not self._reaches(
-                node, self.world.nodes[source.node]
-            ):
-                return "lost", source.number
-            for key, number in self._outputs[source]:
-                if key % self._partitions == attempt.partition:
-                    groups[key].append(number)
-        self._results[attempt] = groups
-        return "done", []
-
-    def _report(self, attempt, node, seconds, kind, detail):
-        scheduler, now = self._scheduler, self.master.now()
-        if attempt not in scheduler.running:
-            return
-        if (
-            kind == "done"
-            and (detail or attempt.phase == "reduce")
-            and self._reaches(self.master, node)
-        ):
-            scheduler.finished(attempt, detail, seconds, now)
+    def _check(self, done):
+        if isinstance(self._spec.output, ToCache):
+            parts = [self._driver.stored]
         else:
-            if kind == "lost":
-                scheduler.output_lost(detail)
-            scheduler.failed(attempt, now)
-        self._schedule()
-
-    def _check(self):
-        parts = [self._results[attempt] for attempt in self._scheduler.results]
+            parts = [self._parts.get(attempt, {}) for attempt in done.attempts]
         numbers = sorted(n for groups in parts for values in groups.values() for n in values)
         if numbers != list(RECORDS):
             raise Violation(f"a job gave {[n - FIRST_RECORD for n in numbers]}")
-        self._end("exact")
+        if (mapped := done.counters["gridnode.map_input_records"]) != len(RECORDS):
+            raise Violation(f"a job gave a count of {mapped} records")
+
+    def _end(self, outcome, heading):
+        self.outcome = outcome
+        self._tally[heading] += 1
+        self._on_end()

@@ -9,7 +9,7 @@ import msgspec
 
 from gridnode.membership import messages as membership_messages
 from gridnode.membership.effects import Broadcast, Halt, Save, Send, ViewChanged, Wake
-from gridnode.membership.messages import VoteRecord
+from gridnode.membership.messages import Heartbeat, VoteRecord
 from gridnode.membership.planning.declare_dead import nodes_named
 from gridnode.membership.timing import TICK_S, Timing
 from gridnode.membership.view import Layout, Member, Settings
@@ -40,6 +40,7 @@ class Node:
         self.paused_until = 0.0
         self.is_disk_full = False
         self.views = []
+        self.heartbeat_at = {}  # by sender: when the last one came, by the world's clock
         self.bytes_sent = self.messages_sent = 0
         self._rate = 1 + self.random.uniform(-world.drift, world.drift)
         self._offset = self.random.uniform(0, 1000)
@@ -93,6 +94,8 @@ class Node:
 
     def deliver(self, sender, message):
         decoded = CODEC.decode(message) if type(message) is bytes else message
+        if type(decoded) is Heartbeat:
+            self.heartbeat_at[sender.id] = self.world.time
         self.handle(self.core.receive, sender.id, decoded)
 
     def tick(self):
