@@ -11,6 +11,8 @@ from .worker import Chunks, Parcel
 
 SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
 Phase = Literal["map", "reduce", "call"]
+# What a node needs to know of an exception, which it may not unpickle.
+ErrorKind = Literal["unsupported key", "missing module", "other"]
 
 
 class RunTask(Message, kw_only=True):
@@ -21,7 +23,7 @@ class RunTask(Message, kw_only=True):
     segments: list[int] = []
     partition: int = 0
     sources: list[tuple[int, int]] = []  # each map output's node and attempt
-    careful: bool = False  # note each record before running it, in case the worker dies
+    traced: bool = False  # note each record before running it, in case the worker dies
     skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
     paths: dict[str, str] = {}  # for the worker: where the side files are
     threads: int = 0  # for the worker: its share of the host's cores
@@ -52,9 +54,10 @@ class Raised(Struct):
 
 class TaskRaised(Message):
     node: str
-    stage: str
+    component: str  # such as the mapper, the reader or setup
     key: str | None
     chain: list[Raised]
+    kind: ErrorKind = "other"
 
     @property
     def summary(self) -> str:
