@@ -17,7 +17,7 @@ class Description(Message):
     lineages: tuple[int, ...]  # that of its data, and then those that have merged into it
 
 
-class Perform(Message):
+class AskCommand(Message):
     action: CacheAction
 
 

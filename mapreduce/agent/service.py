@@ -14,7 +14,7 @@ from ..fills import OccupiedError
 from ..grid import Grid
 from ..master.base import Master
 from ..master.calls import CallBalancer, CallMaster
-from ..master.driver import Driver
+from ..master.driver import MasterDriver
 from ..master.history import JobLog
 from ..master.job import JobMaster
 from ..messages.caller import JobDone, Printed, ReadFile, ReadSplit, ResultChunk
@@ -44,7 +44,7 @@ _REPORTS = 30
 class _Led(NamedTuple):
     """A job that this node is master of."""
 
-    driver: Driver
+    driver: MasterDriver
     work: asyncio.Task[JobDone]
 
 
@@ -118,7 +118,7 @@ class Service:
         """Cancelled when the caller's link closes."""
         if len(self._led) >= MAX_JOBS:
             raise LimitError(f"node {self._grid.me.name} is running {MAX_JOBS} jobs already")
-        driver = Driver(self._master_for(job), self._grid, caller, call, self._background)
+        driver = MasterDriver(self._master_for(job), self._grid, caller, call, self._background)
         work = asyncio.create_task(self._fetch_and_run(driver))
         self._led[job.id] = _Led(driver, work)
         state, story = "failed", ""
@@ -152,7 +152,7 @@ class Service:
             return CallMaster(job, self._grid.me, self._balancer, time.monotonic())
         return JobMaster(job, self._grid.me, self._grid.patience_s, time.monotonic())
 
-    async def _fetch_and_run(self, driver: Driver) -> JobDone:
+    async def _fetch_and_run(self, driver: MasterDriver) -> JobDone:
         for file in driver.job.code.files:  # the other nodes get them from here
             await self._files.acquire(file, _as_master(driver.job), driver.ask_caller)
         return await driver.run()

@@ -10,7 +10,7 @@ from typing import IO
 
 from ...transport.errors import InputError
 from .output import FINISHED, MARKER, PART
-from .selection import SUCCESS, Tree
+from .selection import SUCCESS, FileTree
 from .split import Origin
 from .streams import compression_of
 
@@ -18,7 +18,7 @@ from .streams import compression_of
 class Origins:
     """Tells the parts of a job's output by what stands beside them."""
 
-    def __init__(self, tree: Tree, pattern: str, open_file: Callable[[str], IO[bytes]]) -> None:
+    def __init__(self, tree: FileTree, pattern: str, open_file: Callable[[str], IO[bytes]]) -> None:
         self._tree, self._open_file = tree, open_file
         self._has_packed_marker = functools.cache(
             lambda folder: any(tree.exists(f"{folder}/{MARKER}.{end}") for end in ("gz", "zst"))

@@ -19,7 +19,7 @@ _SIGN_OF_OUTPUT = re.compile(r"_SUCCESS$|part-([mr]-)?\d{5}|part\.\d+\.")
 _FOLDER_OF_OUTPUT = re.compile(r"_temporary$|\w+=.")
 
 
-class Tree(Protocol):
+class FileTree(Protocol):
     def exists(self, path: str) -> bool: ...
     def is_folder(self, path: str) -> bool: ...
     def names_in(self, folder: str) -> list[str]: ...
@@ -89,7 +89,7 @@ def has_wildcard(pattern: str) -> bool:
     return _WILDCARD.search(pattern) is not None
 
 
-def select(tree: Tree, pattern: str) -> list[str]:
+def select(tree: FileTree, pattern: str) -> list[str]:
     """A part of the pattern that is the very name of something means that, brackets and all."""
     parts = [part for part in pattern.split("/") if part]
     root = "/" if pattern.startswith("/") else ""
@@ -103,7 +103,7 @@ def select(tree: Tree, pattern: str) -> list[str]:
     return list(dict.fromkeys(path for match in matches for path in _files(tree, match, ())))
 
 
-def _matches(tree: Tree, path: str, parts: list[str]) -> Iterator[str]:
+def _matches(tree: FileTree, path: str, parts: list[str]) -> Iterator[str]:
     if not parts:
         yield path
     elif not has_wildcard(parts[0]):
@@ -121,12 +121,12 @@ def _matches(tree: Tree, path: str, parts: list[str]) -> Iterator[str]:
             yield from _matches(tree, posixpath.join(path, name), parts[1:])
 
 
-def _is_output(tree: Tree, folder: str, names: list[str]) -> bool:
+def _is_output(tree: FileTree, folder: str, names: list[str]) -> bool:
     folders = (posixpath.join(folder, name) for name in filter(_FOLDER_OF_OUTPUT.match, names))
     return any(map(_SIGN_OF_OUTPUT.match, names)) or any(map(tree.is_folder, folders))
 
 
-def _data(tree: Tree, folder: str, names: list[str], asked_for: str = "") -> list[str]:
+def _data(tree: FileTree, folder: str, names: list[str], asked_for: str = "") -> list[str]:
     """In a job's output, a name that starts with an underscore is the job's own bookkeeping.
 
     A pattern asks for such names, or for hidden ones, by its first character.
@@ -141,13 +141,13 @@ def _data(tree: Tree, folder: str, names: list[str], asked_for: str = "") -> lis
     )
 
 
-def _entered(tree: Tree, folder: str, above: tuple[str, ...]) -> tuple[str, ...]:
+def _entered(tree: FileTree, folder: str, above: tuple[str, ...]) -> tuple[str, ...]:
     if (identity := tree.identity(folder)) in above:
         raise InputError(f"{folder} is a link to a folder that holds it")
     return (*above, identity)
 
 
-def _folders(tree: Tree, folder: str, above: tuple[str, ...]) -> Iterator[str]:
+def _folders(tree: FileTree, folder: str, above: tuple[str, ...]) -> Iterator[str]:
     above = _entered(tree, folder, above)
     yield folder
     for name in _data(tree, folder, tree.names_in(folder)):
@@ -155,7 +155,7 @@ def _folders(tree: Tree, folder: str, above: tuple[str, ...]) -> Iterator[str]:
             yield from _folders(tree, path, above)
 
 
-def _files(tree: Tree, path: str, above: tuple[str, ...]) -> Iterator[str]:
+def _files(tree: FileTree, path: str, above: tuple[str, ...]) -> Iterator[str]:
     if not tree.is_folder(path):
         yield path
         return

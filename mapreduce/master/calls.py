@@ -20,7 +20,7 @@ from .effects import (
     Succeed,
     TellCaller,
 )
-from .events import CurrentView, CutOff, Event, Reply, Started, TaskEnded, Tick
+from .events import Began, CurrentView, CutOff, Event, TaskEnded, TaskReply, Tick
 from .roster import is_out_of_touch
 
 _RETRY_PAUSE_S = 0.5  # about the time that a dead node takes to leave the view
@@ -69,7 +69,7 @@ class CallMaster(Master):
 
     def _on_event(self, event: Event, now: float) -> list[Effect]:
         match event:
-            case Started() | Tick() | CutOff():
+            case Began() | Tick() | CutOff():
                 return [AwaitView()]
             case CurrentView(view):
                 pinning = [] if self._tries else self._pin(view)
@@ -109,7 +109,7 @@ class CallMaster(Master):
         self._balancer.note_ended(member.id)
         return member
 
-    def _on_reply(self, reply: Reply) -> list[Effect]:
+    def _on_reply(self, reply: TaskReply) -> list[Effect]:
         member = self._end_try()
         self._roster.note_reply(member.id, self._tries, reply)
         if isinstance(reply, TaskDone):

@@ -20,13 +20,13 @@ from ..spec import JobSpec
 from . import effects, events
 from .base import Master
 from .effects import Effect
-from .events import Event, Reply
+from .events import Event, TaskReply
 from .job import JobMaster
 
 Background = Callable[[Coroutine[Any, Any, Any]], None]
 
 
-class Driver:
+class MasterDriver:
     """Tasks and staging run side by side. Any other effect is done before the next event."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Driver:
         self._caller, self._call = caller, call
         self._background = background
         self._started = time.time()
-        self._events: deque[Event] = deque([events.Started()])
+        self._events: deque[Event] = deque([events.Began()])
         self._requests: dict[int, asyncio.Task[Event]] = {}  # by attempt
         self._stopping: set[asyncio.Task[Event]] = set()
         self._tick_at: float | None = None
@@ -141,7 +141,7 @@ class Driver:
                 return events.CurrentView(await self._grid.wait_for_view())
             case effects.CountEntries(cache, segments, pin):
                 try:
-                    return events.Counted(await self._grid.count(cache, segments, pin))
+                    return events.EntriesCounted(await self._grid.count(cache, segments, pin))
                 except GridError as error:
                     return events.CountFailed(error)
             case effects.ReleaseNodes(nodes):
@@ -155,7 +155,7 @@ class Driver:
             case effects.AskToCommit(done):
                 expect(await self.ask_caller(MayStore(self._fill.ticket(), done)), Done)
                 return events.CommitAllowed()
-            case effects.CommitFill():
+            case effects.CommitResults():
                 await self._fill.commit()
                 return events.Committed()
             case _:
@@ -167,7 +167,7 @@ class Driver:
         return self._open_fill
 
     def _start(
-        self, node: int, order: Message, attempt: int, as_event: Callable[[int, Reply], Event]
+        self, node: int, order: Message, attempt: int, as_event: Callable[[int, TaskReply], Event]
     ) -> None:
         async def request() -> Event:
             try:

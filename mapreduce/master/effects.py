@@ -32,7 +32,7 @@ class CreateCache:
 
 @dataclass(frozen=True)
 class CountEntries:
-    """Answered by `Counted` or `CountFailed`."""
+    """Answered by `EntriesCounted` or `CountFailed`."""
 
     cache: str
     segments: list[int]
@@ -109,7 +109,7 @@ class AskToCommit:
 
 
 @dataclass(frozen=True)
-class CommitFill:
+class CommitResults:
     """Answered by `Committed`."""
 
 
@@ -138,7 +138,7 @@ Effect = (
     | EmptyFill
     | StartStaging
     | AskToCommit
-    | CommitFill
+    | CommitResults
     | Succeed
     | Fail
 )

@@ -1,4 +1,4 @@
-"""What a master is told. Each but `Started` answers one of its effects."""
+"""What a master is told. Each but `Began` answers one of its effects."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ from ...transport.errors import GridError
 from ...transport.wire.frames import Message
 from ..fills import Staging
 
-Reply = Message | GridError  # a node's answer, or why there is none
+TaskReply = Message | GridError  # a node's answer, or why there is none
 
 
 @dataclass(frozen=True)
-class Started:
+class Began:
     pass
 
 
@@ -37,7 +37,7 @@ class CutOff:
 
 
 @dataclass(frozen=True)
-class Counted:
+class EntriesCounted:
     counts: dict[int, tuple[int, int]]  # by segment: entries and bytes
 
 
@@ -49,7 +49,7 @@ class CountFailed:
 @dataclass(frozen=True)
 class TaskEnded:
     attempt: int
-    reply: Reply
+    reply: TaskReply
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class FillReady:
 @dataclass(frozen=True)
 class OutputStaged:
     attempt: int
-    reply: Reply
+    reply: TaskReply
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,11 @@ class Committed:
 
 
 Event = (
-    Started
+    Began
     | CurrentView
     | Tick
     | CutOff
-    | Counted
+    | EntriesCounted
     | CountFailed
     | TaskEnded
     | NodesReleased

@@ -18,7 +18,7 @@ from .base import Master
 from .effects import (
     AskToCommit,
     AwaitView,
-    CommitFill,
+    CommitResults,
     CountEntries,
     CreateCache,
     Effect,
@@ -32,19 +32,19 @@ from .effects import (
     TellCaller,
 )
 from .events import (
+    Began,
     CommitAllowed,
     Committed,
-    Counted,
     CountFailed,
     CurrentView,
     CutOff,
+    EntriesCounted,
     Event,
     FillReady,
     NodesReleased,
     OutputStaged,
-    Reply,
-    Started,
     TaskEnded,
+    TaskReply,
     Tick,
 )
 from .planning import Survey, lay_out_partitions, segments_to_count, survey_cache, survey_files
@@ -107,11 +107,11 @@ class JobMaster(Master):
 
     def _on_event(self, event: Event, now: float) -> list[Effect]:
         match self._step, event:
-            case Step.PINNING, Started():
+            case Step.PINNING, Began():
                 return [AwaitView()]
             case Step.PINNING, CurrentView(view):
                 return self._pin(view) + self._begin(view)
-            case Step.SURVEYING, Counted(counts):
+            case Step.SURVEYING, EntriesCounted(counts):
                 return self._on_input_counted(counts)
             case Step.SURVEYING, CurrentView(view):
                 return self._settle_plan(view, self._input_cache(view))
@@ -125,14 +125,14 @@ class JobMaster(Master):
                 return self._on_staged(attempt, reply, now)
             case Step.RELEASING, NodesReleased(replies):
                 return self._on_released(replies)
-            case Step.VERIFYING, Counted(counts):
+            case Step.VERIFYING, EntriesCounted(counts):
                 return self._verify(counts)
             case Step.VERIFYING, CountFailed(CacheChangedError() as error):
                 # The staging cache went with its owner's membership, so the caller starts again.
                 raise LinkError("the job's master was out of its cluster for a time") from error
             case Step.ASKING, CommitAllowed():
                 self._step = Step.COMMITTING
-                return [CommitFill()]
+                return [CommitResults()]
             case Step.COMMITTING, Committed():
                 return [Succeed(self._supervisor.summary())]
             case (Step.RUNNING, CutOff(error)) | (_, CountFailed(error)):
@@ -246,7 +246,7 @@ class JobMaster(Master):
         self._step = Step.STAGING
         return effects
 
-    def _on_staged(self, attempt: int, reply: Reply, now: float) -> list[Effect]:
+    def _on_staged(self, attempt: int, reply: TaskReply, now: float) -> list[Effect]:
         self._unstaged.remove(attempt)
         is_setback = is_out_of_touch(reply) or isinstance(reply, CacheChangedError)
         if isinstance(reply, GridError) and not is_setback:

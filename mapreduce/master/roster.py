@@ -4,10 +4,10 @@ from ...transport.errors import LinkError, NoQuorumError
 from ..messages.tasks import RunTask
 from ..spec import Plan
 from .effects import StartTask
-from .events import Reply
+from .events import TaskReply
 
 
-def is_out_of_touch(reply: Reply) -> bool:
+def is_out_of_touch(reply: TaskReply) -> bool:
     """Whether the trouble is with the node that was asked, so that another may do better."""
     return isinstance(reply, LinkError | NoQuorumError)
 
@@ -28,7 +28,7 @@ class Roster:
             self._carriers.add(order.attempt)
         return StartTask(node, order)
 
-    def note_reply(self, node: int, attempt: int, reply: Reply) -> None:
+    def note_reply(self, node: int, attempt: int, reply: TaskReply) -> None:
         self._carriers.discard(attempt)
         # A node forgets a job when the link from its master closes.
         if is_out_of_touch(reply):

@@ -15,7 +15,7 @@ from ..messages.tasks import DropOutput, OutputLost, RunTask, TaskDone, TaskRais
 from ..spec import JobSpec, Plan
 from .crashes import Crashes
 from .effects import Effect, StopTask, TellCaller, TellNode
-from .events import Reply
+from .events import TaskReply
 from .history import Timeline, skew
 from .roster import Roster, is_out_of_touch
 from .scheduler import Attempt, Holders, Scheduler
@@ -138,7 +138,7 @@ class Supervisor:
 
     # Outcomes
 
-    def on_reply(self, number: int, reply: Reply, now: float) -> list[Effect]:
+    def on_reply(self, number: int, reply: TaskReply, now: float) -> list[Effect]:
         attempt = self._scheduler.running_attempt(number)
         # It was given up meanwhile, and a rival's output may count in its place.
         if attempt is None:
@@ -169,7 +169,7 @@ class Supervisor:
             self.summary()  # fail now if there are too many, and not only at the end
         return effects
 
-    def _note_failure(self, attempt: Attempt, reply: Reply, now: float) -> None:
+    def _note_failure(self, attempt: Attempt, reply: TaskReply, now: float) -> None:
         """Raises unless the task is worth another try."""
         name, was_traced = self._names[attempt.node], attempt in self._traced
         match reply:

@@ -36,7 +36,7 @@ class Form(enum.IntEnum):
     FUNCTION = enum.auto()  # children: defaults, keyword defaults, attributes, then its closure
 
 
-class Origin(enum.IntEnum):
+class Provenance(enum.IntEnum):
     """Who has put an object that cannot travel where it is."""
 
     MODULE = enum.auto()  # its own, for all that is known
@@ -56,7 +56,7 @@ class Part(Struct, array_like=True):
     is_whole: bool = True  # nothing in it is refused
     problem: str = ""
     length: int | None = None  # of a container that is refused
-    origin: Origin = Origin.MODULE
+    provenance: Provenance = Provenance.MODULE
 
 
 class ModuleState(Struct):

@@ -22,7 +22,7 @@ from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.hello import Address, Hello
 from ..codec import CODEC
 from ..config.model import Config
-from ..messages import Describe, Description, Perform
+from ..messages import AskCommand, Describe, Description
 from ..operations import Operation, R, Request, gather
 from .finding import find_node
 
@@ -161,11 +161,11 @@ class Connections:
 
     def command(self, action: CacheAction) -> None:
         if isinstance(action, Create):
-            reply = self.ask(Perform(action))
+            reply = self.ask(AskCommand(action))
         else:
             try:
                 with self.connection() as link:
-                    reply = link.request(Perform(action))
+                    reply = link.request(AskCommand(action))
             except LinkError as error:
                 raise OutcomeUnknownError(
                     f"the change may or may not have been made: {error}"

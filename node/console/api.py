@@ -6,20 +6,20 @@ import msgspec
 
 from ...membership.view import View
 from ..status import ClusterStatus
-from .source import Source
+from .monitored import Monitored
 
 _JOBS_SHOWN = 30
 
 
-async def is_ready(source: Source) -> bool:
-    return source.is_ready()
+async def is_ready(node: Monitored) -> bool:
+    return node.is_ready()
 
 
-async def cluster(source: Source) -> dict[str, Any]:
-    status, view = await source.status(), source.view()
+async def cluster(node: Monitored) -> dict[str, Any]:
+    status, view = await node.status(), node.view()
     return msgspec.to_builtins(status) | {
         "advice": _advice(view, status),
-        "views": msgspec.to_builtins(source.recent_changes()),
+        "views": msgspec.to_builtins(node.recent_changes()),
         "layouts": _layouts(view) if view else [],
     }
 
@@ -60,7 +60,7 @@ def _layouts(view: View) -> list[dict[str, Any]]:
     return layouts
 
 
-async def jobs(source: Source) -> list[dict[str, Any]]:
-    reports = await source.jobs()
+async def jobs(node: Monitored) -> list[dict[str, Any]]:
+    reports = await node.jobs()
     reports.sort(key=lambda job: (job.state != "running", -job.started))
     return msgspec.to_builtins(reports[:_JOBS_SHOWN])

@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from .source import LATENCY_BOUNDS_S, Figures, Latency, Source
+from .monitored import LATENCY_BOUNDS_S, Figures, Latency, Monitored
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -74,8 +74,8 @@ def _by_cache(figures: Figures) -> Iterator[Any]:
         yield _family(CounterMetricFamily, f"cache_{name}", text, "cache", values)
 
 
-async def collect(source: Source) -> list[Any]:
-    figures = source.figures()
+async def collect(node: Monitored) -> list[Any]:
+    figures = node.figures()
     outcomes = figures.job_outcomes
     jobs = _family(CounterMetricFamily, "jobs", "That it was master of", "outcome", outcomes)
     return [*_of_node(figures), *_by_cache(figures), jobs, _latencies(figures.latencies)]

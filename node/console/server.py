@@ -16,7 +16,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 from ...transport.network.sockets import Network, listener
 from ..config.interfaces import resolve
 from ..config.model import ConsoleSettings
-from .source import Source
+from .monitored import Monitored
 
 _MAX_REQUESTS = 32
 _TIMEOUT_S = 10.0
@@ -30,8 +30,8 @@ def _text(status: int, text: str) -> Response:
 
 
 class Console:
-    def __init__(self, settings: ConsoleSettings, source: Source) -> None:
-        self._source = source
+    def __init__(self, settings: ConsoleSettings, node: Monitored) -> None:
+        self._node = node
         self._loop = asyncio.get_running_loop()
         self._token = settings.token or secrets.token_urlsafe(18)
         self._names = {"localhost", socket.gethostname().lower(), *map(str.lower, settings.hosts)}
@@ -83,16 +83,16 @@ class Console:
     def respond(self, target: str, host: str, authorization: str) -> Response:
         from . import api, metrics, page
 
-        url, source = urlsplit(target), self._source
+        url, node = urlsplit(target), self._node
         if not self._is_own_host(host):
             return _text(403, "unknown Host; list it in infinispan.console.hosts")
         if url.path in ("/health", "/health/live", "/health/ready"):
-            is_ready = self._on_loop(api.is_ready(source))
+            is_ready = self._on_loop(api.is_ready(node))
             if is_ready or url.path != "/health/ready":
                 return _text(200, "ok")
             return _text(503, "this node is not serving")
         if url.path == "/metrics":
-            return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(source)))
+            return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(node)))
         given = (
             re.sub(r"(?i)^bearer +", "", authorization) or parse_qs(url.query).get("token", [""])[0]
         )
@@ -101,5 +101,5 @@ class Console:
         if url.path == "/":
             return 200, "text/html; charset=utf-8", page.assemble()[0]
         if report := {"/api/cluster": api.cluster, "/api/jobs": api.jobs}.get(url.path):
-            return 200, "application/json", json.dumps(self._on_loop(report(source))).encode()
+            return 200, "application/json", json.dumps(self._on_loop(report(node))).encode()
         return _text(404, "no such page")

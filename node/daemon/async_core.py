@@ -12,11 +12,11 @@ from ...transport.wire.frames import Done, Message, expect
 from ..operations import Count, Counted, Operation, R, Request, gather
 from ..requests.availability import long_merge_error, no_quorum_error
 from ..requests.effects import Reply
-from .driver import Driver, now
+from .driver import CoreDriver, now
 
 
 class AsyncCore:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: CoreDriver) -> None:
         self._driver, self._core, self._standing = driver, driver.core, driver.core.standing
         self.me = self._standing.me
         self.patience_s = self._standing.timing.operation_timeout_s

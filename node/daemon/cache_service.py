@@ -8,17 +8,17 @@ from ...membership.catalog import CacheAction
 from ...transport.errors import NoQuorumError
 from ...transport.wire.frames import PARTIAL, REPLY, Done, Message, expect
 from ...transport.wire.link import Link
-from ..console.source import Latency
+from ..console.monitored import Latency
 from ..messages import Description
 from ..operations import Request
 from ..requests.effects import Reply
 from .async_core import AsyncCore
-from .driver import Driver
+from .driver import CoreDriver
 from .fills import Fills
 
 
 class CacheService:
-    def __init__(self, driver: Driver, core: AsyncCore, fills: Fills) -> None:
+    def __init__(self, driver: CoreDriver, core: AsyncCore, fills: Fills) -> None:
         self.latencies = {"read": Latency(), "write": Latency()}  # of callers' requests
         self._driver, self._core, self._fills = driver, core, fills
 

@@ -7,10 +7,10 @@ from ...mapreduce.messages.status import CancelJob, ListActivity
 from ...transport.errors import LinkError
 from ...transport.wire.frames import KEEPALIVE, Message
 from ...transport.wire.link import Link
-from ..messages import AskDeclareDead, AskStatus, Describe, Perform
+from ..messages import AskCommand, AskDeclareDead, AskStatus, Describe
 from ..operations import Request
 from .cache_service import CacheService
-from .driver import Driver, now
+from .driver import CoreDriver, now
 from .operator_service import OperatorService
 
 _KEEPALIVE_S = 0.5
@@ -19,7 +19,7 @@ _CLIENT_BUFFER_BYTES = 8 << 20
 
 class Clients:
     def __init__(
-        self, driver: Driver, caches: CacheService, jobs: Service, operator: OperatorService
+        self, driver: CoreDriver, caches: CacheService, jobs: Service, operator: OperatorService
     ) -> None:
         self._driver, self._caches, self._jobs, self._operator = driver, caches, jobs, operator
         self._tickets: dict[Link, int] = {}  # of each one's latest request, or zero
@@ -61,7 +61,7 @@ class Clients:
                 return await self._jobs.lead(job, link, call)
             case Describe():
                 return await self._caches.describe()
-            case Perform(action):
+            case AskCommand(action):
                 return await self._caches.command(action)
             case StartFill(spec):
                 return await self._caches.load(spec, link)

@@ -30,7 +30,7 @@ class _Waiter(NamedTuple):
     future: asyncio.Future[None]
 
 
-class Driver:
+class CoreDriver:
     def __init__(
         self, core: Core, mesh: Mesh, state_dir: StateDir, on_view: Callable[[ViewChanged], None]
     ) -> None:

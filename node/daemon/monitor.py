@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ...mapreduce.agent.service import Service
 from ...mapreduce.messages.status import JobReport, JobReports, ListReports
 from ...membership.view import View
-from ..console.source import Figures, Latency
+from ..console.monitored import Figures, Latency
 from ..core import Core
 from ..status import ClusterStatus, MembersChange
 from .holdings import holdings

@@ -30,7 +30,7 @@ from ..messages import AskUsage
 from .async_core import AsyncCore
 from .cache_service import CacheService
 from .clients import Clients
-from .driver import Driver, now
+from .driver import CoreDriver, now
 from .fills import Fills
 from .grid import NodeGrid
 from .monitor import Monitor
@@ -56,7 +56,7 @@ class Node:
         self._core = Core(self.me, _core_settings(config), random.Random(), now())
         self._standing = self._core.standing
         self._view_log = ViewLog(self._core, config.private_key is not None)
-        self.driver = Driver(self._core, self.mesh, self._state_dir, self._on_view)
+        self.driver = CoreDriver(self._core, self.mesh, self._state_dir, self._on_view)
 
         awaitable = AsyncCore(self.driver)
         self._fills = Fills(awaitable)

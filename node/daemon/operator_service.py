@@ -8,13 +8,15 @@ from ...transport.errors import JobError
 from ...transport.wire.frames import Done
 from ..messages import Notice, Status
 from .async_core import AsyncCore
-from .driver import Driver, now
+from .driver import CoreDriver, now
 from .peer_requests import PeerRequests
 from .status import cluster_status
 
 
 class OperatorService:
-    def __init__(self, cluster: str, driver: Driver, core: AsyncCore, peers: PeerRequests) -> None:
+    def __init__(
+        self, cluster: str, driver: CoreDriver, core: AsyncCore, peers: PeerRequests
+    ) -> None:
         self._cluster, self._driver, self._core, self._peers = cluster, driver, core, peers
 
     async def status(self) -> Status:

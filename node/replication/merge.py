@@ -49,7 +49,8 @@ class MergeSource:
         for info in ended.caches.values():
             for replica in self._replicas.values():
                 if (appended := info.appended) and appended.generation in replica.generations:
-                    replica.edit(MoveIn(info.generation, appended.generation, appended.overwrites))
+                    move = MoveIn(info.generation, appended.generation, appended.overwrites)
+                    replica.edit(move, 0)
         self._start_over(0)
 
     def _start_over(self, lineage: int) -> None:

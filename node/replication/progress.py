@@ -19,7 +19,7 @@ class _Follower:
         self.repaired_at = float("-inf")
 
 
-class Progress:
+class SlotProgress:
     __slots__ = ("_followers", "_tail", "committed", "position")
 
     def __init__(
@@ -47,7 +47,7 @@ class Progress:
     def needs_snapshot(self, node: int) -> bool:
         return self._followers[node].needs_snapshot
 
-    def inherit(self, former: "Progress") -> None:
+    def inherit(self, former: "SlotProgress") -> None:
         """From this node's last topology, so that a backup that lags needs no snapshot."""
         if former.position == self.position:
             self._tail = former._tail

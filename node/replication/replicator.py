@@ -14,7 +14,7 @@ from ..operations import AnyResult
 from ..storage.log import UNKNOWN, Change, Edit, Removal, RetryRecord, Write, first_position
 from ..storage.store import Store
 from .messages import Ack, Outcome, Replicate, SnapshotAck
-from .progress import Progress
+from .progress import SlotProgress
 from .transfer import Transfer
 
 _MAX_TRANSFERS = 8
@@ -40,7 +40,9 @@ class Replicator:
     ) -> None:
         self._view, self._store = view, store
         self._first_position = first_position(view.topology_id)
-        self._progress: dict[int, Progress] = {}  # of the slots that this node is the primary of
+        self._progress: dict[
+            int, SlotProgress
+        ] = {}  # of the slots that this node is the primary of
         self._unsettled: set[int] = set()
         self._uncommitted: defaultdict[int, deque[_Uncommitted]] = defaultdict(deque)
         self._transfers: dict[tuple[int, int], Transfer] = {}  # by slot and backup
@@ -52,7 +54,7 @@ class Replicator:
             position = store.replicas[slot].position
             holders = view.placement.holders[slot][1:]
             targets = [node for node in view.placement.targets[slot] if node != me]
-            self._progress[slot] = Progress(position, holders, targets, now)
+            self._progress[slot] = SlotProgress(position, holders, targets, now)
             if former is not None and slot in former._progress:
                 self._progress[slot].inherit(former._progress[slot])
             self._append(Change(slot, position, self._first_position + 1), now)

@@ -47,7 +47,7 @@ class Replica:
         parts = batch.split(_PART_BYTES) if batch else ()
         return itertools.chain(files, (Write(generation, part) for part in parts))
 
-    def apply(self, change: Change, now: float, clock_lead_s: float = 0) -> int:
+    def apply(self, change: Change, now: float, clock_lead_s: float) -> int:
         """Returns the growth in bytes. This clock is so far ahead of that of the expiries."""
         assert change.after == self.position < change.position, "a log has no gaps"
         self.position = change.position
@@ -55,7 +55,7 @@ class Replica:
             self.remember(change.retry, now)
         return 0 if change.edit is None else self.edit(change.edit, clock_lead_s)
 
-    def edit(self, edit: Edit, clock_lead_s: float = 0) -> int:
+    def edit(self, edit: Edit, clock_lead_s: float) -> int:
         """Outside `apply`, only for a copy that follows no log: a snapshot, or a merge's source."""
         if isinstance(edit, Drop):
             # A snapshot leaves out empty segments, so one that the log names may be missing.

@@ -26,7 +26,7 @@ class Transcript:
     def __init__(self, master, view):
         self.master, self._view, self._now = master, view, 0
         self.effects = []
-        self.tell(events.Started())
+        self.tell(events.Began())
         self.tell(events.CurrentView(view))
 
     def tell(self, event):
@@ -94,9 +94,9 @@ def test_a_result_that_is_lost_before_it_is_stored_is_made_again_for_an_empty_fi
     assert [staging.order.attempt for staging in job.effects] == [kept.attempt, again.attempt]
     for order in (kept, again):
         job.tell(events.OutputStaged(order.attempt, Done()))
-    job.tell(events.Counted({0: (2, 0)})).the(effects.AskToCommit)
+    job.tell(events.EntriesCounted({0: (2, 0)})).the(effects.AskToCommit)
     assert not job.master.is_committing
-    job.tell(events.CommitAllowed()).the(effects.CommitFill)
+    job.tell(events.CommitAllowed()).the(effects.CommitResults)
     assert job.master.is_committing
     job.tell(events.Committed()).the(effects.Succeed)
 

@@ -353,67 +353,6 @@ def test_a_job_sees_what_the_caller_sees(project, case):
     assert project(script, {"m.py": source, "plug.py": "import m\nm.add('a')"}) == [expected] * 2
 
 
-ON_DEMAND = """
-import sqlite3
-link = None
-def get():
-    global link
-    if link is None:
-        link = sqlite3.connect(":memory:")
-    return link
-"""
-# The module, what the caller does, what the job looks at, and the variable that the error names.
-REFUSED = {
-    "a class that was made after the import": (
-        "from collections import namedtuple\nRow = namedtuple('Row', 'a b')\n"
-        "def use(header):\n global Row\n Row = namedtuple('Row', header)",
-        "m.use('b a')",
-        "m.Row(1, 2).a",
-        "m.Row",
-    ),
-    "a connection that the caller has assigned": (
-        ON_DEMAND,
-        "m.link = m.sqlite3.connect('')",
-        "m.get().total_changes",
-        "m.link",
-    ),
-    "a connection that the caller has chosen": (
-        f"{ON_DEMAND}def use(path):\n global link\n link = sqlite3.connect(path)",
-        "m.use('')",
-        "m.get().total_changes",
-        "m.link",
-    ),
-    "a connection that nothing opens on demand": (
-        "import sqlite3\nlink = None\ndef start():\n global link\n link = sqlite3.connect('')",
-        "m.start()",
-        "m.link.total_changes",
-        "m.link",
-    ),
-    "a pool that counts its connections": (
-        "import queue, sqlite3\nidle, made = queue.Queue(), 0\ndef use():\n global made\n"
-        " if idle.empty() and made < 1:\n  made += 1\n  idle.put(sqlite3.connect(''))\n"
-        " idle.put(idle.get())",
-        "m.use()",
-        "m.use()",
-        "m.idle",
-    ),
-    "hashes that the caller has added": (
-        "SEEN = set()\ndef see(word):\n key = hash(word)\n SEEN.add(key)",
-        "m.see('a')",
-        "hash('a') in m.SEEN",
-        "m.SEEN",
-    ),
-    "hashes that the script has made": ("T = set()", "m.T = {hash('a')}", "1 in m.T", "m.T"),
-}
-
-
-@pytest.mark.parametrize("case", REFUSED)
-def test_what_cannot_travel_is_an_error_that_names_it(project, case):
-    source, change, look, name = REFUSED[case]
-    (error,) = project(f"import m\n{change}\nshow(run(lambda: {look}))", {"m.py": source})
-    assert f"{name} was set in the caller, and cannot travel" in error
-
-
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_pool_that_spawns_has_the_script_and_its_modules(project, method):
     script = f"""

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -105,21 +106,23 @@ def browser(without, tmp_path):
         yield chrome
 
 
+def texts_in(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
+    return browser.execute_script(script, selector)
+
+
+def photograph_of(browser, name):
+    """Set SCREENSHOTS to a folder to get them."""
+    for scheme in ("light", "dark") if "SCREENSHOTS" in os.environ else ():
+        feature = {"name": "prefers-color-scheme", "value": scheme}
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [feature]})
+        browser.save_screenshot(Path(os.environ["SCREENSHOTS"], f"{name}-{scheme}.png"))
+
+
 def test_the_page_follows_a_cluster_while_a_node_is_killed(make_cluster, browser, tmp_path):
     cluster = make_cluster(jgroups={"FD_ALL": {"timeout": "10min"}})
 
-    def texts(selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
-        return browser.execute_script(script, selector)
-
-    def photograph(name):
-        """Set SCREENSHOTS to a folder to keep them."""
-        for scheme in ("light", "dark"):
-            feature = {"name": "prefers-color-scheme", "value": scheme}
-            browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [feature]})
-            browser.save_screenshot(
-                Path(os.environ.get("SCREENSHOTS", tmp_path), f"{name}-{scheme}.png")
-            )
+    texts, photograph = (functools.partial(each, browser) for each in (texts_in, photograph_of))
 
     def words(key, value):
         wait_until((tmp_path / "go").exists)

@@ -36,7 +36,7 @@ class MasterDriver:
         self._staged = {}
         self._timers = 0
         self._is_over = False
-        self._soon(events.Started())
+        self._soon(events.Began())
         self.world.after(0, None, self._watch)
 
     def _soon(self, event):
@@ -64,7 +64,7 @@ class MasterDriver:
                 self._timers += 1
                 self.world.after(seconds, self.node, self._tick, self._timers)
             case effects.CountEntries(_STAGING.cache):
-                self._soon(events.Counted({0: (len(self._staged), 0)}))
+                self._soon(events.EntriesCounted({0: (len(self._staged), 0)}))
             case effects.CountEntries():
                 self._count(effect)
             case effects.RequireSegments(view, cache, segments):
@@ -88,7 +88,7 @@ class MasterDriver:
                 self._soon(events.FillReady(_STAGING))
             case effects.AskToCommit():
                 self._soon(events.CommitAllowed())
-            case effects.CommitFill():
+            case effects.CommitResults():
                 self.stored = self._staged
                 self._soon(events.Committed())
             case effects.Succeed(outcome) | effects.Fail(outcome):
@@ -109,7 +109,7 @@ class MasterDriver:
         def on_done(results):
             if isinstance(results, GridError):
                 return self._soon(events.CountFailed(results))
-            self._soon(events.Counted({s: (c.entries, c.size) for s, c in results.items()}))
+            self._soon(events.EntriesCounted({s: (c.entries, c.size) for s, c in results.items()}))
 
         segments = self.world.settings.layout_of(count.cache).segments
         operations = dict.fromkeys(count.segments, Count())

@@ -16,8 +16,8 @@ from typing import Any
 
 from ...shipping.inheritance import Bundle
 from ...shipping.module_state import length_of
-from .deeds import Deeds, Source, name_of, names_in, root_of, source_of
 from .setters import FILLS, script_sources
+from .source_index import Body, SourceIndex, index_of, name_of, names_in, root_of
 
 _ANY = "*"  # among the names that hold a choice: all do, as in the script
 
@@ -33,46 +33,46 @@ class Choices:
         self._followed: set[tuple[int, int, frozenset[str]]] = set()
 
     def follow_script(self) -> None:
-        sources = list(map(source_of, script_sources()))
+        sources = list(map(index_of, script_sources()))
         running = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
         for frame in running:  # a framework may have called it
             if (name := frame.f_globals.get("__name__", "")) in self._modules:
                 source = self._source(name)
-                for deeds in source.functions.get(frame.f_code.co_name, ()):
-                    self._follow(deeds, source, frame.f_globals, set())
+                for body in source.functions.get(frame.f_code.co_name, ()):
+                    self._follow(body, source, frame.f_globals, set())
         # A function that is only handed on, as `setup` is, runs in the worker.
         pending, called = ["", *(frame.f_code.co_name for frame in running)], set[str]()
         while pending:
             if (name := pending.pop()) not in called:
                 called.add(name)
                 for source in sources:
-                    for deeds in source.functions.get(name, ()):
-                        self._follow(deeds, source, vars(sys.modules["__main__"]), {_ANY})
-                        pending += deeds.called
+                    for body in source.functions.get(name, ()):
+                        self._follow(body, source, vars(sys.modules["__main__"]), {_ANY})
+                        pending += body.called
 
     def follow_imports(self, names: Iterable[str]) -> None:
         for name in names:
             source, variables = self._source(name), getattr(sys.modules.get(name), "__dict__", None)
-            for deeds in source.functions[""] if variables else ():
-                self._follow(deeds, source, variables or {}, set())
+            for body in source.functions[""] if variables else ():
+                self._follow(body, source, variables or {}, set())
 
-    def _source(self, name: str) -> Source:
+    def _source(self, name: str) -> SourceIndex:
         module = self._modules[name]
         package = name if module.is_package else name.rpartition(".")[0]
-        return source_of(module.source or "", package)
+        return index_of(module.source or "", package)
 
-    def _follow(self, deeds: Deeds, source: Source, variables: Any, given: set[str]) -> None:
+    def _follow(self, body: Body, source: SourceIndex, variables: Any, given: set[str]) -> None:
         """What code does to another module is a choice, as is what it makes of `given`."""
         scope = ChainMap(variables, _imported(source))
-        for target, value, unless in deeds.assignments:
+        for target, value, unless in body.assignments:
             is_given = _ANY in given or bool(names_in(value) & given - unless)
-            if isinstance(target, ast.Name) and target.id not in deeds.shared:
+            if isinstance(target, ast.Name) and target.id not in body.shared:
                 given = given | {target.id} if is_given else given
             elif is_given or root_of(target) in source.imports:
                 self._note(target, value, source, scope)
-        for target, value in deeds.patches:
+        for target, value in body.patches:
             self._note(target, value, source, ChainMap(scope, sys.modules))
-        for call in deeds.calls:
+        for call in body.calls:
             is_outward = _ANY in given or root_of(call.func) in source.imports
             match call.func:
                 case ast.Attribute(table, method) if is_outward and method in FILLS:
@@ -81,7 +81,7 @@ class Choices:
             for function, bound in _callees(call.func, scope):
                 self._enter(function, bound, call, None if is_outward else given)
 
-    def _note(self, target: ast.expr, value: ast.expr, source: Source, scope: Scope) -> None:
+    def _note(self, target: ast.expr, value: ast.expr, source: SourceIndex, scope: Scope) -> None:
         if root_of(value) in source.imports:  # the import makes that one too
             return
         self.assigned.append(_find(target, scope))
@@ -106,12 +106,12 @@ class Choices:
         if key not in self._followed:
             self._followed.add(key)
             variables = ChainMap(dict(zip(names, bound, strict=False)), function.__globals__)
-            for deeds in source.functions.get(code.co_name, ()):
-                if deeds.line == code.co_firstlineno:
-                    self._follow(deeds, source, variables, passed)
+            for body in source.functions.get(code.co_name, ()):
+                if body.line == code.co_firstlineno:
+                    self._follow(body, source, variables, passed)
 
 
-def _imported(source: Source) -> dict[str, Any]:
+def _imported(source: SourceIndex) -> dict[str, Any]:
     """For the imports within functions."""
     return {
         alias: functools.reduce(_attribute, names, sys.modules.get(module))

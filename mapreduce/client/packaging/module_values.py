@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from ....transport.encoding.values import ATOMS
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle
-from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Origin, is_dispatcher
+from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Provenance, is_dispatcher
 from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .object_graph import ObjectGraph, Unsendable
@@ -230,6 +230,6 @@ def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> se
     by_imports.follow_imports(repeated)
     by_caller.follow_imports(bundle.modules.keys() - repeated)
     by_caller.follow_script()
-    graph.mark(Origin.IMPORT, by_imports.assigned, [])
-    graph.mark(Origin.CALLER, by_caller.assigned, by_caller.altered)
+    graph.mark(Provenance.IMPORT, by_imports.assigned, [])
+    graph.mark(Provenance.CALLER, by_caller.assigned, by_caller.altered)
     return by_caller.filled

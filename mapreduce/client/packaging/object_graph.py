@@ -16,8 +16,8 @@ from ....transport.errors import LimitError, UnsupportedValueError
 from ...shipping.module_state import (
     MAPPINGS,
     Form,
-    Origin,
     Part,
+    Provenance,
     containers_of,
     kind_of,
     length_of,
@@ -60,23 +60,23 @@ class ObjectGraph:
         self._full_at = len(self.parts) + _MAX_PARTS
         return self._add(value, 0)
 
-    def mark(self, origin: Origin, assigned: list[Any], altered: list[Any]) -> None:
+    def mark(self, provenance: Provenance, assigned: list[Any], altered: list[Any]) -> None:
         """The last marks count. `altered` matters only for what is not looked into."""
         opaque = [at for at in self._broken(altered) if self.parts[at].form is Form.REFUSED]
         for place in (*self._broken(assigned), *opaque):
-            self.parts[place].origin = origin
+            self.parts[place].provenance = provenance
 
     def spread_marks(self, variables: Container[int]) -> None:
         """What has a variable of its own was not made for the object that holds it."""
         alike = {at for at, value in self._places.values() if type(value).__module__ in _THREADING}
         broken = [part for part in self.parts if not part.is_whole]
         for part in broken:  # holders come before what they hold
-            for at in part.children if part.origin >= Origin.OWNER else ():
+            for at in part.children if part.provenance >= Provenance.OWNER else ():
                 if at not in variables and at not in alike and not self.parts[at].is_whole:
-                    self.parts[at].origin = max(self.parts[at].origin, Origin.OWNER)
+                    self.parts[at].provenance = max(self.parts[at].provenance, Provenance.OWNER)
         for part in reversed(broken):
-            if any(self.parts[at].origin is Origin.CALLER for at in part.children):
-                part.origin = Origin.CALLER
+            if any(self.parts[at].provenance is Provenance.CALLER for at in part.children):
+                part.provenance = Provenance.CALLER
 
     def _broken(self, values: list[Any]) -> list[int]:
         places = (self._places[id(value)][0] for value in values if id(value) in self._places)

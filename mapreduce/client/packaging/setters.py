@@ -10,7 +10,7 @@ import linecache
 import sys
 from collections.abc import Iterable
 
-from .deeds import (
+from .source_index import (
     Function,
     assignments,
     declared_global,

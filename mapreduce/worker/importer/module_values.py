@@ -26,8 +26,8 @@ from ...shipping.module_state import (
     DELETED,
     Form,
     ModuleState,
-    Origin,
     Part,
+    Provenance,
     containers_of,
     is_dispatcher,
     is_same_but_for_order,
@@ -84,7 +84,9 @@ class ModuleValues:
         is_unset = here is None or here is ABSENT
         is_unfilled = part.form is Form.REFUSED and length_of(here) == 0
         is_on_demand = not part.is_whole and label.rpartition(".")[2] in self._state.on_demand
-        will_be_set = part.origin is Origin.IMPORT or (is_on_demand and part.origin < Origin.CALLER)
+        will_be_set = part.provenance is Provenance.IMPORT or (
+            is_on_demand and part.provenance < Provenance.CALLER
+        )
         if will_be_set and (is_unset or is_unfilled):
             return here
         return self._value(here, place, label)
@@ -118,7 +120,7 @@ class ModuleValues:
                 return self._unpickled(here, part)
             case Form.REFUSED:
                 is_alike = here is not ABSENT and length_of(here) == part.length
-                is_chosen = part.origin >= Origin.OWNER
+                is_chosen = part.provenance >= Provenance.OWNER
                 return here if is_alike and not is_chosen else Missing(label, _explained(part))
             case Form.LOCK:
                 new = threading.RLock if part.kind == "RLock" else threading.Lock
@@ -158,7 +160,10 @@ class ModuleValues:
         """Which to take in. A pool of connections that the module fills starts empty."""
         is_managed = label.rpartition(".")[2] in self._state.managed
         parts = (self._state.parts[place] for place in places)
-        return [not is_managed or part.is_whole or part.origin is Origin.CALLER for part in parts]
+        return [
+            not is_managed or part.is_whole or part.provenance is Provenance.CALLER
+            for part in parts
+        ]
 
     def _mapping(self, here: Any, cls: Any, place: int, label: str) -> Any:
         _, factory, *pairs = self._state.parts[place].children

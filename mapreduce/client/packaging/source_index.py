@@ -11,7 +11,7 @@ from .imports import absolute_name
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Deeds:
+class Body:
     """Of a function, or of what is outside all functions."""
 
     def __init__(self, scope: ast.Module | Function, is_script: bool) -> None:
@@ -37,23 +37,23 @@ class Deeds:
                 self.assignments.append((target, value, unless))
 
 
-class Source(NamedTuple):
-    functions: dict[str, list[Deeds]]  # a constructor by its class's name too; the rest under ""
+class SourceIndex(NamedTuple):
+    functions: dict[str, list[Body]]  # a constructor by its class's name too; the rest under ""
     imports: dict[str, list[str]]  # by the name that each binds: the module, and the name in it
 
 
 @functools.lru_cache(maxsize=4096)
-def source_of(text: str | bytes, package: str | None = None) -> Source:
+def index_of(text: str | bytes, package: str | None = None) -> SourceIndex:
     """The script has no package."""
     tree, is_script = parsed(text), package is None
-    functions, imports = {"": [Deeds(tree, is_script)]}, dict[str, list[str]]()
+    functions, imports = {"": [Body(tree, is_script)]}, dict[str, list[str]]()
     for node in ast.walk(tree):
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-                functions.setdefault(name, []).append(Deeds(node, is_script))
+                functions.setdefault(name, []).append(Body(node, is_script))
             case ast.ClassDef(name, body=body):
                 inits = (f for f in body if isinstance(f, Function) and f.name == "__init__")
-                functions.setdefault(name, []).extend(Deeds(each, is_script) for each in inits)
+                functions.setdefault(name, []).extend(Body(each, is_script) for each in inits)
             case ast.Import(aliases):
                 for alias in aliases:
                     top = alias.name.partition(".")[0]
@@ -61,7 +61,7 @@ def source_of(text: str | bytes, package: str | None = None) -> Source:
             case ast.ImportFrom(module, aliases, level):
                 module = absolute_name(module, level, package or "")
                 imports |= {each.asname or each.name: [module, each.name] for each in aliases}
-    return Source(functions, imports)
+    return SourceIndex(functions, imports)
 
 
 def parsed(text: str | bytes) -> ast.Module:
