@@ -186,6 +186,8 @@ def _may_be_stamp(reading: _Reading) -> bool:
     header, data = reading.header, reading.data
     if header.is_quoted or not re.match(r"#+[^#\s]", header.cells[0]) or not data:
         return False
+    if _STAMP.search(header.cells[0]) and not re.search(r"\d", data[0].cells[0]):
+        return True  # the row below may be a header with years in it
     if _has_measure(data[0]) or any(cell.strip()[:1].isdigit() for cell in data[0].cells):
         return False
     # A name stands out from a column of numbers, dates or codes.

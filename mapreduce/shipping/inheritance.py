@@ -43,5 +43,6 @@ class Inheritance(Struct):
     modules_used: list[str]  # those that the job's functions name
     settings_named: list[str]
     path: list[bytes]  # to import from
-    folder: bytes | None = None  # these two only on a private cluster
+    folder: bytes | None = None  # these three only on a private cluster
     environment: dict[bytes, bytes] | None = None
+    arguments: list[bytes] | None = None

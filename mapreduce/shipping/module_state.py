@@ -8,7 +8,7 @@ import os
 import pickle
 import queue
 import sys
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -56,6 +56,7 @@ class Part(Struct, array_like=True):
     is_whole: bool = True  # nothing in it is refused
     problem: str = ""
     length: int | None = None  # of a container that is refused
+    address: str | None = None  # of a connection
     provenance: Provenance = Provenance.MODULE
 
 
@@ -77,11 +78,6 @@ def length_of(value: Any) -> int | None:
     if issubclass(type(value), queue.Queue | queue.SimpleQueue):
         return value.qsize()
     return len(value) if issubclass(type(value), dict | list | set | frozenset | tuple) else None
-
-
-def is_dispatcher(value: Any) -> bool:
-    """Made by `functools.singledispatch`."""
-    return type(value) is FunctionType and value.__code__.co_qualname.startswith("singledispatch.")
 
 
 def containers_of(name: str) -> dict[int, tuple[str, Any]]:

@@ -143,6 +143,7 @@ class ShippedJob(LoadedJob):
         if inherited.folder is not None and inherited.environment is not None:
             os.chdir(inherited.folder)
             process_state.set_environment(inherited.environment)
+            sys.argv[:] = map(os.fsdecode, inherited.arguments or ())
             sys.path[:] = dict.fromkeys([*path, *sys.path])
         else:
             sys.path[:] = dict.fromkeys([*sys.path, *path])

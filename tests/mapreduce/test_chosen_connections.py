@@ -86,3 +86,23 @@ def test_a_connection_is_refused_only_if_the_caller_has_chosen_it(project):
 def test_a_setter_that_nothing_calls_makes_no_choice(project):
     script = "import m, os\nos.environ.get('A'), {}.get('A'), m.q()\nshow(run(m.q))"
     assert project(script, {"m.py": LINKS + LAZY}) == ["dev"]
+
+
+def test_a_connection_that_the_import_opens_must_lead_where_the_callers_does(project, tmp_path):
+    source = """
+        import http.client, sqlite3, conf
+        link, web = sqlite3.connect(conf.PATH), http.client.HTTPSConnection(conf.HOST)
+        link.row_factory = lambda cursor, row: "a row"
+    """
+    script = f"""
+        import conf, usual
+        looks = [lambda: usual.link.total_changes, lambda: usual.web.port]
+        conf.PATH, conf.HOST = "{tmp_path}/prod.db", "localhost:2"
+        import configured
+        looks += [lambda: configured.link.total_changes, lambda: configured.web.port]
+        show(*map(run, looks))
+    """
+    conf = f'PATH, HOST = "{tmp_path}/dev.db", "localhost:1"'
+    seen = project(script, {"conf.py": conf, "usual.py": source, "configured.py": source})
+    assert seen[:2] == [0, 1]
+    assert "configured.link was set in" in seen[2] and "configured.web was set in" in seen[3]

@@ -339,6 +339,8 @@ def test_a_hash_line_as_wide_as_the_header_is_asked_about(read, title, row):
 
 
 def test_a_header_with_a_hash_may_look_like_a_stamp(read):
+    with pytest.raises(InputError, match="or 'item,2024'"):
+        read("t.csv", "#generated,v1\nitem,2024\na,1\n")
     assert read("t.csv", "#created,v1\n2026-01-02,x\n") == [{"#created": "2026-01-02", "v1": "x"}]
     assert read("t.csv", "#id,v1\nx,y\n", skip_lines=0) == [{"#id": "x", "v1": "y"}]
 

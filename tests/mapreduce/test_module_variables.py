@@ -366,3 +366,16 @@ def test_a_pool_that_spawns_has_the_script_and_its_modules(project, method):
         show(run(look))
     """
     assert project(script, {"conf.py": "RATE = 1\ndef times(n): return n * RATE"}) == [[6, 11, 15]]
+
+
+def test_a_module_that_only_the_job_imports_finds_what_the_caller_has_set(project):
+    script = """
+        import conf
+        conf.RATE = 5
+        def look():
+            import derived
+            return derived.DOUBLE
+        show(run(look), look())
+    """
+    files = {"conf.py": "RATE = 1", "derived.py": "from conf import RATE\nDOUBLE = 2 * RATE"}
+    assert project(script, files) == [10, 10]

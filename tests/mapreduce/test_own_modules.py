@@ -121,6 +121,44 @@ def test_a_redefined_class_gets_the_instances_of_the_earlier_one(project):
     assert project(script, {}) == [True] * 3
 
 
+def test_a_scripts_cached_properties_and_dispatchers_travel(project):
+    script = """
+        import functools, threading
+        class Box:
+            @functools.cached_property
+            def size(self):
+                return 3
+        @functools.singledispatch
+        def total(value):
+            return value
+        @total.register
+        def _(values: list):
+            return sum(map(total, values))
+        guard = {"lock": threading.Lock()}
+        def locked():
+            return len(guard)
+        show(run(lambda: total([Box().size, [4]])), run(lambda: locked()))
+    """
+    total, error = project(script, {})
+    assert total == 7 and "locked uses it through `guard`" in error
+
+
+def test_a_module_that_parses_arguments_gets_the_callers_on_a_private_cluster(project):
+    script = """
+        sys.argv[1:] = ["7"]
+        import options
+        with CacheManager(workers=1) as private:
+            show(run(lambda: options.size, private))
+    """
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("size", type=int)
+        size = parser.parse_args().size
+    """
+    assert project(script, {"options.py": source}) == [7]
+
+
 def test_a_scripts_cached_functions_travel_in_code_and_in_values(project):
     script = """
         import functools, conf

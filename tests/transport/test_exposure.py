@@ -74,7 +74,7 @@ def test_only_a_holder_of_the_key_can_run_code(trio, cache, tmp_path, credential
         "the key": config.secret().client_tls,
     }.get(credentials)
     sock = socket.create_connection(address_of(trio), 10)
-    inheritance = Inheritance(pickle.dumps(decimal.getcontext()), ModuleState(), [], [], [])
+    inheritance = Inheritance(pickle.dumps(decimal.getcontext()), {}, ModuleState(), [], [], [])
     code = ShippedCode(pickle.dumps(Marker(marker)), [], inheritance)
     job = JobSpec(id="j", share="j", input=FromCache(cache.name), code=code)
     with contextlib.suppress(LinkError, OSError):

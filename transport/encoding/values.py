@@ -5,7 +5,6 @@ tracking of such classes would let one job overwrite the methods of another's, a
 those of the caller's. So it is switched off, and a class is found again through a `ClassScope`.
 """
 
-import functools
 import importlib
 import io
 import marshal
@@ -20,11 +19,11 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ..errors import LimitError, UnsupportedValueError
+from .decorated import reduce_decorated
 from .generators import finder_of, generator_types
 
 PROTOCOL = 5
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
-_CACHED: Any = type(functools.cache(len))
 
 _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
 _definitions: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
@@ -87,24 +86,6 @@ def _is_of_script(obj: Any) -> bool:
     return named is obj and obj.__module__ == "__main__"
 
 
-def _cached(function: Any, maxsize: int | None, typed: bool) -> Any:
-    return functools.lru_cache(maxsize, typed)(function)
-
-
-def _reduce_cached(wrapper: Any) -> Any:
-    """Pickle would send only the name of a function under `lru_cache`. Its cache stays behind."""
-    state = vars(wrapper).copy()
-    options = state.pop("cache_parameters")()
-    return _cached, (wrapper.__wrapped__, options["maxsize"], options["typed"]), state
-
-
-def _is_importable(obj: Any) -> bool:
-    named: Any = sys.modules.get(obj.__module__)
-    for part in getattr(obj, "__qualname__", "").split("."):
-        named = getattr(named, part, None)
-    return named is obj and obj.__module__ != "__main__"
-
-
 class CodePickler(cloudpickle.Pickler):
     """Pickles a job's functions and classes, and notes what they refer to."""
 
@@ -122,10 +103,10 @@ class CodePickler(cloudpickle.Pickler):
         if type(obj) is CodeType:
             self.code_objects.append(obj)
             return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name
-        if type(obj) is _CACHED and not _is_importable(obj):
+        if decorated := reduce_decorated(obj):
             if hasattr(obj, "__qualname__") and _is_of_script(obj):
                 self.of_script[obj.__qualname__] = obj
-            return _reduce_cached(obj)
+            return decorated
         if isinstance(obj, self._generator_types):
             if finder := finder_of(obj):  # as for `from random import random`
                 return finder, ()
@@ -214,8 +195,8 @@ class _ValuePickler(cloudpickle.Pickler):
             if type(obj) is FunctionType and obj.__globals__.get("__name__") == "__main__":
                 # Even if it wraps a module's function, and has taken that one's name and place.
                 return self._dynamic_function_reduce(obj)
-            if type(obj) is _CACHED and obj.__module__ == "__main__":
-                return _reduce_cached(obj)
+            if decorated := reduce_decorated(obj):
+                return decorated
             return super().reducer_override(obj)
         if obj not in _definitions:
             reduced = super().reducer_override(obj)

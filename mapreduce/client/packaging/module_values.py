@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from ....transport.encoding.decorated import is_dispatcher
 from ....transport.encoding.values import ATOMS
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle
-from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Provenance, is_dispatcher
+from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Provenance
 from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .object_graph import ObjectGraph, Unsendable

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ....transport.encoding.values import ATOMS, PROTOCOL
 from ....transport.errors import LimitError, UnsupportedValueError
+from ...shipping.addresses import address_of
 from ...shipping.module_state import (
     MAPPINGS,
     Form,
@@ -113,7 +114,7 @@ class ObjectGraph:
             self._describe(part, value, depth)
         except (LimitError, UnsupportedValueError) as error:
             part.form, part.is_whole, part.problem = Form.REFUSED, False, str(error)
-            part.length = length_of(shown)
+            part.length, part.address = length_of(shown), address_of(shown)
             if isinstance(error, LimitError):
                 _too_large[signature] = part.problem
         return place

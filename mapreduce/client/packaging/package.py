@@ -19,6 +19,7 @@ from ...shipping.module_state import ModuleState
 from ...shipping.numpy_errors import changed_numpy_errors
 from ...spec import SideFile
 from ..side_files import LocalFile
+from .culprits import culprits_in
 from .imports import imports_in, settings_in
 from .module_values import module_state
 from .modules import own_modules
@@ -66,7 +67,8 @@ def _pickled(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
     try:
         pickled, pickler = dump_code(code, captor)
     except Exception as error:
-        raise JobError(f"the job's code cannot be sent to the workers: {error}") from error
+        problem = "; ".join([str(error), *culprits_in(code)])
+        raise JobError(f"the job's code cannot be sent to the workers: {problem}") from error
     if len(pickled) > MAX_VALUE_BYTES:
         raise LimitError("the job's code and what it refers to are past 64 MiB; use a side file")
     return pickled, pickler
@@ -84,9 +86,14 @@ def _inheritance(
         folder, path = None, list(filter(os.path.isabs, sys.path))
     if not is_private:  # only where packages were installed, for the nodes that can see that
         path = [entry for entry in path if not is_in_python(entry) and installed_files(entry)]
-    context, environment = pickle.dumps(decimal.getcontext()), None
-    if is_private:
-        environment = dict(os.environb)
-    folders = list(map(os.fsencode, path))
-    errors = changed_numpy_errors()
-    return Inheritance(context, errors, state, named, settings, folders, folder, environment)
+    return Inheritance(
+        decimal=pickle.dumps(decimal.getcontext()),
+        numpy_errors=changed_numpy_errors(),
+        module_state=state,
+        modules_used=named,
+        settings_named=settings,
+        path=list(map(os.fsencode, path)),
+        folder=folder,
+        environment=dict(os.environb) if is_private else None,
+        arguments=[os.fsencode(str(each)) for each in sys.argv] if is_private else None,
+    )

@@ -21,7 +21,9 @@ from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from ....transport.encoding.decorated import is_dispatcher
 from ....transport.errors import LimitError, UnsupportedValueError
+from ...shipping.addresses import address_of
 from ...shipping.module_state import (
     DELETED,
     Form,
@@ -29,7 +31,6 @@ from ...shipping.module_state import (
     Part,
     Provenance,
     containers_of,
-    is_dispatcher,
     is_same_but_for_order,
     kind_of,
     length_of,
@@ -119,9 +120,7 @@ class ModuleValues:
             case Form.PICKLE:
                 return self._unpickled(here, part)
             case Form.REFUSED:
-                is_alike = here is not ABSENT and length_of(here) == part.length
-                is_chosen = part.provenance >= Provenance.OWNER
-                return here if is_alike and not is_chosen else Missing(label, _explained(part))
+                return here if self._will_do(here, part) else Missing(label, _explained(part))
             case Form.LOCK:
                 new = threading.RLock if part.kind == "RLock" else threading.Lock
                 return new() if here is ABSENT else here
@@ -135,6 +134,14 @@ class ModuleValues:
         fill = {Form.MAPPING: self._mapping, Form.OBJECT: self._object}.get(part.form)
         is_alike = type(here) is cls and self._data.claim(here)
         return (fill or self._collection)(here if is_alike else ABSENT, cls, place, label)
+
+    def _will_do(self, here: Any, part: Part) -> bool:
+        """In place of the caller's, which cannot travel."""
+        if here is ABSENT or length_of(here) != part.length or part.provenance >= Provenance.OWNER:
+            return False
+        # The import ran with the module's defaults, where the caller's may have had its settings.
+        address = None if part.address is None else address_of(here)
+        return address is None or address in (part.address, self._on_this_host(part.address or ""))
 
     def _unpickled(self, here: Any, part: Part) -> Any:
         is_kept = part.kind.startswith("class ") or part.kind in _TOOLS

@@ -63,7 +63,6 @@ class JobModules(importlib.abc.MetaPathFinder):
         self._set_aside: dict[str, Any] = {}
         self._known: set[str] = set()
         self._finished: list[ModuleType] = []
-        self._depth = 0
         self._in_caller, self._is_repeating = state.variables.keys(), False
 
     @property
@@ -139,16 +138,15 @@ class JobModules(importlib.abc.MetaPathFinder):
             self._is_repeating = False
 
     def execute(self, module: ModuleType, bundled: Module, run: Callable[[], None]) -> None:
-        """Values are set once all imports in progress are over, as the caller set them after."""
+        """Values are set once the imports that the caller ran too are over, as it set them after.
+
+        An import that it has not run would have found them set, so none waits for that one.
+        """
         self.on_import(module, bundled)
-        self._depth += 1
-        try:
-            with self._repeating(module.__name__), self.around_import():
-                run()
-            self._finished.append(module)
-        finally:
-            self._depth -= 1
-        while self._finished and not self._depth:
+        with self._repeating(module.__name__), self.around_import():
+            run()
+        self._finished.append(module)
+        while self._finished and not self._is_repeating:
             each = self._finished.pop(0)
             imports = self._modules[each.__name__].imports
             self._values.apply(each, [n for n in imports if n not in self._modules])
