@@ -29,11 +29,12 @@ _FILES = [
     "node/storage/replica.py",
 ]
 # The quickest first: a mutant meets a stage only if it has survived the last.
-_SCRIPTED = "consensus", "leases", "replication", "agreement_runs"
+_SCRIPTED = "consensus", "leases", "replication", "primary", "agreement_runs"
+_SIMULATED = "scenarios", "merges"
 _PYTEST = ["-m", "pytest", "-xq", "--noconftest", "-p", "no:cacheprovider"]
 _STAGES = {
     "scripted races": [*_PYTEST, *(f"tests/membership/test_{name}.py" for name in _SCRIPTED)],
-    "simulated scenarios": [*_PYTEST, "tests/membership/test_scenarios.py"],
+    "simulated scenarios": [*_PYTEST, *(f"tests/membership/test_{n}.py" for n in _SIMULATED)],
     "seeds": ["-c", "from simulator.grid_run import run_grid as run; [*map(run, range(40))]"],
 }
 _TIMEOUT_S = 60

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gridnode.membership.consensus.acceptor import Acceptor
 from gridnode.membership.consensus.proposer import Proposer
+from gridnode.membership.liveness.deaths import Deaths
 from gridnode.membership.messages import (
     NO_BALLOT,
     Accept,
@@ -180,6 +181,31 @@ def test_a_ballot_begins_anew_when_the_electorate_changes():
     assert script.sent(Prepare)[-1].message.ballot > first
     script.decide(a, b)
     assert made(a) == {"x"}
+
+
+def test_a_ballot_is_given_time_and_the_next_is_just_one_round_higher():
+    script = Script(3)
+    a, b, c = script.members
+    script.propose(a, "x")
+    script.deliver(Prepare, a, b)
+    script.time += 0.6
+    script.tick(a)
+    assert {each.message.ballot for each in script.sent(Prepare)} == {(1, a.id)}
+    script.suspect([b], a)
+    script.propose(b, "y")
+    script.deliver(Prepare, b, c)
+    script.ask(Prepare, Reject, a, c)
+    script.time += 0.55
+    script.tick(a)
+    assert script.sent(Prepare, a)[-1].message.ballot == (3, a.id)
+
+
+def test_a_node_that_was_only_known_to_be_dead_leaves_the_electorate_once_its_votes_come():
+    deaths, view = Deaths(), Script(3).view
+    assert deaths.add(view.ids[0], None) and not deaths.add(view.ids[0], None)
+    assert deaths.electorate(view) == list(view.ids)
+    assert deaths.add(view.ids[0], VoteRecord(view)) and not deaths.add(view.ids[0], None)
+    assert deaths.electorate(view) == list(view.ids[1:])
 
 
 def test_a_dead_node_is_counted_if_its_record_is_of_another_cluster():
