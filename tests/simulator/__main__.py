@@ -10,7 +10,7 @@ import time
 from collections import Counter
 
 from .bugs import BUGS
-from .grid_run import run_grid
+from .seeds import run_seed
 
 
 def attempt(seed, bug, trace=None):
@@ -19,7 +19,7 @@ def attempt(seed, bug, trace=None):
         for patch in BUGS[bug]() if bug else ():
             stack.enter_context(patch)
         try:
-            return run_grid(seed, trace)
+            return run_seed(seed, trace)
         except Exception as error:
             print(f"seed {seed}: {error!r}", flush=True)
             return Counter({"FAILED SEEDS": 1})
@@ -29,6 +29,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000, help="how many (default: 10000)")
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--processes", type=int, help="default: one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED")
     parser.add_argument("--plant", choices=BUGS, help="plant this bug, which must be caught")
     options = parser.parse_args()
@@ -37,10 +38,10 @@ def main():
         tally = attempt(options.replay, options.plant, print)
     else:
         seeds = range(options.first, options.first + options.seeds)
-        with multiprocessing.get_context("fork").Pool() as pool:
+        with multiprocessing.get_context("fork").Pool(options.processes) as pool:
             run = functools.partial(attempt, bug=options.plant)
             tally = sum(pool.imap_unordered(run, seeds, 20), Counter(seeds=len(seeds)))
-    for name, count in tally.items():
+    for name, count in sorted(tally.items()):
         print(f"{count:>12,} {name}")
     print(f"{time.monotonic() - began:>12,.0f} seconds")
     sys.exit(bool(tally["FAILED SEEDS"]))

@@ -16,15 +16,15 @@ def record(value):
     return struct.pack("<QIQ", value, 0, value)
 
 
-def operation(key, event):
+def operation(key, event, lifespan_s=None):
     encoded = encode_key(key)
     if event.kind == "get":
         return Get([encoded])
     if event.kind == "put":
-        return Put(Batch([encoded], [record(event.value)]))
+        return Put(Batch.lasting([encoded], [record(event.value)], lifespan_s))
     if event.kind == "remove":
         return Swap(encoded, None, None)
-    return Swap(encoded, event.expected or 0, record(event.value))
+    return Swap(encoded, event.expected or 0, record(event.value), lifespan_s)
 
 
 class Session:

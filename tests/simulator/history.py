@@ -8,7 +8,7 @@ UNKNOWN = object()
 
 @dataclass
 class Event:
-    kind: str  # get, put, swap (if the value is `expected`), remove (if there is one)
+    kind: str  # get, put, swap (if it is `expected`), remove (if there is one), add (if not)
     began: float
     value: object = None  # what it writes; None is absence
     expected: object = None
@@ -22,6 +22,8 @@ def _step(event, state):
         return state if event.result == state else UNKNOWN
     if event.kind == "put":
         return event.value
+    if event.kind == "add":
+        return event.value if state is None else state
     succeeds = state is not None if event.kind == "remove" else state == event.expected
     if event.result is not UNKNOWN and event.result != succeeds:
         return UNKNOWN

@@ -1,0 +1,87 @@
+"""What must hold in every run, whatever its callers do, and the tally of what its nodes reach."""
+
+from collections import defaultdict
+
+from gridnode.membership.messages import Accepted, Prepare, Promise
+from gridnode.node.replication.messages import Outcome, SnapshotPart
+from gridnode.node.storage.segment import ENTRY_OVERHEAD_BYTES
+
+from .world import Violation
+
+
+def watch_invariants(world):
+    proposers, transfers = defaultdict(set), set()
+
+    def count_proposer(node, prepare):
+        rivals = proposers[prepare.cluster, prepare.number]
+        world.tally["views with two proposers"] += len(rivals) == 1 and node not in rivals
+        rivals.add(node)
+
+    def count_transfer(node, part):
+        transfer = node, part.slot, part.position
+        if part.index and part.retries is not None and transfer not in transfers:
+            transfers.add(transfer)
+            replica = node.core.store.replicas.get(part.slot)
+            is_outrun = replica is not None and replica.position > part.position
+            world.tally["transfers of several parts"] += 1
+            world.tally["transfers of several parts, with writes meanwhile"] += is_outrun
+
+    world.watch(Outcome, _check_no_older_lease)
+    world.watch(Promise, _check_vote_is_saved)
+    world.watch(Accepted, _check_vote_is_saved)
+    world.watch(Prepare, count_proposer)
+    world.watch(SnapshotPart, count_transfer)
+
+
+def _check_no_older_lease(node, outcome):
+    """When a primary answers for a slot, no earlier one could."""
+    view = node.standing.joined
+    for other in node.world.running() if view else ():
+        older = other.standing.joined
+        if older is None or older.cluster != view.cluster or older.number >= view.number:
+            continue
+        for slot in outcome.results:
+            is_replaced = older.primaries[slot] == other.id and view.primaries[slot] == node.id
+            if is_replaced and other.standing.has_lease(other.now()):
+                raise Violation(f"{node} answers for slot {slot} while {other} has a lease on it")
+
+
+def _check_vote_is_saved(node, vote):
+    """Should the node crash now, its record stands in for it."""
+    record = node.final_votes()
+    if record.view and (record.view.cluster, record.view.number) == (vote.cluster, vote.number):
+        saved = record.accepted_ballot if isinstance(vote, Accepted) else record.promised
+        if saved >= vote.ballot:
+            return
+    raise Violation(f"{node} sent a vote that it has not saved")
+
+
+def columns(batch):
+    return zip(batch.keys, batch.records, batch.expiries or [None] * len(batch), strict=True)
+
+
+def _entries(replica):
+    return {
+        (generation, key): (record, expiry is None)
+        for generation in replica.generations
+        for key, record, expiry in columns(replica.segment(generation).read())
+    }
+
+
+def check_copies_agree(world):
+    """Once all is quiet, each slot's holders have the same entries, and none of a dead cache."""
+    world.run(0.5)
+    view = world.settle()
+    live = {generation for info in view.caches.values() for generation in info.generations}
+    for slot, holders in enumerate(view.placement.holders):
+        copies = [_entries(world.nodes[node].core.store.replicas[slot]) for node in holders]
+        if any(copy != copies[0] for copy in copies) or any(g not in live for g, _ in copies[0]):
+            raise Violation(f"the copies of slot {slot} differ, or keep what no cache has")
+    for node in world.running():
+        store = node.core.store
+        entries = [
+            each for replica in store.replicas.values() for each in _entries(replica).items()
+        ]
+        size = sum(len(k) + len(record) + ENTRY_OVERHEAD_BYTES for (_, k), (record, _) in entries)
+        if size != store.size:
+            raise Violation(f"{node} counts {store.size} bytes, and holds {size}")

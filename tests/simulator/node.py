@@ -1,0 +1,182 @@
+"""A simulated process around a real `Core`: its clock, its disk and its callers."""
+
+from collections import deque
+from random import Random
+
+import msgspec
+
+from gridnode.membership import messages as membership_messages
+from gridnode.membership.effects import Broadcast, Halt, Save, Send, ViewChanged, Wake
+from gridnode.membership.messages import VoteRecord
+from gridnode.membership.planning.declare_dead import nodes_named
+from gridnode.membership.timing import TICK_S
+from gridnode.membership.view import Member
+from gridnode.node.core import Core, CoreSettings, HostReport
+from gridnode.node.operations import Request, gather
+from gridnode.node.replication import messages as data_messages
+from gridnode.node.requests.effects import Reply
+from gridnode.transport.wire.frames import Codec, Failure, encode
+
+CODEC = Codec([membership_messages, data_messages])
+NEVER_FOUND = 99  # as initialClusterSize
+
+# What `World.watch` can wait for, besides a type of message.
+SAVING, SAVED, HANDLED = "a record is to be saved", "it is on disk", "an event was handled"
+
+
+class Node:
+    """Gives one `Core` its events, and performs its effects."""
+
+    def __init__(self, world, name, machine, port, initial_size, capacity):
+        self.world, self.name, self.machine, self.port = world, name, machine, port
+        self.random = Random(world.random.getrandbits(64))
+        self.id = self.random.getrandbits(63) | 1
+        self.state = "running"  # or crashed, left, halted
+        self.paused_until = 0.0
+        self.is_disk_full = False
+        self.views = []
+        self.bytes_sent = self.messages_sent = 0
+        self._rate = 1 + self.random.uniform(-world.drift, world.drift)
+        self._offset = self.random.uniform(0, 1000)
+        self._wake_due = False
+        self._on_disk, self._saving = encode(VoteRecord()), deque()
+        self._requests = {}  # by ticket: the order, its replies so far, and whom to tell
+        me = Member(self.id, name, machine, port, capacity=capacity)
+        settings = CoreSettings(world.settings, world.timing, world.memory_limit, initial_size)
+        self.core = Core(me, settings, self.random, self.now())
+        self.standing = self.core.standing
+
+    def __repr__(self):
+        return self.name
+
+    def now(self):
+        return self._offset + self.world.time * self._rate
+
+    def final_votes(self):
+        return msgspec.msgpack.decode(self._on_disk, type=VoteRecord)
+
+    # Events
+
+    def handle(self, event, *arguments):
+        """`event` is a method of the core."""
+        effects = event(*arguments, self.now())
+        self.world.notify(HANDLED, self, None)
+        for effect in effects:
+            if self.state == "running":  # a test may crash it between two effects
+                _PERFORMERS[type(effect)](self, effect)
+
+    def submit(self, order, on_done=lambda outcome: None):
+        """The outcome is an error, the results of a request, or None for a command."""
+        ticket = self.core.new_ticket()
+        self._requests[ticket] = order, [], on_done
+        self.handle(self.core.submit, ticket, order)
+
+    def leave(self):
+        self.handle(self.core.leave, 0)
+
+    def declare_dead(self, *names):
+        """Returns what still stands in the way."""
+        nodes = nodes_named(self.standing, list(names))
+        obstacle = self.core.obstacle_to_declaring(nodes)
+        self.handle(self.core.declare_dead, nodes)
+        return obstacle
+
+    def witness_death(self, dead):
+        self.handle(self.core.witness_death, dead.id, dead.final_votes())
+
+    def never_found(self):
+        """A second cluster would void the histories of keys."""
+        self.standing._bootstrap._initial_size = NEVER_FOUND
+
+    def deliver(self, sender, message):
+        decoded = CODEC.decode(message) if type(message) is bytes else message
+        self.handle(self.core.receive, sender.id, decoded)
+
+    def tick(self):
+        self.handle(self.core.tick, HostReport(self.is_disk_full))
+
+    def keep_time(self):
+        self.tick()
+        if self.standing.is_leaving and self.core.has_left(self.now()):
+            self.world.stop(self, "left" if self.core.is_view_known() else "crashed")
+        else:
+            self.world.after(TICK_S, self, self.keep_time)
+
+    # Effects
+
+    def _encoded(self, message):
+        body = encode(message)
+        self.bytes_sent += len(body)
+        self.messages_sent += 1
+        return body
+
+    def _send(self, send):
+        body = self._encoded(send.message)
+        if send.node in self.world.nodes:
+            self.world.transmit(self, self.world.nodes[send.node], body, send.message)
+        self.world.notify(type(send.message), self, send.message)
+
+    def _broadcast(self, broadcast):
+        # Nobody changes a broadcast, so one copy serves all.
+        decoded = CODEC.decode(self._encoded(broadcast.message))
+        for other in self.world.running():
+            if other is not self:
+                self.world.transmit(self, other, decoded, broadcast.message)
+
+    def _save(self, save):
+        """A crash may come before the record is on disk, or before the core hears of it."""
+        self._saving.append(save.record)
+        self.world.after(self.random.uniform(0, self.world.save_s), self, self._write)
+        self.world.notify(SAVING, self, save.record)
+
+    def _write(self):
+        record, is_saved = self._saving.popleft(), not self.is_disk_full
+        if is_saved:
+            self._on_disk = encode(record)
+            self.world.notify(SAVED, self, record)
+        delay_s = self.random.uniform(0, self.world.save_s)
+        self.world.after(delay_s, self, self.handle, self.core.saved, record, is_saved)
+
+    def _wake(self, _):
+        if not self._wake_due:
+            self._wake_due = True
+            self.world.after(self.world.wake_delay_s, self, self._woken)
+
+    def _woken(self):
+        self._wake_due = False
+        self.tick()
+
+    def _view_changed(self, change):
+        if change.new is not None:
+            self.views.append(change.new)
+            self.world.check_view(self, change.new)
+
+    def _halt(self, halt):
+        self.error = halt.error
+        self.world.stop(self, "halted")
+
+    def _reply(self, reply):
+        if reply.ticket not in self._requests:
+            return
+        order, replies, on_done = self._requests[reply.ticket]
+        replies.append(reply.message)
+        if not reply.is_last:
+            return
+        del self._requests[reply.ticket]
+        if isinstance(reply.message, Failure):
+            on_done(reply.message.error())
+        else:
+            on_done(
+                gather(replies, order.operations, order.pin) if type(order) is Request else None
+            )
+
+
+_PERFORMERS = {
+    Send: Node._send,
+    Broadcast: Node._broadcast,
+    Save: Node._save,
+    Wake: Node._wake,
+    ViewChanged: Node._view_changed,
+    Halt: Node._halt,
+    Reply: Node._reply,
+}
