@@ -1,5 +1,7 @@
 """Carries out operations on the slots that this node is the primary of."""
 
+from collections import OrderedDict
+
 from ...membership.effects import Effect, Send, Wake
 from ...membership.standing import Standing
 from ...membership.view import CacheInfo, View
@@ -29,6 +31,7 @@ from .writes import plan_merge, plan_write
 
 _EXPIRED_KEYS_PER_CHANGE = 50_000
 _BULK_ENTRIES_PER_TURN = 100_000  # moved in or compared, before the loop gets a turn
+_REFUSALS_KEPT = 10_000
 
 
 class _NotYetError(Exception):
@@ -55,6 +58,7 @@ class Primary:
         predecessor = former._replicator if former else None
         self._replicator: Replicator = Replicator(standing.me.id, view, store, predecessor, now)
         self._held: dict[Asker, Forward] = {}
+        self._refusals: OrderedDict[Asker, Failure] = OrderedDict()  # the oldest first
         self._caches: dict[int, tuple[CacheInfo, CacheCounters]] = {}  # by generation
         self._generations: set[int] | None = None  # all that belong to some cache
         self._to_move_in: list[tuple[int, CacheInfo]] = []  # each with a slot
@@ -134,6 +138,9 @@ class Primary:
         asker, cache = (origin, forward.ticket), self._caches.get(forward.generation)
         if cache is None or not self._view.honours(forward.number, cache[0]):
             return  # its router sends it anew when it sees what has changed
+        if asker in self._refusals:  # its caller may have been told that nothing was stored
+            self._refuse(asker, self._refusals[asker])
+            return
         if not self._standing.has_lease(now):  # another primary may have taken over
             self._held[asker] = forward
             return
@@ -145,13 +152,21 @@ class Primary:
             except _NotYetError:
                 later[slot] = operation
             except MemoryFullError as error:
-                self._effects.append(Send(origin, Outcome(forward.ticket, {}, Failure.of(error))))
+                self._refuse(asker, Failure.of(error))
                 return
             else:
                 self._replicator.answer(asker, slot, result)
         if later:
             forward.operations = later
             self._held[asker] = forward
+
+    def _refuse(self, asker: Asker, failure: Failure) -> None:
+        """For good, as a late duplicate might find room. No other primary would honour that."""
+        origin, ticket = asker
+        self._refusals[asker] = failure
+        if len(self._refusals) > _REFUSALS_KEPT:
+            self._refusals.popitem(last=False)
+        self._effects.append(Send(origin, Outcome(ticket, {}, failure)))
 
     def _segment(self, slot: int, info: CacheInfo, now: float) -> Segment:
         """The cache's entries in this slot, as every operation must find them."""

@@ -3,6 +3,8 @@ from collections import Counter
 
 import pytest
 
+from gridnode.node.replication.messages import Forward
+from gridnode.transport.errors import MemoryFullError
 from simulator.bugs import BUGS
 from simulator.clients import Session
 from simulator.grid_run import run_grid
@@ -65,3 +67,18 @@ def test_one_caller_wins_when_the_primary_dies_before_replying(seed):
     assert primary.state == "crashed"
     assert second.do(other, "swap", "k", 2) is False
     assert second.do(backup, "get", "k") == 1
+
+
+def test_a_late_duplicate_of_a_refused_write_is_not_applied():
+    world = World(owners=1, segments=1)
+    world.memory_limit = 100
+    nodes, session, forwards = world.cluster(2), Session(world), []
+    primary = world.nodes[nodes[0].standing.view.primaries[0]]
+    (other,) = set(nodes) - {primary}
+    session.do(other, "put", "first", 1)
+    world.watch(Forward, lambda _, forward: forwards.append(forward))
+    with pytest.raises(MemoryFullError):
+        session.do(other, "put", "second", 2)
+    assert Session(world).do(other, "remove", "first")
+    primary.deliver(other, forwards[0])
+    assert session.do(other, "get", "second") is None
