@@ -13,8 +13,10 @@ from ....transport.encoding.values import CodePickler, dump_code
 from ....transport.errors import InputError, JobError, LimitError
 from ....transport.wire.frames import Failure, Message, expect
 from ...messages.caller import FILE_PIECE_BYTES, Data, ReadFile
-from ...shipping.inheritance import Bundle, Inheritance
+from ...shipping.inheritance import Inheritance
 from ...shipping.installed import installed_files, is_in_python
+from ...shipping.module_state import ModuleState
+from ...shipping.numpy_errors import changed_numpy_errors
 from ...spec import SideFile
 from ..side_files import LocalFile
 from .imports import imports_in, settings_in
@@ -34,7 +36,8 @@ class Package:
         named |= pickler.module_names
         modules = own_modules(frozenset(named), is_private)
         settings = {name for each in pickler.code_objects for name in settings_in(each)}
-        self.inheritance = _inheritance(modules.bundle, sorted(named), sorted(settings), is_private)
+        state = module_state(modules.bundle, named | pickler.homes)
+        self.inheritance = _inheritance(state, sorted(named), sorted(settings), is_private)
         self._blobs = modules.blobs
         for name, blob in self._blobs.items():
             self.files.append(SideFile(name, "modules", blob.digest, len(blob.content), "modules"))
@@ -70,7 +73,7 @@ def _pickled(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
 
 
 def _inheritance(
-    bundle: Bundle, named: list[str], settings: list[str], is_private: bool
+    state: ModuleState, named: list[str], settings: list[str], is_private: bool
 ) -> Inheritance:
     try:
         folder = os.getcwdb() if is_private else None
@@ -84,6 +87,6 @@ def _inheritance(
     context, environment = pickle.dumps(decimal.getcontext()), None
     if is_private:
         environment = dict(os.environb)
-    state = module_state(bundle)
     folders = list(map(os.fsencode, path))
-    return Inheritance(context, state, named, settings, folders, folder, environment)
+    errors = changed_numpy_errors()
+    return Inheritance(context, errors, state, named, settings, folders, folder, environment)
