@@ -1,22 +1,38 @@
 """Faults to plant in the shipped code, each of which the simulator must catch."""
 
+import dataclasses
 from unittest import mock
 
 from gridnode.mapreduce.master.scheduler import Scheduler
+from gridnode.membership.catalog import Catalog
+from gridnode.membership.consensus.acceptor import Acceptor
+from gridnode.membership.planning import next_view
+from gridnode.membership.planning.changes import Planner
 from gridnode.membership.protocol import Membership
+from gridnode.membership.view import View
+from gridnode.node.core import Core
+from gridnode.node.operations import Page, Put
+from gridnode.node.replication import reads
 from gridnode.node.replication.lease_wait import LeaseWaits
+from gridnode.node.replication.merge import MergeSource
 from gridnode.node.replication.primary import Primary
 from gridnode.node.replication.replicator import Replicator
-from gridnode.node.requests import router
+from gridnode.node.replication.transfer import Transfer
+from gridnode.node.requests import commands, router
+from gridnode.node.storage.log import Removal
 from gridnode.node.storage.replica import Replica
+from gridnode.node.storage.segment import Segment
+from gridnode.node.storage.store import Store
 
 
-def no_leases():
+def no_wait_for_leases():
+    """A new primary answers while the old one still may."""
+    return [mock.patch.object(LeaseWaits, "blocks", lambda *_: False)]
+
+
+def endless_leases():
     """A replaced primary goes on answering."""
-    return [
-        mock.patch.object(LeaseWaits, "blocks", lambda *_: False),
-        mock.patch.object(Membership, "has_lease", lambda *_: True),
-    ]
+    return [mock.patch.object(Membership, "has_lease", lambda *_: True)]
 
 
 def ack_before_backup():
@@ -51,10 +67,155 @@ def appends_are_not_moved_in():
     return [mock.patch.object(Primary, "_move_in", lambda *_: None)]
 
 
+def votes_before_saving():
+    on_question = Acceptor.on_question
+
+    def hasty(self, proposer, question):
+        effects = on_question(self, proposer, question)
+        return [self._unsaved.answer, *effects] if self._unsaved else effects
+
+    return [mock.patch.object(Acceptor, "on_question", hasty)]
+
+
+def transfers_skip_a_part():
+    on_ack = Transfer.on_ack
+
+    def skipping(self, ack):
+        if is_due := on_ack(self, ack):
+            self._write = self._write if self._index != 2 else None
+        return is_due
+
+    return [mock.patch.object(Transfer, "on_ack", skipping)]
+
+
+def pages_overlap():
+    keys_after = Segment.keys_after
+
+    def from_key(self, after, limit, hidden):
+        later = keys_after(self, after, limit - 1, hidden)
+        return [after, *later] if self.get(after) else keys_after(self, after, limit, hidden)
+
+    return [mock.patch.object(Segment, "keys_after", from_key)]
+
+
+def scans_end_early():
+    """A page that the size of the reply cuts short counts as the last."""
+    return [mock.patch.object(reads, "Page", lambda b, more: Page(b, more and len(b) > 1))]
+
+
+def expires_early():
+    take_expired = Segment.take_expired
+    return [mock.patch.object(Segment, "take_expired", lambda s, now: take_expired(s, now + 0.2))]
+
+
+def expiries_keep_the_primarys_clock():
+    apply = Store.apply
+    return [mock.patch.object(Store, "apply", lambda s, change, now, *_: apply(s, change, now))]
+
+
+def expiry_is_not_logged():
+    """The backups keep the entry, and may bring it back."""
+
+    def quietly(self, slot, generation, segment, now):
+        if expired := segment.take_expired(now):
+            self._store.size += self._store.replicas[slot].edit(Removal(generation, expired))
+
+    return [mock.patch.object(Primary, "_expire", quietly)]
+
+
+def no_sweep():
+    return [mock.patch.object(Primary, "sweep", lambda *_: None)]
+
+
+def commands_await_no_laggards():
+    """A clear is acknowledged while some node still answers from the view before it."""
+
+    class NoWait(commands.LeaseWait):
+        def is_over(self, *_):
+            return True
+
+    return [mock.patch.object(commands, "LeaseWait", NoWait)]
+
+
+def overwriting_only_adds():
+    take_in = Segment.take_in
+    return [mock.patch.object(Segment, "take_in", lambda s, other, _: take_in(s, other, False))]
+
+
+def losses_look_empty():
+    return [mock.patch.object(Catalog, "mark_lost", lambda *_: None)]
+
+
+def declaring_dead_does_nothing():
+    with_commands = next_view._with_commands
+
+    def deaf(draft, changes, catalog):
+        return with_commands(draft, dataclasses.replace(changes, dead=set()), catalog)
+
+    return [mock.patch.object(next_view, "_with_commands", deaf)]
+
+
+def _latched(field):
+    """Once a node has said that it is full, it goes on saying so."""
+    condition = Core._condition
+
+    def latched(self, host, now):
+        new = condition(self, host, now)
+        return new._replace(**{field: True}) if getattr(self.standing.condition, field) else new
+
+    return [mock.patch.object(Core, "_condition", latched)]
+
+
+def memory_stays_full():
+    return _latched("is_full")
+
+
+def disks_stay_full():
+    return _latched("is_disk_full")
+
+
+def stores_what_it_refuses():
+    write, check_room = Primary._write, Primary._check_room
+
+    def checks_afterwards(self, slot, segment, forward, operation, now):
+        written = write(self, slot, segment, forward, operation, now)
+        if isinstance(operation, Put):
+            check_room(self, slot, [], now)
+        return written
+
+    return [
+        mock.patch.object(Primary, "_check_room", lambda *_: None),
+        mock.patch.object(Primary, "_write", checks_afterwards),
+    ]
+
+
+def conflicts_are_dropped():
+    return [mock.patch.object(MergeSource, "_set_aside", lambda *_: None)]
+
+
+def unmerged_keys_look_absent():
+    return [mock.patch.object(View, "unmerged_segments", lambda *_: {})]
+
+
+def suspects_are_never_excluded():
+    """Nothing goes on until the fault is mended."""
+
+    def only_the_dead(self, _):
+        self.changes.dead = {node for node in self._peers.deaths if node in self._view.listed}
+
+    return [mock.patch.object(Planner, "_plan_failures", only_the_dead)]
+
+
 BUGS = {
     bug.__name__: bug
     for bug in (
-        *(no_leases, ack_before_backup, no_retry_deduplication, mixed_attempts),
+        *(ack_before_backup, no_retry_deduplication, mixed_attempts),
         *(appends_show_early, appends_are_not_moved_in),
+        *(no_wait_for_leases, endless_leases, votes_before_saving, transfers_skip_a_part),
+        *(pages_overlap, scans_end_early),
+        *(expires_early, expiries_keep_the_primarys_clock, expiry_is_not_logged, no_sweep),
+        *(commands_await_no_laggards, overwriting_only_adds, losses_look_empty),
+        *(declaring_dead_does_nothing, memory_stays_full, disks_stay_full, stores_what_it_refuses),
+        *(conflicts_are_dropped, unmerged_keys_look_absent, suspects_are_never_excluded),
     )
 }

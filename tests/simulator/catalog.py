@@ -9,7 +9,7 @@ from gridnode.transport.errors import NoSuchCacheError
 
 from .fills import abort, stage
 from .history import Event
-from .workload import Workload, is_error, is_refusal
+from .workload import SUBMIT_S, Workload, is_error, is_refusal
 from .world import Violation
 
 _KEYS = range(4)
@@ -67,7 +67,7 @@ class Commands(Workload):
             yield from self._command(AcceptLoss(self.cache))
 
     def _command(self, action, node=None):
-        node, event = node or self.any_node(), Event("command", self.world.time)
+        node, event = node or self.any_node(), Event("command", self.world.time + SUBMIT_S)
         self._commands.append((action, event))
         error = yield node, action
         self.world.log(f"{action} at {node} since {event.began:.3f}: {error!r}")

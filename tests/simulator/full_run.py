@@ -43,11 +43,16 @@ class _Rumour:
         for node, others in list(self._unheard_s.items()):
             for other in others:
                 others[other] -= _STEP_S * world.reaches(node, other)
-            is_known = all(left_s < 0 or n.state != "running" for n, left_s in others.items())
-            if is_known:
+            if all(left_s < 0 or _has_forgotten(n, node) for n, left_s in others.items()):
                 self.until[node.id] = world.time
                 del self._unheard_s[node]
         world.after(_STEP_S, None, self._spread)
+
+
+def _has_forgotten(other, node):
+    view = other.standing.joined
+    is_gone = node.state != "running" and not (view and node.id in view.by_id)
+    return is_gone or other.state != "running"
 
 
 class Crowding(Workload):

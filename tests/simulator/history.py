@@ -54,6 +54,10 @@ def is_linearizable(history):
             if not done >> index & 1:
                 horizon = min(horizon, event.ended)
                 after = _step(event, state)
+                if after is not UNKNOWN and event.kind == "get":
+                    # It changes nothing, so to put it off would gain nothing.
+                    certain, doubtful = [(done | 1 << index, after)], []
+                    break
                 if after is not UNKNOWN:
                     choices = doubtful if event.result is UNKNOWN else certain
                     choices.append((done | 1 << index, after))

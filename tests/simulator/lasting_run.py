@@ -27,9 +27,9 @@ class Survivors(Workload):
         self.repeat(self._operate, 0.05)
         self.repeat(self._create, 0.6)
 
-    def strike(self):
+    def strike(self, fault):
         world, nodes = self.world, self.world.running()
-        self._fault = self.random.choice(list(_FAULTS))
+        self._fault = fault
         minority = self.random.sample(nodes, self.random.randint(1, (len(nodes) - 1) // 2))
         world.log(f"for good: {self._fault}")
         harmed = _FAULTS[self._fault](world, minority, [n for n in nodes if n not in minority])
@@ -126,7 +126,7 @@ def run_lasting(seed, trace=None):
     world.delay_s = chooser.choice([0.001, 0.01])
     survivors = Survivors(world)
     world.run(chooser.uniform(0.5, 1.5))
-    survivors.strike()
+    survivors.strike(chooser.choice(list(_FAULTS)))
     world.run(_RECOVERY_S + 1.5)
     survivors.is_active = False
     world.run(_OPERATION_S)

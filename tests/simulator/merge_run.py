@@ -4,9 +4,12 @@ Each key is written once in a cluster. A read names the lineage in which the wri
 so it must give the value or an error, even through a cluster that has yet to merge with that one.
 """
 
+import itertools
+
 from gridnode.membership.pins import Pin
-from gridnode.node.operations import Get, Request
+from gridnode.node.operations import Get, Merge, Request
 from gridnode.node.replication.merge import CONFLICTS
+from gridnode.node.replication.messages import Forward
 from gridnode.transport.encoding.entry import version_of
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, UnavailableError
@@ -92,6 +95,18 @@ def _form_apart(world, sizes):
     return sides
 
 
+def _interrupt_a_sender(world):
+    """Cut a node off while its keys are on their way, for long enough to break the merge off."""
+    sends = itertools.count(-world.random.randrange(6))
+
+    def on_forward(node, forward):
+        if isinstance(next(iter(forward.operations.values())), Merge) and next(sends) == 0:
+            world.isolate(*world.random.sample(world.running(), world.random.randint(0, 1)), node)
+            world.after(world.random.uniform(2, 5), None, world.heal)
+
+    world.watch(Forward, on_forward)
+
+
 def _recover(world, faults):
     """False if no cluster is left."""
     faults.mend()
@@ -119,6 +134,8 @@ def run_merge(seed, trace=None):
     sizes = [chooser.randint(1, 3) for _ in range(chooser.choice([2, 2, 3]))]
     merging = Merging(world, _form_apart(world, sizes))
     world.heal()
+    if chooser.random() < 0.6:
+        _interrupt_a_sender(world)
     if chooser.random() < 0.7:  # else faults mostly put the merge off until they are over
         world.run(3, lambda: any(node.standing.merging_from for node in world.running()))
     faults = Faults(world)

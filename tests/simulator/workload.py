@@ -16,6 +16,7 @@ from .clients import operation
 from .history import Event, is_linearizable
 from .world import Violation
 
+SUBMIT_S = 0.0001  # so that an order begins after whatever has just ended
 _WATCH_S = 0.3
 _PATIENCE_S = 30
 
@@ -106,7 +107,7 @@ class Workload:
             elif not outcomes:
                 on_done(OutcomeUnknownError(f"{node} is gone"))
 
-        world.after(0.0001, node, node.submit, order, on_done)
+        world.after(SUBMIT_S, node, node.submit, order, on_done)
         world.after(_WATCH_S, None, watch)
 
     # Steps, for `yield from`
@@ -127,7 +128,7 @@ class Workload:
     def perform(self, kind, key, value=None, node=None, lifespan_s=None, pin=None):
         """Returns the value found, whether it was applied, or the error."""
         node, segment = node or self.any_node(), self.segment(key)
-        event = Event(kind, self.world.time, value)
+        event = Event(kind, self.world.time + SUBMIT_S, value)
         self.histories[key].append(event)
         operations = {segment: operation(key, event, lifespan_s)}
         outcome = yield node, Request(self.cache, self.segments, operations, pin, self.new_id(), 1)
