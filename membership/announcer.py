@@ -6,7 +6,7 @@ from .effects import Broadcast, Effect, Send
 from .history import History
 from .liveness.deaths import Deaths
 from .messages import DeathNotice, Heartbeat, Join, Probe
-from .standing import Standing
+from .standing import Standing, is_ready_to_go
 from .timing import TICK_S, Timing
 from .view import Settings, View, is_same_topology
 
@@ -25,7 +25,9 @@ class Announcer:
             sizes = discovery.working_clusters()
             open_to_it = [each for each in sizes if not history.was_in(each)]
             cluster, number = max(open_to_it, key=lambda each: (sizes[each], -each), default=0), 0
-        elif standing.joined or view.ended or (standing.is_leaving and me.id not in view.listed):
+        elif (
+            standing.joined or view.ended or (is_ready_to_go(standing) and me.id not in view.listed)
+        ):
             return self.heartbeat(standing, view, is_stalled)
         else:
             cluster, number = view.cluster, view.number
@@ -42,7 +44,7 @@ class Announcer:
             view.nonce,
             self._serial,
             quorate=standing.is_quorate,
-            leaving=standing.is_leaving and standing.merging_from is None,
+            leaving=is_ready_to_go(standing),
             gives_up=is_same_topology(condition.gives_up_in, view),
             is_merge_source=standing.merging_from is not None,
             moved=is_same_topology(condition.has_moved_in, view),

@@ -28,7 +28,7 @@ from .messages import (
 from .planning.changes import Planner
 from .planning.declare_dead import changes_without, obstacle_to_going_on
 from .planning.next_view import Changes, first_view, forked_view, next_view
-from .standing import Condition
+from .standing import Condition, is_ready_to_go
 from .timing import TICK_S, Timing
 from .view import Member, Settings, View
 
@@ -369,7 +369,8 @@ class Membership:
         self._effects += [ViewChanged(old, view, is_member), Wake()]
         self._effects += self._announcer.announce(self._announcement(now), now)
         keeps_data = view.ended == "merged" and self.me.id in view.by_id
-        if keeps_data or (view.ended and not self._is_leaving):
+        goes_on = not (is_ready_to_go(self) if view.ended == "merged" else self._is_leaving)
+        if keeps_data or (view.ended and goes_on):
             self._leave_cluster(keeps_data, now)
 
     def _leave_cluster(self, keeps_data: bool, now: float) -> None:

@@ -52,6 +52,11 @@ class Standing(Protocol):
     def obstacle_to_founding(self, now: float) -> str | None: ...
 
 
+def is_ready_to_go(standing: Standing) -> bool:
+    """A leaving node acts as one that stays until it has brought its keys into a merge."""
+    return standing.is_leaving and standing.merging_from is None
+
+
 def staying(standing: Standing, view: View) -> list[int]:
     """The members that are not known to be leaving or dead."""
     going = standing.peers.leaving(view) | set(standing.peers.deaths)

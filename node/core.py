@@ -91,7 +91,8 @@ class Core:
         membership, view = self._membership, self._membership.view
         if view is None:
             return self._merge_source is None
-        if not view.ended and self._me in view.listed:
+        # No view lists it for the keys that it has still to bring from another cluster.
+        if not view.ended and (self._me in view.listed or membership.merging_from):
             return False
         # Its vote may have decided its last view, so it stays until the others know that view.
         has_waited = membership.view_age_s(now) > membership.timing.failure_timeout_s

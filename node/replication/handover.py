@@ -45,7 +45,7 @@ class Handover:
     def is_hopeless(self, now: float) -> bool:
         """Whether an obstacle has lasted too long. With an only copy, none has."""
         view, store = self._standing.view, self._store
-        if self._stuck_since is None or view is None:
+        if self._stuck_since is None or view is None or self._standing.merging_from:
             return False
         if not store.size:
             return True

@@ -215,3 +215,13 @@ def test_an_entry_that_is_set_aside_keeps_its_lifespan(seed):
     assert session.do(small, "get", "k", cache=beside) == 2
     world.run(20)
     assert session.do(small, "get", "k", cache=beside) is None
+
+
+def test_a_leaving_node_that_is_excluded_in_mid_merge_stays_to_bring_its_keys(seed):
+    world = World(seed)
+    large, small = broken_off(world, 2)
+    for node in small[:2]:
+        node.leave()
+    world.heal()
+    assert world.run(20, lambda: all(node.state == "left" for node in small[:2]))
+    assert_merged(world, [large, small])
