@@ -11,7 +11,8 @@ def nodes_named(standing: Standing, names: list[str]) -> set[int]:
     """The ids that `declare-dead` means. It is refused for a node that can be heard."""
     me, view, peers = standing.me, standing.view, standing.peers
     candidates = list(view.listed.values()) if view else awaited_peers(me, peers)
-    missing = [member for member in candidates if not peers.can_hear(member.id)]
+    elsewhere = peers.gone_elsewhere(view) if view else set[int]()  # as good as dead, here
+    missing = [each for each in candidates if each.id in elsewhere or not peers.can_hear(each.id)]
     for name in names:
         if any(member.name == name for member in missing):
             continue

@@ -80,6 +80,11 @@ def no_quorum_error(standing: Standing, now: float) -> NoQuorumError:
             f"node {me} is excluded from its cluster, and stays out until it and all the members "
             "can reach each other; mend the network, or use another node"
         )
+    if not missing and (names := view.names(standing.peers.gone_elsewhere(view))):
+        return NoQuorumError(
+            f"node {me} has no majority, as some members ({names}) are in another cluster; "
+            f"if that lasts, run on {me}: gridnode declare-dead {names.replace(',', '')}"
+        )
     if not missing:
         return NoQuorumError(f"node {me} is not in touch with a majority of its cluster")
     return NoQuorumError(

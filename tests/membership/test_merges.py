@@ -9,7 +9,7 @@ from gridnode.membership.catalog import AcceptLoss, Clear, DeclareDead, Remove
 from gridnode.node.operations import Put, Request
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
-from gridnode.transport.errors import DataLostError, UnavailableError
+from gridnode.transport.errors import DataLostError, NoQuorumError, UnavailableError
 from simulator.clients import Session, record
 from simulator.world import World
 
@@ -225,3 +225,26 @@ def test_a_leaving_node_that_is_excluded_in_mid_merge_stays_to_bring_its_keys(se
     world.heal()
     assert world.run(20, lambda: all(node.state == "left" for node in small[:2]))
     assert_merged(world, [large, small])
+
+
+def test_members_that_went_to_another_cluster_can_be_declared_dead(seed):
+    world = World(seed)
+    stays, dies = world.cluster(2, machine="one")
+    Session(world).do(stays, "put", "k", 1)
+    # Two nodes are admitted, never hear of it, and found a cluster of their own.
+    strays = [world.start(machine="two") for _ in range(2)]
+    world.drop_if = lambda sender, receiver, _: (sender, receiver) == (dies, stays)
+    world.run(0.7)  # so that both are admitted at once
+    world.drop_if = lambda sender, _, m: sender in (stays, dies) and type(m).__name__ == "Views"
+    assert world.run(5, lambda: len(stays.standing.view.members) == 4)
+    world.isolate(*strays)
+    world.stop(dies)
+    world.settle(strays)
+    world.drop_if = None
+    world.heal()
+    world.run(5)
+    with pytest.raises(NoQuorumError, match=r"another cluster.*declare-dead n3 n4"):
+        Session(world).do(stays, "get", "k")
+    assert not stays.declare_dead("n3", "n4")
+    world.settle()
+    assert Session(world).do(strays[0], "get", "k") == 1
