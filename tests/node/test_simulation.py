@@ -1,4 +1,5 @@
 import contextlib
+import re
 from collections import Counter
 
 import pytest
@@ -7,35 +8,105 @@ from gridnode.node.replication.messages import Forward
 from gridnode.transport.errors import MemoryFullError
 from simulator.bugs import BUGS
 from simulator.clients import Session
-from simulator.grid_run import run_grid
 from simulator.history import Event, is_linearizable
+from simulator.lasting_run import LASTING_FAULTS
+from simulator.seeds import run_seed
 from simulator.world import Violation, World
 
+SEEDS = range(200)
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
-def test_seeds(first):
-    tally = sum(map(run_grid, range(first, first + 50)), Counter())
-    assert tally["operations"] > 2000 and tally["faults"] > 200 and tally["exact jobs"] > 100
-    assert tally["exact scans of several fills"] > 10
+# The least that those seeds must reach: about a third of what they do.
+REACH = {
+    "operations": 6000,
+    "faults": 800,
+    "exact jobs": 100,
+    "exact scans of several fills": 20,
+    "transfers of several parts, with writes meanwhile": 100,
+    "pages that a scan went on from": 600,
+    "scans across a change of primaries": 40,
+    "entries seen to expire": 80,
+    "copies with the right lifespan left": 50,
+    **{f"commands: {name}": 15 for name in ("Create", "Remove", "Clear", "AcceptLoss")},
+    **{f"commands: CommitFill to {how}": 7 for how in ("replace", "add", "overwrite")},
+    "commands: DeclareDead": 5,
+    "refusals for a full node": 150,
+    "refusals for a full disk": 15,
+    "merges among faults": 15,
+    "runs with a merge broken off": 1,
+    "merged keys found in their cache": 800,
+    "merged keys found among the conflicts": 80,
+    "crashes before saving a vote": 20,
+    "crashes between saving and sending one": 15,
+    "crashes of a proposer in mid-ballot": 10,
+    "views with two proposers": 30,
+    **{f"progress despite {fault}": 10 for fault in LASTING_FAULTS},
+}
+
+# What each bug is reported as, and the seeds to try first. Any change to the protocols can make
+# those stale, which costs only time: `scripts/simulate --plant BUG --seeds 200` shows new ones.
+CATCHES = {
+    "ack_before_backup": ("linearizable", 5, 11),
+    "no_retry_deduplication": ("linearizable", 0, 2),
+    "mixed_attempts": ("a job gave", 1, 5),
+    "appends_show_early": ("a scan found", 21, 35),
+    "appends_are_not_moved_in": ("a scan found", 0, 11),
+    "no_wait_for_leases": ("has a lease", 11, 96),
+    "endless_leases": ("linearizable", 2),
+    "votes_before_saving": ("has not saved", 0),
+    "transfers_skip_a_part": ("copies of slot|linearizable", 4),
+    "pages_overlap": ("a key twice", 1, 4),
+    "scans_end_early": ("scanned is not linearizable", 64),
+    "expires_early": ("expiring is not linearizable", 10, 24),
+    "expiries_keep_the_primarys_clock": ("wrong lifespan", 20),
+    "expiry_is_not_logged": ("after its lifespan", 10, 20),
+    "no_sweep": ("after its lifespan", 10, 13),
+    "commands_await_no_laggards": ("not found at|changed is not linearizable", 2, 13),
+    "clears_keep_entries": ("changed is not linearizable", 2, 13),
+    "overwriting_only_adds": ("changed is not linearizable", 13, 55),
+    "losses_look_empty": ("changed is not linearizable", 2, 13),
+    "declaring_dead_does_nothing": ("still awaited", 13, 62),
+    "memory_stays_full": ("no owner was full", 16, 26),
+    "disks_stay_full": ("no disk was full", 16, 56),
+    "stores_what_it_refuses": ("linearizable", 16, 26),
+    "conflicts_are_dropped": ("after a merge", 9, 18),
+    "unmerged_keys_look_absent": ("amid merges", 9, 19),
+    "suspects_are_never_excluded": ("no progress", 7, 37),
+}
 
 
-def test_a_seed_replays_exactly():
+@pytest.mark.timeout(300)
+def test_seeds():
+    tally = Counter()
+    for seed in SEEDS:
+        try:
+            tally += run_seed(seed)
+        except Violation as violation:
+            pytest.fail(f"{violation}; see: scripts/simulate --replay {seed}")
+    assert {name: tally[name] for name, least in REACH.items() if tally[name] < least} == {}
+
+
+@pytest.mark.parametrize("seed", [4, 6, 7, 8, 13])
+def test_a_seed_replays_exactly(seed):
     first, second = [], []
-    run_grid(7, first.append)
-    run_grid(7, second.append)
+    run_seed(seed, first.append)
+    run_seed(seed, second.append)
     assert first == second and len(first) > 50
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug):
-    with (
-        contextlib.ExitStack() as stack,
-        pytest.raises(Violation, match=r"linearizable|a job gave|a scan found"),
-    ):
+    report, *likely = CATCHES.get(bug, ("",))
+    with contextlib.ExitStack() as stack:
         for patch in BUGS[bug]():
             stack.enter_context(patch)
-        for seed in range(200):
-            run_grid(seed)
+        for seed in dict.fromkeys([*likely, *SEEDS]):
+            try:
+                run_seed(seed)
+            except Violation as violation:
+                if re.search(report, str(violation)):
+                    return
+    pytest.fail(f"no seed reports it as {report!r}")
 
 
 def test_the_checker_tells_a_stale_read_from_a_concurrent_one():

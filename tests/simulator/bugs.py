@@ -4,7 +4,7 @@ import dataclasses
 from unittest import mock
 
 from gridnode.mapreduce.master.scheduler import Scheduler
-from gridnode.membership.catalog import Catalog
+from gridnode.membership.catalog import Catalog, Clear
 from gridnode.membership.consensus.acceptor import Acceptor
 from gridnode.membership.planning import next_view
 from gridnode.membership.planning.changes import Planner
@@ -143,7 +143,22 @@ def overwriting_only_adds():
 
 
 def losses_look_empty():
-    return [mock.patch.object(Catalog, "mark_lost", lambda *_: None)]
+    """But for the input of jobs, which would notice it first."""
+    mark_lost = Catalog.mark_lost
+
+    def forgetful(self, name, segments):
+        mark_lost(self, name, segments if name == "default" else set())
+
+    return [mock.patch.object(Catalog, "mark_lost", forgetful)]
+
+
+def clears_keep_entries():
+    apply = Catalog.apply
+
+    def lazy(self, action):
+        return None if isinstance(action, Clear) else apply(self, action)
+
+    return [mock.patch.object(Catalog, "apply", lazy)]
 
 
 def declaring_dead_does_nothing():
@@ -214,7 +229,12 @@ BUGS = {
         *(no_wait_for_leases, endless_leases, votes_before_saving, transfers_skip_a_part),
         *(pages_overlap, scans_end_early),
         *(expires_early, expiries_keep_the_primarys_clock, expiry_is_not_logged, no_sweep),
-        *(commands_await_no_laggards, overwriting_only_adds, losses_look_empty),
+        *(
+            commands_await_no_laggards,
+            overwriting_only_adds,
+            losses_look_empty,
+            clears_keep_entries,
+        ),
         *(declaring_dead_does_nothing, memory_stays_full, disks_stay_full, stores_what_it_refuses),
         *(conflicts_are_dropped, unmerged_keys_look_absent, suspects_are_never_excluded),
     )

@@ -32,7 +32,9 @@ class Survivors(Workload):
         self._fault = fault
         minority = self.random.sample(nodes, self.random.randint(1, (len(nodes) - 1) // 2))
         world.log(f"for good: {self._fault}")
-        harmed = _FAULTS[self._fault](world, minority, [n for n in nodes if n not in minority])
+        harmed = LASTING_FAULTS[self._fault](
+            world, minority, [n for n in nodes if n not in minority]
+        )
         self._has_room = not all(node.is_disk_full for node in nodes)
         self._unharmed = [node for node in nodes if node not in harmed]
         holders = nodes[0].standing.view.placement.holders
@@ -106,7 +108,7 @@ def _fill_disks(world, some, rest):
     return []
 
 
-_FAULTS = {
+LASTING_FAULTS = {
     "crashes": _crash,
     "frozen nodes": _freeze,
     "a split": _split,
@@ -126,7 +128,8 @@ def run_lasting(seed, trace=None):
     world.delay_s = chooser.choice([0.001, 0.01])
     survivors = Survivors(world)
     world.run(chooser.uniform(0.5, 1.5))
-    survivors.strike(chooser.choice(list(_FAULTS)))
+    # In turn, as few seeds are of this kind.
+    survivors.strike(list(LASTING_FAULTS)[seed // 10 % len(LASTING_FAULTS)])
     world.run(_RECOVERY_S + 1.5)
     survivors.is_active = False
     world.run(_OPERATION_S)

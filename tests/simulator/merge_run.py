@@ -107,22 +107,41 @@ def _interrupt_a_sender(world):
     world.watch(Forward, on_forward)
 
 
+def _give_up_on_strays(world, node, view):
+    """As its error advises, if members that were admitted have gone to another cluster instead."""
+    members = [world.nodes[member] for member in view.ids]
+    strays = [
+        member.name
+        for member in members
+        if member.state == "running"
+        and member.views
+        and all(seen.cluster != view.cluster for seen in member.views)
+    ]
+    if strays:
+        world.tally["clusters that needed declare-dead for members that never came"] += 1
+        node.declare_dead(*strays)
+
+
 def _recover(world, faults):
     """False if no cluster is left."""
     faults.mend()
 
     def is_over():
+        if any(view.ended == "left" for view in world.decided.values()) and not is_whole():
+            return True  # a node that it had excluded may never hear of that
         return not any(n.standing.view or n.standing.merging_from for n in world.running())
 
     def is_whole():
         return world.is_settled() and not world.running()[0].standing.view.absent
 
-    if not world.run(20, lambda: is_over() or is_whole()):
+    if not world.run(20, is_whole):
         for node in world.running():
             view = node.standing.view
             if view and all(world.nodes[member].state != "running" for member in view.ids):
                 faults.declare_dead(view)
-        world.run(20, lambda: is_over() or is_whole())
+            elif view and node.standing.joined and not node.standing.is_quorate:
+                _give_up_on_strays(world, node, view)
+        world.run(20, is_whole)
     world.run(1)  # a merge that was broken off may be about to resume
     return not is_over() and world.settle()
 
