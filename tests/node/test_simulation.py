@@ -63,7 +63,7 @@ CATCHES = {
     "commands_await_no_laggards": ("not found at|changed is not linearizable", 2, 13),
     "clears_keep_entries": ("changed is not linearizable", 2, 13),
     "overwriting_only_adds": ("changed is not linearizable", 13, 55),
-    "losses_look_empty": ("changed is not linearizable", 2, 13),
+    "losses_look_empty": ("linearizable", 55, 62),
     "declaring_dead_does_nothing": ("still awaited", 13, 62),
     "memory_stays_full": ("no owner was full", 16, 26),
     "disks_stay_full": ("no disk was full", 16, 56),

@@ -59,7 +59,7 @@ class Crowding(Workload):
     def __init__(self, world):
         super().__init__(world)
         self._memory = _Rumour(world, lambda n: n.core.store.size + _MARGIN_BYTES > _LIMIT_BYTES)
-        self._disks = _Rumour(world, lambda node: node.is_disk_full)
+        self._disks = _Rumour(world, lambda node: node.is_disk_short)
         self._began = world.time
         self.repeat(self._operate, 0.025)
         self.repeat(self._create, 0.6)
@@ -78,10 +78,10 @@ class Crowding(Workload):
 
     def _fill_disk(self, node):
         yield self.random.uniform(0, 1)
-        node.is_disk_full = self.random.random() < 0.6
+        node.is_disk_full = node.is_disk_short = self.random.random() < 0.6
         self.world.log(f"the disk of {node} is full: {node.is_disk_full}")
         yield self.random.uniform(1, 3)
-        node.is_disk_full = False
+        node.is_disk_full = node.is_disk_short = False
 
     def _create(self):
         began = self.world.time

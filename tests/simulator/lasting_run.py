@@ -104,7 +104,7 @@ def _cut_pair(world, some, rest):
 
 def _fill_disks(world, some, rest):
     for node in world.random.choice([some, some + rest]):
-        node.is_disk_full = True
+        node.is_disk_full = node.is_disk_short = True
     return []
 
 

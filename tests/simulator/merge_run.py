@@ -139,6 +139,7 @@ def _recover(world, faults):
             view = node.standing.view
             if view and all(world.nodes[member].state != "running" for member in view.ids):
                 faults.declare_dead(view)
+                world.run(2)  # for the other survivors to follow
             elif view and node.standing.joined and not node.standing.is_quorate:
                 _give_up_on_strays(world, node, view)
         world.run(20, is_whole)

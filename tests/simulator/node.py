@@ -33,7 +33,8 @@ class Node:
         self.id = self.random.getrandbits(63) | 1
         self.state = "running"  # or crashed, left, halted
         self.paused_until = 0.0
-        self.is_disk_full = False
+        self.is_disk_full = False  # its saves fail
+        self.is_disk_short = False  # its host reports a full disk, with room for votes or not
         self.views = []
         self.bytes_sent = self.messages_sent = 0
         self._rate = 1 + self.random.uniform(-world.drift, world.drift)
@@ -93,7 +94,7 @@ class Node:
         self.handle(self.core.receive, sender.id, decoded)
 
     def tick(self):
-        self.handle(self.core.tick, HostReport(self.is_disk_full))
+        self.handle(self.core.tick, HostReport(self.is_disk_short))
 
     def keep_time(self):
         self.tick()
