@@ -8,7 +8,7 @@ import os
 import pickle
 import queue
 import sys
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -36,7 +36,7 @@ class Form(enum.IntEnum):
     FUNCTION = enum.auto()  # children: defaults, keyword defaults, attributes, then its closure
 
 
-class Origin(enum.IntEnum):
+class Provenance(enum.IntEnum):
     """Who has put an object that cannot travel where it is."""
 
     MODULE = enum.auto()  # its own, for all that is known
@@ -56,7 +56,8 @@ class Part(Struct, array_like=True):
     is_whole: bool = True  # nothing in it is refused
     problem: str = ""
     length: int | None = None  # of a container that is refused
-    origin: Origin = Origin.MODULE
+    address: str | None = None  # of a connection
+    provenance: Provenance = Provenance.MODULE
 
 
 class ModuleState(Struct):
@@ -77,11 +78,6 @@ def length_of(value: Any) -> int | None:
     if issubclass(type(value), queue.Queue | queue.SimpleQueue):
         return value.qsize()
     return len(value) if issubclass(type(value), dict | list | set | frozenset | tuple) else None
-
-
-def is_dispatcher(value: Any) -> bool:
-    """Made by `functools.singledispatch`."""
-    return type(value) is FunctionType and value.__code__.co_qualname.startswith("singledispatch.")
 
 
 def containers_of(name: str) -> dict[int, tuple[str, Any]]:

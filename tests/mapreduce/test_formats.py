@@ -46,9 +46,9 @@ def test_line_ends(read, folder):
 
 
 @given(st.text("ab\r\né", max_size=30), st.integers(1, 9))
-def test_lines_are_pythons_at_any_block_size(read, text, block_bytes):
+def test_lines_are_pythons_at_any_read_size(read, text, read_bytes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "BLOCK_BYTES", block_bytes)
+        patch.setattr(streams, "READ_BYTES", read_bytes)
         assert read("a.txt", text) == [
             line.rstrip("\n") for line in io.StringIO(text, newline=None)
         ]
@@ -339,6 +339,8 @@ def test_a_hash_line_as_wide_as_the_header_is_asked_about(read, title, row):
 
 
 def test_a_header_with_a_hash_may_look_like_a_stamp(read):
+    with pytest.raises(InputError, match="or 'item,2024'"):
+        read("t.csv", "#generated,v1\nitem,2024\na,1\n")
     assert read("t.csv", "#created,v1\n2026-01-02,x\n") == [{"#created": "2026-01-02", "v1": "x"}]
     assert read("t.csv", "#id,v1\nx,y\n", skip_lines=0) == [{"#id": "x", "v1": "y"}]
 

@@ -3,7 +3,9 @@
 import dataclasses
 from unittest import mock
 
+from gridnode.mapreduce.master import roster
 from gridnode.mapreduce.master.scheduler import Scheduler
+from gridnode.mapreduce.master.stalls import Stalls
 from gridnode.membership.catalog import Catalog, Clear
 from gridnode.membership.consensus.acceptor import Acceptor
 from gridnode.membership.planning import next_view
@@ -11,6 +13,7 @@ from gridnode.membership.planning.changes import Planner
 from gridnode.membership.protocol import Membership
 from gridnode.membership.view import View
 from gridnode.node.core import Core
+from gridnode.node.daemon.grid import NodeGrid
 from gridnode.node.operations import Page, Put
 from gridnode.node.replication import reads
 from gridnode.node.replication.lease_wait import LeaseWaits
@@ -23,6 +26,7 @@ from gridnode.node.storage.log import Removal
 from gridnode.node.storage.replica import Replica
 from gridnode.node.storage.segment import Segment
 from gridnode.node.storage.store import Store
+from gridnode.transport.errors import UnavailableError
 
 
 def no_wait_for_leases():
@@ -48,14 +52,36 @@ def no_retry_deduplication():
 
 def mixed_attempts():
     """Finished reducers are kept when a map output is made anew."""
-    take_stock = Scheduler.take_stock
+    return [mock.patch.object(Scheduler, "_void_results", lambda *_: [])]
 
-    def thrifty(self, nodes):
-        results = self.results
-        take_stock(self, nodes)
-        self.results, self._unstarted = results, None
 
-    return [mock.patch.object(Scheduler, "take_stock", thrifty)]
+def first_setback_ends_job():
+    """It is called a stall, though it has lasted no time."""
+    note_trouble = Stalls.note_trouble
+
+    def impatient(self, trouble, now):
+        self._limit_s = 0
+        note_trouble(self, trouble, now)
+
+    return [mock.patch.object(Stalls, "note_trouble", impatient)]
+
+
+def plan_is_never_sent_again():
+    """A node that has lost touch with a job fails its tasks for good."""
+    return [mock.patch.object(roster, "is_out_of_touch", lambda *_: False)]
+
+
+def one_lost_holder_ends_job():
+    """A segment is called unavailable, though another of its holders is in reach."""
+    check_segments = NodeGrid.check_segments
+
+    def hasty(self, view, cache, segments):
+        check_segments(self, view, cache, segments)
+        for segment in segments:
+            if len(view.placement.holders[segment]) < view.caches[cache].layout.owners:
+                raise UnavailableError(f"segment {segment} unavailable")
+
+    return [mock.patch.object(NodeGrid, "check_segments", hasty)]
 
 
 def appends_show_early():
@@ -118,7 +144,7 @@ def expiry_is_not_logged():
 
     def quietly(self, slot, generation, segment, now):
         if expired := segment.take_expired(now):
-            self._store.size += self._store.replicas[slot].edit(Removal(generation, expired))
+            self._store.size += self._store.replicas[slot].edit(Removal(generation, expired), 0)
 
     return [mock.patch.object(Primary, "_expire", quietly)]
 
@@ -225,6 +251,7 @@ BUGS = {
     bug.__name__: bug
     for bug in (
         *(ack_before_backup, no_retry_deduplication, mixed_attempts),
+        *(first_setback_ends_job, plan_is_never_sent_again, one_lost_holder_ends_job),
         *(appends_show_early, appends_are_not_moved_in),
         *(no_wait_for_leases, endless_leases, votes_before_saving, transfers_skip_a_part),
         *(pages_overlap, scans_end_early),

@@ -12,8 +12,10 @@ from .faults import Faults
 from .fills import Fills
 from .history import UNKNOWN, Event, is_linearizable
 from .invariants import check_copies_agree, watch_invariants
-from .jobs import RECORDS, Job
+from .jobs import Job
 from .scans import Scans
+from .truth import Truth
+from .workers import RECORDS
 from .world import MAX_DRIFT, Violation, World
 
 # Each seed has few of them: fills and commands make many views, and a quiet catalog has its races.
@@ -47,14 +49,13 @@ def run_grid(seed, trace=None):
     clients = [Client(world, histories, values) for _ in range(5)]
     faults, tally = Faults(world), world.tally
 
-    def run_jobs(outcome=None):
-        tally["exact jobs" if outcome == "exact" else "jobs that ended in an error"] += bool(
-            outcome
-        )
-        if faults.is_active and world.running():
-            world.after(0.2, None, lambda: world.running() and Job(world, run_jobs))
+    truth, jobs = Truth(world), []
 
-    run_jobs()
+    def next_job():
+        if faults.is_active:
+            world.after(0.2, None, lambda: jobs.append(Job(truth, tally, next_job)))
+
+    next_job()
     world.run(8)
     for client in [*clients, *workloads]:
         client.is_active = False
@@ -63,8 +64,9 @@ def run_grid(seed, trace=None):
         if view.absent:
             raise Violation(f"segments still wait for {view.absent}")
         tally += _read_everything(world, histories)
-        last = Job(world, run_jobs)
-        world.run(60, lambda: last.outcome)
+        last = Job(truth, tally)
+        if not world.run(60, lambda: all(job.outcome for job in [*jobs, last])):
+            raise Violation("after the faults, a job hangs")
         if last.outcome != "exact" and not isinstance(last.outcome, DataLostError):
             raise Violation(f"after the faults, a job ends with {last.outcome!r}")
         for workload in workloads:
