@@ -43,28 +43,31 @@ REACH = {
 }
 
 # What each bug is reported as, and the seeds to try first. Any change to the protocols can make
-# those stale, which costs only time: `scripts/simulate --plant BUG --seeds 200` shows new ones.
+# those stale, which costs only time: `scripts/simulate --plant BUG --seeds 1000` shows new ones.
 CATCHES = {
-    "ack_before_backup": ("linearizable", 5, 11),
+    "ack_before_backup": ("linearizable", 1),
     "no_retry_deduplication": ("linearizable", 0, 2),
-    "mixed_attempts": ("a job gave", 1, 5),
-    "appends_show_early": ("a scan found", 21, 35),
-    "appends_are_not_moved_in": ("a scan found", 0, 11),
-    "no_wait_for_leases": ("has a lease", 11, 96),
-    "endless_leases": ("linearizable", 2),
+    "mixed_attempts": ("a job gave", 20, 51),
+    "first_setback_ends_job": ("unjustified error", 1, 5),
+    "plan_is_never_sent_again": ("unjustified error", 233, 744),
+    "one_lost_holder_ends_job": ("unjustified error", 1, 4),
+    "appends_show_early": ("a scan found", 14, 35),
+    "appends_are_not_moved_in": ("a scan found", 0, 4),
+    "no_wait_for_leases": ("has a lease", 96, 122),
+    "endless_leases": ("has a lease|linearizable", 13, 17),
     "votes_before_saving": ("has not saved", 0),
     "transfers_skip_a_part": ("copies of slot|linearizable", 4),
     "pages_overlap": ("a key twice", 1, 4),
-    "scans_end_early": ("scanned is not linearizable", 64),
-    "expires_early": ("expiring is not linearizable", 10, 24),
-    "expiries_keep_the_primarys_clock": ("wrong lifespan", 20),
+    "scans_end_early": ("scanned is not linearizable", 1, 64),
+    "expires_early": ("expiring is not linearizable", 13, 20),
+    "expiries_keep_the_primarys_clock": ("wrong lifespan", 13),
     "expiry_is_not_logged": ("after its lifespan", 10, 20),
-    "no_sweep": ("after its lifespan", 10, 13),
+    "no_sweep": ("after its lifespan", 20, 24),
     "commands_await_no_laggards": ("not found at|changed is not linearizable", 2, 13),
     "clears_keep_entries": ("changed is not linearizable", 2, 13),
-    "overwriting_only_adds": ("changed is not linearizable", 13, 55),
+    "overwriting_only_adds": ("changed is not linearizable", 2, 13),
     "losses_look_empty": ("linearizable", 55, 62),
-    "declaring_dead_does_nothing": ("still awaited", 13, 62),
+    "declaring_dead_does_nothing": ("still awaited", 104, 125),
     "memory_stays_full": ("no owner was full", 16, 26),
     "disks_stay_full": ("no disk was full", 16, 56),
     "stores_what_it_refuses": ("linearizable", 16, 26),
@@ -100,7 +103,7 @@ def test_a_planted_bug_is_caught(bug):
     with contextlib.ExitStack() as stack:
         for patch in BUGS[bug]():
             stack.enter_context(patch)
-        for seed in dict.fromkeys([*likely, *SEEDS]):
+        for seed in dict.fromkeys([*likely, *range(1000)]):
             try:
                 run_seed(seed)
             except Violation as violation:

@@ -68,6 +68,8 @@ def _lacks_quorum(state, node, view):
 
 def _had_no_quorum(truth, master):
     own_view = master.standing.view
+    if own_view is None and any(state.is_out_of_reach(master.id) for state in _lately(truth)):
+        return True  # a view may list it, but the news of that was cut off
     return any(
         _lacks_quorum(state, master, view)
         for state in _lately(truth)
