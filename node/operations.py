@@ -65,7 +65,7 @@ class Scan(Operation[Page]):
     with_values: bool = False
 
 
-class Count(Operation[Counted]):
+class CountSegment(Operation[Counted]):
     pass
 
 
@@ -96,8 +96,8 @@ class Merge(Operation[Conflicts]):
     files: list[bytes] = []
 
 
-AnyOperation = Get | Scan | Count | Compare | Put | Swap | Merge
-_READS = Get, Scan, Count, Compare
+AnyOperation = Get | Scan | CountSegment | Compare | Put | Swap | Merge
+_READS = Get, Scan, CountSegment, Compare
 
 
 class Request(Message):

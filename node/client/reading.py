@@ -10,7 +10,7 @@ from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import keys_of, value_of
 from ...transport.encoding.keys import encode_key, encode_keys, keys_by_segment, segment_of
 from ...transport.errors import CacheChangedError, GridError
-from ..operations import Count, Get, Operation, R, Scan
+from ..operations import CountSegment, Get, Operation, R, Scan
 
 _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20
@@ -78,7 +78,7 @@ class CacheReader(Mapping[Any, Any]):
         return self._record(encode_key(key)) is not None
 
     def __len__(self) -> int:
-        operations = dict.fromkeys(range(self._segments), Count())
+        operations = dict.fromkeys(range(self._segments), CountSegment())
         counts = self._in_one_filling(lambda pin: self._perform(operations, pin))
         return sum(counted.entries for counted in counts.values())
 

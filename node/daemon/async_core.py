@@ -9,7 +9,7 @@ from ...membership.catalog import Action
 from ...membership.pins import Pin, pinned_cache
 from ...membership.view import View
 from ...transport.wire.frames import Done, Message, expect
-from ..operations import Count, Counted, Operation, R, Request, gather
+from ..operations import Counted, CountSegment, Operation, R, Request, gather
 from ..requests.availability import long_merge_error, no_quorum_error
 from ..requests.effects import Reply
 from .driver import CoreDriver, now
@@ -77,7 +77,7 @@ class AsyncCore:
     async def count(
         self, cache: str, segments: Collection[int], pin: Pin | None
     ) -> dict[int, Counted]:
-        return await self.perform(cache, dict.fromkeys(segments, Count()), pin)
+        return await self.perform(cache, dict.fromkeys(segments, CountSegment()), pin)
 
     async def command(self, action: Action) -> None:
         (reply,) = await self._replies(action)

@@ -11,7 +11,7 @@ from ..operations import (
     AnyOperation,
     AnyResult,
     Compare,
-    Count,
+    CountSegment,
     Get,
     Merge,
     Put,
@@ -217,7 +217,7 @@ class Primary:
                 return found
             case Put() | Swap():
                 return self._write(slot, segment, forward, operation, now)
-            case Count():
+            case CountSegment():
                 self._spend(segment.count() if forward.hidden else 0)
                 return reading.count(segment)
             case Scan():

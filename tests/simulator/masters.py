@@ -10,7 +10,7 @@ from gridnode.mapreduce.master import effects, events
 from gridnode.mapreduce.master.job import JobMaster
 from gridnode.mapreduce.messages.tasks import OutputLost, WorkerDied
 from gridnode.membership.pins import Pin
-from gridnode.node.operations import Count, Request
+from gridnode.node.operations import CountSegment, Request
 from gridnode.transport.errors import GridError, LinkError
 from gridnode.transport.wire.frames import Done
 
@@ -112,7 +112,7 @@ class MasterDriver:
             self._soon(events.EntriesCounted({s: (c.entries, c.size) for s, c in results.items()}))
 
         segments = self.world.settings.layout_of(count.cache).segments
-        operations = dict.fromkeys(count.segments, Count())
+        operations = dict.fromkeys(count.segments, CountSegment())
         self.node.submit(Request(count.cache, segments, operations, count.pin), on_done)
 
     # Links to the other nodes
