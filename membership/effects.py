@@ -13,7 +13,7 @@ class Effect(Struct):
 
 
 class Send(Effect):
-    """The network may lose, repeat, delay and reorder it."""
+    """The network may lose, repeat, delay and reorder it. One to this node is received at once."""
 
     node: int
     message: Message

@@ -5,11 +5,11 @@ Each event takes the time, and returns the effects to perform, in order. Nothing
 
 import itertools
 from collections import deque
-from collections.abc import Iterable
 from random import Random
 from typing import NamedTuple
 
 from ..membership.catalog import Action
+from ..membership.consensus.lease import RENEW_AHEAD_S
 from ..membership.effects import Effect, MayProceed, Send, ViewChanged, Wake
 from ..membership.messages import VoteRecord
 from ..membership.protocol import Membership
@@ -22,7 +22,7 @@ from .replication.backup import Backup
 from .replication.counters import Counters
 from .replication.handover import Handover
 from .replication.lease_wait import LeaseWaits
-from .replication.merge import MergeSource, Order
+from .replication.merge import MergeSource
 from .replication.messages import (
     Ack,
     Forward,
@@ -118,7 +118,7 @@ class Core:
     # Events from callers and the operator
 
     def submit(self, ticket: int, order: Request | Action, now: float) -> list[Effect]:
-        self._start([(ticket, order)], now)
+        self._start(ticket, order, now)
         return self._settle(now)
 
     def cancel(self, ticket: int) -> None:
@@ -132,10 +132,12 @@ class Core:
     def leave(self, linger_s: float, now: float) -> list[Effect]:
         self.handover = self.handover or Handover(self.standing, self.store, now + linger_s)
         self._membership.leave()
+        self._follow_membership(now)
         return self._settle(now)
 
     def declare_dead(self, nodes: set[int], now: float) -> list[Effect]:
         self._membership.declare_dead(nodes, now)
+        self._follow_membership(now)
         return self._settle(now)
 
     # Events from the network and the host
@@ -147,6 +149,7 @@ class Core:
     def saved(self, record: VoteRecord, is_saved: bool, now: float) -> list[Effect]:
         """A record that is not saved may be so later, unless another takes its place."""
         self._membership.saved(record, is_saved, now)
+        self._follow_membership(now)
         return self._settle(now)
 
     def expect_peers(self, seconds: float, now: float) -> None:
@@ -162,10 +165,12 @@ class Core:
 
     def peer_unlinked(self, node: int, is_port_shut: bool, now: float) -> list[Effect]:
         self._membership.peer_unlinked(node, is_port_shut, now)
+        self._follow_membership(now)
         return self._settle(now)
 
     def witness_death(self, node: int, record: VoteRecord, now: float) -> list[Effect]:
         self._membership.witness_death(node, record, now)
+        self._follow_membership(now)
         return self._settle(now)
 
     def tick(self, host: HostReport, now: float) -> list[Effect]:
@@ -208,32 +213,27 @@ class Core:
     def _settle(self, now: float) -> list[Effect]:
         """Do what the parts ask of each other, and return the rest."""
         effects: list[Effect] = []
-        self._follow_membership(now)
+        agenda = self._agenda
         while True:
+            while agenda:
+                effect, source = agenda.popleft(), self._merge_source
+                # Behind other effects, one to itself waits its turn, so that peers can get to work.
+                if type(effect) is Send and effect.node == self._me and not effects:
+                    self._handle(self._me, effect.message, now)
+                elif type(effect) is Propose:
+                    self._membership.submit(effect.command, now)
+                    self._follow_membership(now)
+                elif type(effect) is Reply and source and source.awaits(effect.ticket):
+                    source.on_reply(effect.ticket, effect.message)
+                else:
+                    effects.append(effect)
             if self._may_proceed:
                 self._may_proceed = False
                 self._resume(now)
-            while self._agenda:
-                if not self._do_here(effect := self._agenda.popleft(), now):
-                    effects.append(effect)
-            if self._primary:
-                self._agenda += self._primary.take_effects(now)
-            if not self._agenda and not self._may_proceed:
+            elif self._primary and self._primary.has_effects:
+                agenda += self._primary.take_effects(now)
+            else:
                 return effects
-
-    def _do_here(self, effect: Effect, now: float) -> bool:
-        """False if it is for the world outside."""
-        source = self._merge_source
-        if type(effect) is Send and effect.node == self._me:
-            self._handle(self._me, effect.message, now)
-        elif type(effect) is Propose:
-            self._membership.submit(effect.command, now)
-            self._follow_membership(now)
-        elif source is not None and type(effect) is Reply and source.awaits(effect.ticket):
-            source.on_reply(effect.ticket, effect.message)
-        else:
-            return False
-        return True
 
     def _follow_membership(self, now: float) -> None:
         """At once after each of its events, so that no part is ever in another view than it."""
@@ -246,8 +246,9 @@ class Core:
             self._agenda.append(effect)
 
     def _renew_lease(self, now: float) -> None:
-        self._membership.renew_lease(now)
-        self._follow_membership(now)
+        if not self._membership.has_lease(now + RENEW_AHEAD_S):
+            self._membership.renew_lease(now)
+            self._follow_membership(now)
 
     def _renew_lease_if_needed(self, now: float) -> None:
         is_holding_back = self._primary is not None and self._primary.is_holding_back
@@ -263,21 +264,20 @@ class Core:
         self._agenda += self._router.resume(now)
         self._agenda += self._commands.resume(now)
 
-    def _start(self, orders: Iterable[Order], now: float) -> None:
-        for ticket, order in orders:
-            self._renew_lease(now)
-            if isinstance(order, Request):
-                self._agenda += self._router.submit(ticket, order, now)
-            else:
-                self._agenda += self._commands.submit(ticket, order, now)
+    def _start(self, ticket: int, order: Request | Action, now: float) -> None:
+        self._renew_lease(now)
+        if isinstance(order, Request):
+            self._agenda += self._router.submit(ticket, order, now)
+        else:
+            self._agenda += self._commands.submit(ticket, order, now)
 
     # Messages
 
     def _handle(self, sender: int, message: Message, now: float) -> None:
-        if isinstance(message, InTopology):
-            self._handle_in_topology(sender, message, now)
-        elif isinstance(message, Outcome):
+        if type(message) is Outcome:
             self._agenda += self._router.on_outcome(message)
+        elif isinstance(message, InTopology):
+            self._handle_in_topology(sender, message, now)
         else:
             self._membership.receive(sender, message, now)
             self._follow_membership(now)
@@ -291,18 +291,17 @@ class Core:
             return  # from a node that may have been replaced
         if primary is None or backup is None:
             return
-        match message:
-            case Forward():
-                self._renew_lease(now)
-                primary.execute(sender, message, now)
-            case Replicate():
-                self._agenda.append(Send(sender, backup.on_replicate(message, now)))
-                if self.store.is_full != self.standing.condition.is_full:
-                    self._agenda.append(Wake())
-            case SnapshotPart():
-                self._agenda.append(Send(sender, backup.on_snapshot(message, now)))
-            case Ack() | SnapshotAck():
-                primary.on_ack(sender, message, now)
+        if type(message) is Forward:
+            self._renew_lease(now)
+            primary.execute(sender, message, now)
+        elif type(message) is Replicate:
+            self._agenda.append(Send(sender, backup.on_replicate(message, now)))
+            if self.store.is_full != self.standing.condition.is_full:
+                self._agenda.append(Wake())
+        elif type(message) is Ack or type(message) is SnapshotAck:
+            primary.on_ack(sender, message, now)
+        elif type(message) is SnapshotPart:
+            self._agenda.append(Send(sender, backup.on_snapshot(message, now)))
 
     # Views
 
@@ -349,9 +348,11 @@ class Core:
                 self._merge_source = None
                 self._membership.merge_is_over()
             elif merging is None and not view.absent:
-                self._start(source.ask_to_resume(), now)
+                for ticket, order in source.ask_to_resume():
+                    self._start(ticket, order, now)
         elif merging and self._me in merging.by_id and self._me not in view.merges.sent_by:
             # With nothing left to send: it did so in an earlier merge, which others missed.
             self._merge_source = source or MergeSource(self._me, merging, {}, self._tickets)
-            self._start(self._merge_source.advance(view, now), now)
+            for ticket, order in self._merge_source.advance(view, now):
+                self._start(ticket, order, now)
             self._agenda.append(Wake())

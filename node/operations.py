@@ -10,7 +10,7 @@ from ..transport.encoding.batch import Batch
 from ..transport.wire.frames import Message, expect
 
 
-class _Result(Struct, tag=True, array_like=True):
+class _Result(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
@@ -115,7 +115,7 @@ class Request(Message):
     def of(
         cls, cache: str, segments: int, operations: Mapping[int, Operation[R]], pin: Pin | None
     ) -> "Request":
-        return cls(cache, segments, cast(dict[int, AnyOperation], operations), pin)
+        return cls(cache, segments, cast("dict[int, AnyOperation]", operations), pin)
 
     @property
     def is_read(self) -> bool:
@@ -140,4 +140,4 @@ def gather(
         if pin is not None and results.pin is not None:
             pin.lineage, pin.filling = results.pin.lineage, results.pin.filling
     assert len(gathered) == len(operations)
-    return cast(dict[int, R], gathered)
+    return cast("dict[int, R]", gathered)

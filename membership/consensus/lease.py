@@ -12,6 +12,7 @@ from .quorum import is_quorum
 LEASE_S = 1.0
 # Safe while no clock runs more than 4% fast or slow.
 LEASE_WAIT_S = 1.1
+RENEW_AHEAD_S = LEASE_S / 2  # so that a busy node never goes without
 _ASK_INTERVAL_S = 0.05
 
 
@@ -33,8 +34,7 @@ class Lease:
         return now < self._until
 
     def is_due(self, now: float) -> bool:
-        """Well before it ends, so that a busy node never goes without."""
-        return now > self._until - LEASE_S / 2 and now - self._asked_at >= _ASK_INTERVAL_S
+        return not self.is_held(now + RENEW_AHEAD_S) and now - self._asked_at >= _ASK_INTERVAL_S
 
     def ask(self, now: float) -> int:
         """Returns the serial that grants must name."""

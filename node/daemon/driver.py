@@ -34,7 +34,7 @@ class CoreDriver:
     def __init__(
         self, core: Core, mesh: Mesh, state_dir: StateDir, on_view: Callable[[ViewChanged], None]
     ) -> None:
-        self.core = core
+        self.core, self._me = core, core.standing.me.id
         self.fault: asyncio.Future[GridError] = asyncio.get_running_loop().create_future()
         self._mesh, self._state_dir, self._on_view = mesh, state_dir, on_view
         self._on_reply: dict[int, Callable[[Reply], None]] = {}  # by ticket
@@ -42,8 +42,10 @@ class CoreDriver:
         self._is_wake_due = False
 
     def perform(self, effects: list[Effect]) -> None:
-        for effect in effects:  # to which saving adds
-            if type(effect) is Send:
+        for effect in effects:  # to which some of them add
+            if type(effect) is Send and effect.node == self._me:
+                effects += self.core.receive(self._me, effect.message, now())
+            elif type(effect) is Send:
                 self._mesh.send(effect.node, effect.message)
             elif type(effect) is Reply:
                 self._reply(effect)

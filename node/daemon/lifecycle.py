@@ -12,6 +12,7 @@ from typing import Any
 
 import uvloop
 
+from ...membership.timing import TICK_S
 from ...transport.errors import ConfigError, GridError, NoQuorumError
 from ...transport.wire.frames import Failure, Message
 from ...transport.wire.hello import show_address
@@ -54,6 +55,7 @@ class _Lifecycle:
         self.report = report  # None once the parent has been told
         self._config, self._parent = config, parent
         self._stop_requests = 0
+        self._signalled = asyncio.Event()
 
     async def run(self, handler: logging.Handler) -> int:
         config, loop = self._config, asyncio.get_running_loop()
@@ -88,6 +90,7 @@ class _Lifecycle:
 
     def _on_signal(self) -> None:
         self._stop_requests += 1
+        self._signalled.set()
         self._driver.wake()
 
     def _should_stop(self) -> bool:
@@ -103,7 +106,10 @@ class _Lifecycle:
         if self.report:
             self.report(Started((self._config.network.bind_addr, port)))
             self.report = None
-        await self._driver.until(self._should_stop)
+        # Not by the driver, which would look after each message for as long as the node runs.
+        while not self._should_stop():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._signalled.wait(), TICK_S)
         return await self._leave()
 
     async def _join(self) -> None:

@@ -82,6 +82,10 @@ class Primary:
         )
         return self._has_moved
 
+    @property
+    def has_effects(self) -> bool:
+        return bool(self._effects) or self._replicator.has_sends
+
     def take_effects(self, now: float) -> list[Effect]:
         effects, self._effects = self._effects, []
         effects += self._replicator.flush(now)
@@ -108,7 +112,7 @@ class Primary:
         ]
 
     def on_ack(self, node: int, ack: Ack | SnapshotAck, now: float) -> None:
-        if isinstance(ack, SnapshotAck):
+        if not isinstance(ack, Ack):
             self._replicator.on_snapshot_ack(node, ack, now)
             return
         self._replicator.on_ack(node, ack, now)
@@ -175,7 +179,8 @@ class Primary:
         if info.appended:
             self._move_in(slot, info, now)
         segment = self._store.replicas[slot].segment(info.generation)
-        self._expire(slot, info.generation, segment, now)
+        if segment.has_expiries:
+            self._expire(slot, info.generation, segment, now)
         return segment
 
     def _move_in(self, slot: int, info: CacheInfo, now: float) -> None:
@@ -210,13 +215,13 @@ class Primary:
         reading: Reading,
         now: float,
     ) -> AnyResult:
-        match operation:
-            case Get():
-                found = reading.get(segment, operation)
-                self._caches[forward.generation][1].note_read(found)
-                return found
-            case Put() | Swap():
-                return self._write(slot, segment, forward, operation, now)
+        if type(operation) is Get:
+            found = reading.get(segment, operation)
+            self._caches[forward.generation][1].note_read(found)
+            return found
+        if type(operation) is Put or type(operation) is Swap:
+            return self._write(slot, segment, forward, operation, now)
+        match operation:  # which is slower, so it is for the rarer ones
             case CountSegment():
                 self._spend(segment.count() if forward.hidden else 0)
                 return reading.count(segment)
@@ -230,6 +235,7 @@ class Primary:
                 write, conflicts = plan_merge(segment, forward.generation, operation, now)
                 self._replicator.log(slot, write, now)
                 return conflicts
+        raise AssertionError(f"no primary performs {operation}")
 
     def _write(
         self, slot: int, segment: Segment, forward: Forward, operation: Put | Swap, now: float

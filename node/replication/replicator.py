@@ -63,6 +63,10 @@ class Replicator:
     def slots(self) -> Collection[int]:
         return self._progress.keys()
 
+    @property
+    def has_sends(self) -> bool:
+        return bool(self._changes_for or self._results_for or self._parts)
+
     def backups_of(self, slot: int) -> Collection[int]:
         return self._progress[slot].backups
 
@@ -105,7 +109,8 @@ class Replicator:
                 self._queued_transfers.append((slot, node))
             elif changes:
                 self._changes_for[node] += changes
-        self._start_transfers(now)
+        if self._queued_transfers:
+            self._start_transfers(now)
 
     def _advance(self, slot: int, node: int, position: int, now: float) -> None:
         progress, uncommitted = self._progress[slot], self._uncommitted.get(slot)
@@ -146,7 +151,7 @@ class Replicator:
         view, sends, self._parts = self._view, self._parts, []
         while self._changes_for:
             node, changes = self._changes_for.popitem()
-            for some in _in_messages(changes):
+            for some in _in_messages(changes) if len(changes) > 1 else [changes]:
                 sends.append(Send(node, Replicate(view.cluster, view.number, some, now)))
         while self._results_for:
             (node, ticket), results = self._results_for.popitem()

@@ -145,7 +145,13 @@ class Router:
         pending.sends += 1
         header = view.cluster, view.number, ticket, request.session, request.serial, info.generation
         hidden = hidden_versions(info, pin)
-        return [Send(node, Forward(*header, some, hidden)) for node, some in by_primary.items()]
+        sends: list[Effect] = []
+        own = by_primary.pop(self._standing.me.id, None)
+        for node, operations in by_primary.items():
+            sends.append(Send(node, Forward(*header, operations, hidden)))
+        if own:  # last, so that the others work meanwhile
+            sends.append(Send(self._standing.me.id, Forward(*header, own, hidden)))
+        return sends
 
     def _fail(self, ticket: int, error: GridError) -> Reply:
         if self._pending.pop(ticket).may_have_applied:

@@ -4,6 +4,8 @@ A position in the log is a topology's id and a count within that topology, in on
 topology's primary gives them out, so two replicas at one position hold the same.
 """
 
+from typing import final
+
 from msgspec import Struct
 
 from ...transport.encoding.batch import Batch
@@ -16,7 +18,7 @@ def first_position(topology_id: int) -> int:
     return topology_id << _COUNT_BITS
 
 
-class _Edit(Struct, tag=True, array_like=True):
+class _Edit(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
@@ -39,6 +41,7 @@ class MoveIn(_Edit):
     overwrites: bool
 
 
+@final
 class Drop(_Edit):
     generations: list[int]  # which no cache has any more
 
@@ -46,7 +49,7 @@ class Drop(_Edit):
 Edit = Write | Removal | MoveIn | Drop
 
 
-class RetryRecord(Struct, frozen=True, array_like=True):
+class RetryRecord(Struct, frozen=True, array_like=True, gc=False):
     """A session's write, and its result for when the client sends it again."""
 
     session: int
@@ -54,7 +57,7 @@ class RetryRecord(Struct, frozen=True, array_like=True):
     is_applied: bool
 
 
-class Change(Struct, array_like=True):
+class Change(Struct, array_like=True, gc=False):
     slot: int
     after: int  # the position that it follows
     position: int

@@ -57,21 +57,21 @@ class Replica:
 
     def edit(self, edit: Edit, clock_lead_s: float) -> int:
         """Outside `apply`, only for a copy that follows no log: a snapshot, or a merge's source."""
-        if isinstance(edit, Drop):
+        if type(edit) is Drop:
             # A snapshot leaves out empty segments, so one that the log names may be missing.
             return -sum(self._segments.pop(each, _EMPTY).size for each in edit.generations)
         segment = self._segments.get(edit.generation)
         if segment is None:
             segment = self._segments[edit.generation] = Segment()
-        if isinstance(edit, MoveIn):
-            return self._move_in(segment, edit)
         before = segment.size
-        if isinstance(edit, Removal):
-            segment.remove(edit.keys)
-        else:
-            segment.put(edit.batch.shifted(clock_lead_s))
+        if isinstance(edit, Write):
+            segment.put(edit.batch.shifted(clock_lead_s) if edit.batch.expiries else edit.batch)
             if edit.files:
                 segment.note_files(edit.files)
+        elif isinstance(edit, Removal):
+            segment.remove(edit.keys)
+        else:
+            return self._move_in(segment, edit)
         return segment.size - before
 
     def _move_in(self, segment: Segment, move: MoveIn) -> int:

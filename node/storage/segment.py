@@ -13,24 +13,23 @@ Hidden = Collection[int]  # a read passes over the records of these versions
 
 
 class Segment:
-    __slots__ = ("_due", "_entries", "_expiries", "_files", "_size")
+    __slots__ = ("_due", "_entries", "_expiries", "_files", "size")
 
     def __init__(self) -> None:
         self._entries: dict[bytes, bytes] = {}
         self._expiries: dict[bytes, float] = {}
         self._due: list[tuple[float, bytes]] = []  # a heap, in which some are out of date
         self._files: set[bytes] = set()
-        self._size = 0
-
-    @property
-    def size(self) -> int:
-        """In bytes."""
-        return self._size
+        self.size = 0  # in bytes
 
     @property
     def files(self) -> frozenset[bytes]:
         """Of the files that were loaded into the cache, those whose names hash to here."""
         return frozenset(self._files)
+
+    @property
+    def has_expiries(self) -> bool:
+        return bool(self._due)
 
     def count(self, hidden: Hidden = ()) -> int:
         return len(without_versions(self._entries, hidden))
@@ -60,7 +59,7 @@ class Segment:
         return self._entries.keys() & other._entries.keys()
 
     def put(self, batch: Batch) -> None:
-        entries, size = self._entries, self._size
+        entries, size = self._entries, self.size
         for key, record in zip(batch.keys, batch.records, strict=True):
             old = entries.get(key)
             entries[key] = record
@@ -68,7 +67,7 @@ class Segment:
                 size += len(key) + len(record) + ENTRY_OVERHEAD_BYTES
             else:
                 size += len(record) - len(old)
-        self._size = size
+        self.size = size
         if batch.expiries or self._expiries:
             self._set_expiries(batch.keys, batch.expiries or [None] * len(batch))
 
@@ -86,7 +85,7 @@ class Segment:
         for key in keys:
             record = self._entries.pop(key, None)
             if record is not None:
-                self._size -= len(key) + len(record) + ENTRY_OVERHEAD_BYTES
+                self.size -= len(key) + len(record) + ENTRY_OVERHEAD_BYTES
                 self._expiries.pop(key, None)
 
     def take_expired(self, now: float) -> list[bytes]:
@@ -101,7 +100,7 @@ class Segment:
     def note_files(self, files: Collection[bytes]) -> None:
         new = set(files) - self._files
         self._files |= new
-        self._size += sum(map(len, new)) + len(new) * ENTRY_OVERHEAD_BYTES
+        self.size += sum(map(len, new)) + len(new) * ENTRY_OVERHEAD_BYTES
 
     def take_in(self, other: "Segment", overwrites: bool) -> None:
         absent = None if overwrites else (k for k in other._entries if k not in self._entries)

@@ -89,6 +89,7 @@ def test_changes_that_outgrow_a_message_go_in_several_each_once(monkeypatch):
     monkeypatch.setattr(replicator, "_MESSAGE_BYTES", 1.5 * size)
     node, put = script.members[0], Put(Batch([encode_key(2)], [record(2)]))
     node.submit(Request("default", 8, dict.fromkeys(range(8), put), session=2, serial=1))
+    script.finish_steps()
     sent = [[change.slot for change in each.message.changes] for each in script.sent(Replicate)]
     slots = [slot for slot, primary in enumerate(script.view.primaries) if primary == node.id]
     assert sent == [slots[:2], slots[2:]]

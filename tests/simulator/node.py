@@ -115,6 +115,8 @@ class Node:
         return body
 
     def _send(self, send):
+        if send.node == self.id:
+            return self.world.after(0, self, self.deliver, self, send.message)
         body = self._encoded(send.message)
         if send.node in self.world.nodes:
             self.world.transmit(self, self.world.nodes[send.node], body, send.message)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from .keys import indexes_by_segment
+from .keys import grouped, segments_of
 
 
-class Batch(Struct, array_like=True):
+class Batch(Struct, array_like=True, gc=False):
     """Keys in their canonical encoding, each with its record.
 
     An expiry is a time on the clock of the node that has the batch. In an operation or its result,
@@ -57,5 +57,7 @@ class Batch(Struct, array_like=True):
         yield from self.slice(slice(half, None)).split(limit_bytes)
 
     def by_segment(self, segments: int) -> dict[int, "Batch"]:
-        groups = indexes_by_segment(self.keys, segments)
-        return {segment: self.take(indexes) for segment, indexes in groups.items()}
+        numbers = segments_of(self.keys, segments)
+        keys, records = grouped(numbers, self.keys), grouped(numbers, self.records)
+        expiries = grouped(numbers, self.expiries) if self.expiries else {}
+        return {n: Batch(keys[n], records[n], expiries.get(n)) for n in keys}

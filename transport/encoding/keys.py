@@ -7,11 +7,11 @@ import math
 import pathlib
 import sys
 import uuid
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 from xxhash import xxh3_64_intdigest
@@ -19,6 +19,8 @@ from xxhash import xxh3_64_intdigest
 from ..errors import LimitError, UnsupportedKeyError
 
 MAX_KEY_BYTES = 1 << 20
+T = TypeVar("T")
+
 MAX_KEY_DEPTH = 32
 _MAX_DECIMAL_EXPONENT = 10_000
 _SMALLEST_INT, _LARGEST_INT = -(2**63), 2**64 - 1
@@ -233,13 +235,13 @@ _RULES: dict[Any, Callable[[Any, int], Any]] = {
 }
 
 
-def indexes_by_segment(encoded: Sequence[bytes], segments: int) -> dict[int, list[int]]:
-    groups: defaultdict[int, list[int]] = defaultdict(list)
-    for index, segment in enumerate(segments_of(encoded, segments)):
-        groups[segment].append(index)
-    return dict(groups)
+def grouped(segments: Sequence[int], column: Sequence[T]) -> dict[int, list[T]]:
+    """Each item under the segment that stands in its place."""
+    groups: dict[int, list[T]] = {segment: [] for segment in set(segments)}
+    # With no loop in Python: this runs for every entry of a bulk write.
+    deque(map(list.append, map(groups.__getitem__, segments), column), maxlen=0)
+    return groups
 
 
 def keys_by_segment(encoded: Sequence[bytes], segments: int) -> dict[int, list[bytes]]:
-    groups = indexes_by_segment(encoded, segments)
-    return {segment: [encoded[index] for index in indexes] for segment, indexes in groups.items()}
+    return grouped(segments_of(encoded, segments), encoded)
