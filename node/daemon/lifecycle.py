@@ -70,7 +70,7 @@ class _Lifecycle:
         _log_start(config, node, choice)
         gc.freeze()
         core, has_left = driver.core, False
-        works = node.mesh.run(), node.keep_time(), self._live(node.mesh.port)
+        works = node.local.run(), node.mesh.run(), node.keep_time(), self._live(node.mesh.port)
         tasks = [asyncio.create_task(work) for work in works]
         try:
             await asyncio.wait([*tasks, driver.fault], return_when=asyncio.FIRST_COMPLETED)

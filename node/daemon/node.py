@@ -18,9 +18,10 @@ from ...membership.timing import TICK_S
 from ...membership.view import Member
 from ...transport.errors import RefusedError, printable
 from ...transport.host.rare_warnings import warn_rarely
+from ...transport.network.local import LocalListener
 from ...transport.network.mesh import Mesh
 from ...transport.wire.frames import Message
-from ...transport.wire.hello import Address
+from ...transport.wire.hello import Address, LocalSocket
 from ...transport.wire.link import Link
 from ..codec import CODEC
 from ..config.model import Config, usable_cores
@@ -67,6 +68,7 @@ class Node:
         self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message)
         operator = OperatorService(config.cluster, self.driver, awaitable, self._peers)
         self._clients = Clients(self.driver, caches, self._jobs, operator)
+        self.local = LocalListener(self._state_dir.scratch, CODEC, self._clients.add)
         monitor = Monitor(
             config.cluster, self._core, self._peers, self._jobs, self._view_log, caches.latencies
         )
@@ -125,6 +127,9 @@ class Node:
 
     def lineage(self) -> int:
         return self._standing.view.lineage if self._standing.view else 0
+
+    def local_socket(self) -> LocalSocket | None:
+        return self.local.address
 
     def known_addresses(self) -> Iterable[Address]:
         view, records = self._standing.view, self._standing.peers.deaths.witnessed.values()

@@ -17,7 +17,15 @@ from ..errors import LinkError, RefusedError
 from ..host.rare_warnings import warn_rarely
 from ..wire.datagram import MAX_BODY_BYTES, Datagram, ReplayWindow, Role, Sealer
 from ..wire.frames import Codec, Failure, Message, encode, expect
-from ..wire.hello import VERSION, Address, Hello, check_hello, show_address, version_mismatch
+from ..wire.hello import (
+    VERSION,
+    Address,
+    Hello,
+    LocalSocket,
+    check_hello,
+    show_address,
+    version_mismatch,
+)
 from ..wire.link import Link
 from .multicast import Multicast
 from .secret import Secret
@@ -34,6 +42,7 @@ class Events(Protocol):
     def is_member(self) -> bool: ...
     def has_quorum(self) -> bool: ...
     def lineage(self) -> int: ...
+    def local_socket(self) -> LocalSocket | None: ...
     def known_addresses(self) -> Iterable[Address]: ...
     def peer_sighted(self) -> None: ...
     def peer_linked(self, peer: int) -> None: ...
@@ -265,7 +274,9 @@ class Mesh:
             link.reply(call, Failure("RefusedError", "a link must begin with Hello"))
             link.transport.close()
             return
-        link.reply(call, self._hello())  # also to a stranger, who can then name the difference
+        hello = self._hello()
+        hello.local = None if message.node else self._events.local_socket()
+        link.reply(call, hello)  # also to a stranger, who can then name the difference
         try:
             check_hello(
                 message, self._cluster, f"node {message.name}" if message.node else "a client"

@@ -11,7 +11,7 @@ from collections import deque
 from ..errors import LinkError, RefusedError
 from ..host.forks import between_forks
 from .frames import CANCEL, KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
-from .hello import VERSION, Address, Hello, check_hello, show_address
+from .hello import VERSION, Address, Hello, LocalSocket, check_hello, show_address
 
 _READ_BYTES = 1 << 16
 _WRITE_BYTES = 1 << 20
@@ -159,4 +159,26 @@ def dial(
     except RefusedError:
         link.close()
         raise
+    if hello.local and (local := _local_socket(link.socket, hello.local, timeout_s)):
+        link.close()
+        link = BlockingLink(local, codec)
     return link, hello
+
+
+def _local_socket(
+    remote: socket.socket, offer: LocalSocket, timeout_s: float
+) -> socket.socket | None:
+    """None unless the node runs on this host, and as this user."""
+    sock = socket.socket(socket.AF_UNIX)
+    with contextlib.suppress(OSError):
+        is_same_host = remote.getsockname()[0] == remote.getpeername()[0]
+        # Where the node's folder is not to be seen, another user could make one like it.
+        folder = os.path.dirname(offer.path)
+        owners = {os.lstat(path).st_uid for path in (os.path.dirname(folder), folder, offer.path)}
+        if is_same_host and owners == {os.geteuid()}:
+            sock.settimeout(timeout_s)
+            sock.connect(offer.path)
+            sock.sendall(offer.token)
+            return sock
+    sock.close()
+    return None

@@ -3,6 +3,8 @@
 import sys
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ..errors import RefusedError
 from .frames import Message
 
@@ -21,6 +23,11 @@ class Version(NamedTuple):
 VERSION = Version(2, *sys.version_info[:2])
 
 
+class LocalSocket(Struct, array_like=True):
+    path: bytes
+    token: bytes
+
+
 class Hello(Message):
     """Later protocols may add fields at the end only, so that any two can name each other."""
 
@@ -34,6 +41,7 @@ class Hello(Message):
     failure_timeout_s: float = 0
     has_quorum: bool = False
     lineage: int = 0  # of the node's data; zero while it is in no cluster
+    local: LocalSocket | None = None  # for a caller, in case it is on the node's host
 
 
 def version_mismatch(theirs: Version, who: str) -> RefusedError:
