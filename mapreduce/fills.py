@@ -22,7 +22,7 @@ class FillSpec(Struct):
     has_new_files: bool = False  # refuse a file that the target was loaded from before
 
 
-class Ticket(Struct):
+class FillReceipt(Struct):
     """What it takes to learn whether a fill was committed."""
 
     fill: int
@@ -44,7 +44,7 @@ class Staging(Message):
 
 
 class MayCommit(Message):
-    ticket: Ticket
+    receipt: FillReceipt
 
 
 class Filled(Message):
@@ -54,7 +54,7 @@ class Filled(Message):
 class SettleFill(Message):
     """Ends a fill whose owner was lost."""
 
-    ticket: Ticket
+    receipt: FillReceipt
 
 
 class Settled(Message):
@@ -85,7 +85,7 @@ class Fill(Protocol):
         """Drop all that is staged, and any write to it that is still under way."""
         ...
 
-    def ticket(self) -> Ticket: ...
+    def receipt(self) -> FillReceipt: ...
 
     async def commit(self) -> int:
         """Returns how many of its keys the target had."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from ..membership.catalog import CacheAction
 from ..membership.pins import Pin
@@ -11,6 +11,11 @@ from ..transport.encoding.batch import Batch
 from ..transport.wire.blocking import BlockingLink
 from ..transport.wire.frames import Message
 from .fills import Fill, FillSpec, Staging
+
+
+class SegmentSize(NamedTuple):
+    entries: int
+    bytes: int
 
 
 class Grid(Protocol):
@@ -42,8 +47,8 @@ class Grid(Protocol):
 
     async def count(
         self, cache: str, segments: Collection[int], pin: Pin | None
-    ) -> dict[int, tuple[int, int]]:
-        """Entries and bytes by segment, as of now."""
+    ) -> dict[int, SegmentSize]:
+        """As of now."""
         ...
 
     async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None: ...

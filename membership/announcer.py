@@ -47,7 +47,7 @@ class Announcer:
             leaving=is_ready_to_go(standing),
             gives_up=is_same_topology(condition.gives_up_in, view),
             is_merge_source=standing.merging_from is not None,
-            moved=is_same_topology(condition.has_moved_in, view),
+            moved=is_same_topology(condition.transfers_done_in, view),
             full=condition.is_full,
             disk_full=condition.is_disk_full,
             stalled=is_stalled,

@@ -13,7 +13,7 @@ class Effect(Struct):
 
 
 class Send(Effect):
-    """The network may lose, repeat, delay and reorder it. One to this node is received at once."""
+    """The network may lose, repeat, delay and reorder it. One to this node must not be lost."""
 
     node: int
     message: Message
@@ -25,7 +25,7 @@ class Broadcast(Effect):
     message: Message
 
 
-class Save(Effect):
+class SaveVotes(Effect):
     """Make the record outlive this process, after all earlier ones. Then call `saved`."""
 
     record: VoteRecord

@@ -111,7 +111,7 @@ class Reject(InView):
 class Command(InView):
     """Counts for the next view only, so a late duplicate cannot be carried out again."""
 
-    token: int
+    command_id: int
     action: Action
 
 

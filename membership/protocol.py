@@ -8,7 +8,7 @@ from ..transport.wire.frames import Message
 from .announcer import Announcer
 from .catalog import Action
 from .consensus.agreement import Agreement, Decided, Prepared
-from .effects import Effect, Halt, MayProceed, Save, Send, ViewChanged, Wake
+from .effects import Effect, Halt, MayProceed, SaveVotes, Send, ViewChanged, Wake
 from .history import History
 from .liveness.bootstrap import Bootstrap
 from .liveness.election import elect_proposer
@@ -56,8 +56,8 @@ class Membership:
         self._view: View | None = None
         self._merging_from: View | None = None
         self._agreement: Agreement | None = None  # None unless it is a member
-        self._proposer: int | None = None  # None unless it is in touch with a quorum
-        self._commands: dict[int, Action] = {}  # for the next view, by token
+        self._proposer_id: int | None = None  # None unless it is in touch with a quorum
+        self._commands: dict[int, Action] = {}  # for the next view, by their ids
         self._declared_dead: set[int] = set()
         self._condition = Condition()
         self._is_leaving = False
@@ -78,7 +78,7 @@ class Membership:
 
     @property
     def is_quorate(self) -> bool:
-        return self._proposer is not None
+        return self._proposer_id is not None
 
     @property
     def is_leaving(self) -> bool:
@@ -143,7 +143,7 @@ class Membership:
             self._on_death(node, record, now)
 
     def declare_dead(self, nodes: set[int], now: float) -> None:
-        """For a node without a quorum. They are remembered if there is still an obstacle."""
+        """For a node without a quorum. Where more must be declared first, these count then."""
         self._declared_dead |= nodes
         self._effects.append(Wake())
         if self._view is None:
@@ -154,10 +154,10 @@ class Membership:
             self._install(forked_view(self._view, changes, self._new_cluster_id()), now)
 
     def submit(self, command: Command, now: float) -> None:
-        if self._proposer == self.me.id:
+        if self._proposer_id == self.me.id:
             self.receive(self.me.id, command, now)
-        elif self._proposer is not None:
-            self._effects.append(Send(self._proposer, command))
+        elif self._proposer_id is not None:
+            self._effects.append(Send(self._proposer_id, command))
 
     def renew_lease(self, now: float) -> None:
         if self._agreement:
@@ -182,7 +182,7 @@ class Membership:
         self._effects += self._announcer.notify_deaths(self.peers.deaths, self._view, now)
         self._effects += self._announcer.announce(self._announcement(now), now)
         if agreement := self._agreement:
-            if self._proposer != self.me.id:
+            if self._proposer_id != self.me.id:
                 agreement.drop_ballot()
             elif agreement.may_begin_ballot(now) and self._is_next_view_due(agreement, now):
                 self._follow_up(agreement.begin_ballot(now), now)
@@ -231,7 +231,7 @@ class Membership:
         elif not isinstance(message, Command):
             self._follow_up(self._agreement.receive(sender, message, now), now)
         elif len(self._commands) < _MAX_COMMANDS:
-            self._commands[message.token] = message.action
+            self._commands[message.command_id] = message.action
             self._effects.append(Wake())
 
     def _on_heartbeat(self, sender: int, beat: Heartbeat, now: float) -> None:
@@ -245,7 +245,7 @@ class Membership:
         self.peers.detector.report(sender, beat, now)
         if sender in view.by_id:
             self.peers.discovery.forget(sender)
-        if self._proposer == self.me.id and (last is None or last.news != beat.news):
+        if self._proposer_id == self.me.id and (last is None or last.news != beat.news):
             self._effects.append(Wake())
 
     def _on_outsider(self, sender: int, beat: Heartbeat, now: float) -> None:
@@ -323,7 +323,7 @@ class Membership:
 
     def _elect(self, now: float) -> None:
         view, was_quorate = self.joined, self.is_quorate
-        self._proposer = elect_proposer(self.me.id, view, self.peers) if view else None
+        self._proposer_id = elect_proposer(self.me.id, view, self.peers) if view else None
         if self.is_quorate and not was_quorate:
             self._quorate_since = now
 
@@ -342,11 +342,13 @@ class Membership:
         elif own.cluster not in view.merges.replaces:
             self.peers.discovery.on_view(view)
         elif source is not None and source.cluster == own.cluster:
-            self._install(source, now)
+            self._install(source, now)  # the last view of its own cluster, which it had missed
         elif view.lineage != own.lineage or self.me.id not in view.listed:
+            # Its keys may have been changed or removed since, so they must not come back.
             log.warning("the cluster went on without this node, which now discards its data")
-            self._leave_cluster(False, now)
+            self._leave_cluster(now, keeps_data=False)
         elif view.forked_at == own.number:
+            # Only from the very view of the fork: in any other, its copies may not be as listed.
             self._install(view, now)
         else:
             error = RefusedError("declare-dead overtook this node; start it again")
@@ -356,7 +358,7 @@ class Membership:
         old, is_member = self._view, self.me.id in view.by_id and not view.ended
         assert old is None or old.cluster != view.cluster or old.number < view.number
         # Nothing waits for this. The older record is still true: it shows no vote in this view.
-        self._effects.append(Save(VoteRecord(view)))
+        self._effects.append(SaveVotes(VoteRecord(view)))
         self._history.add(view)
         if old is None or old.cluster != view.cluster:
             self._declared_dead = set()
@@ -369,15 +371,16 @@ class Membership:
         self._effects += [ViewChanged(old, view, is_member), Wake()]
         self._effects += self._announcer.announce(self._announcement(now), now)
         keeps_data = view.ended == "merged" and self.me.id in view.by_id
-        goes_on = not (is_ready_to_go(self) if view.ended == "merged" else self._is_leaving)
-        if keeps_data or (view.ended and goes_on):
-            self._leave_cluster(keeps_data, now)
+        # A node that is leaving keeps the ended view, and stops, unless it has keys to bring.
+        will_stop = is_ready_to_go(self) if view.ended == "merged" else self._is_leaving
+        if keeps_data or (view.ended and not will_stop):
+            self._leave_cluster(now, keeps_data)
 
-    def _leave_cluster(self, keeps_data: bool, now: float) -> None:
+    def _leave_cluster(self, now: float, keeps_data: bool) -> None:
         self._effects.append(ViewChanged(self._view, None, keeps_data=keeps_data))
         if keeps_data:
             self._merging_from = self._view
-        self._view = self._agreement = self._proposer = None
+        self._view = self._agreement = self._proposer_id = None
         self.peers.leave_cluster()
         self._bootstrap.listen_for(self.timing.failure_timeout_s, now)
 

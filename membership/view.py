@@ -128,7 +128,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     placement: Placement
     caches: dict[str, CacheInfo]
     commits: tuple[tuple[int, int], ...] = ()  # the latest fills, each with the view it took effect
-    answers: dict[int, Failure | None] = {}  # to the commands that it carries out, by token
+    answers: dict[int, Failure | None] = {}  # to the commands that it carries out, by their ids
     ended: Literal["", "left", "merged"] = ""
     lineage: int  # the cluster in which this data began; `declare-dead` changes the id, not this
     forked_at: int = 0  # the view from which `declare-dead` went on under a new id

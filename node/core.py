@@ -197,7 +197,7 @@ class Core:
         return Condition(
             is_full=self.store.is_full,
             is_disk_full=host.is_disk_full,
-            has_moved_in=view if has_moved else None,
+            transfers_done_in=view if has_moved else None,
             gives_up_in=view if gives_up else None,
         )
 
@@ -236,7 +236,7 @@ class Core:
                 return effects
 
     def _follow_membership(self, now: float) -> None:
-        """At once after each of its events, so that no part is ever in another view than it."""
+        """At once after each of its events, so that no request meets a part in an older view."""
         for effect in self._membership.take_effects():
             if type(effect) is MayProceed:
                 self._may_proceed = True
@@ -285,7 +285,7 @@ class Core:
     def _handle_in_topology(self, sender: int, message: InTopology, now: float) -> None:
         view, primary, backup = self.standing.view, self._primary, self._backup
         if view is None or (message.cluster == view.cluster and message.number > view.number):
-            self._early.append((sender, message))
+            self._early.append((sender, message))  # it may name what only that view has
             return
         if message.cluster != view.cluster or message.number < view.topology_id:
             return  # from a node that may have been replaced
@@ -306,7 +306,7 @@ class Core:
     # Views
 
     def _on_view(self, change: ViewChanged, now: float) -> None:
-        """Membership may be further on already, so this goes by the change alone."""
+        """One event may bring several views, so this goes by the change, and not by membership."""
         old, new = change.old, change.new
         if new is None:
             self._primary = self._backup = None

@@ -104,7 +104,7 @@ class Request(Message):
     """Its operations are of one kind. A session has one write open, and numbers them upwards."""
 
     cache: str
-    segments: int
+    segment_count: int
     operations: dict[int, AnyOperation]  # by segment
     pin: Pin | None = None  # the router fills in what is blank; for a write, only the lineage
     session: int = 0

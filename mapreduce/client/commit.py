@@ -10,7 +10,7 @@ from ...transport.errors import (
 )
 from ...transport.wire.blocking import BlockingLink
 from ...transport.wire.frames import REPLY, Done, expect
-from ..fills import FillSpec, Occupied, Settled, SettleFill, Ticket
+from ..fills import FillReceipt, FillSpec, Occupied, Settled, SettleFill
 from ..grid import Gateway
 from .stop import Stop
 
@@ -18,27 +18,27 @@ from .stop import Stop
 class Commit:
     def __init__(self, gateway: Gateway, stop: Stop) -> None:
         self._gateway, self._stop = gateway, stop
-        self._ticket: Ticket | None = None
+        self._ticket: FillReceipt | None = None
 
-    def allow(self, link: BlockingLink, call: int, ticket: Ticket) -> None:
+    def allow(self, link: BlockingLink, call: int, receipt: FillReceipt) -> None:
         self._stop.hold()
-        self._ticket = ticket
+        self._ticket = receipt
         link.write(REPLY, call, Done())
 
     def took_effect(self, error: GridError) -> bool:
         """After the fill has ended in this error. If False, it never will."""
-        ticket, self._ticket = self._ticket, None
-        if ticket is None:
+        receipt, self._ticket = self._ticket, None
+        if receipt is None:
             return False
-        if isinstance(error, LinkError | OutcomeUnknownError) and self._settle(ticket):
+        if isinstance(error, LinkError | OutcomeUnknownError) and self._settle(receipt):
             return True
         self._stop.release()
         return False
 
-    def _settle(self, ticket: Ticket) -> bool:
+    def _settle(self, receipt: FillReceipt) -> bool:
         try:
             self._gateway.turn_to_majority()
-            return expect(self._gateway.ask(SettleFill(ticket)), Settled).is_committed
+            return expect(self._gateway.ask(SettleFill(receipt)), Settled).is_committed
         except (DataLostError, OutcomeUnknownError):
             raise
         except GridError as error:

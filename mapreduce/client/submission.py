@@ -164,7 +164,7 @@ class Submission(Generic[T]):
                     link.write(REPLY, call, self._read_split(message))
                 case Pinned(pins):
                     self._job = replace(self._job, pins=pins)
-                case MayStore(ticket, done):
+                case MayStore(receipt, done):
                     self._check_input()
                     self._stored = done
-                    self._commit.allow(link, call, ticket)
+                    self._commit.allow(link, call, receipt)

@@ -153,7 +153,7 @@ class MasterDriver:
                 await self._fill.start_over()
                 return events.FillReady(self._fill.staging)
             case effects.AskToCommit(done):
-                expect(await self.ask_caller(MayStore(self._fill.ticket(), done)), Done)
+                expect(await self.ask_caller(MayStore(self._fill.receipt(), done)), Done)
                 return events.CommitAllowed()
             case effects.CommitResults():
                 await self._fill.commit()

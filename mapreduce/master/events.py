@@ -6,6 +6,7 @@ from ...membership.view import View
 from ...transport.errors import GridError
 from ...transport.wire.frames import Message
 from ..fills import Staging
+from ..grid import SegmentSize
 
 TaskReply = Message | GridError  # a node's answer, or why there is none
 
@@ -38,7 +39,7 @@ class CutOff:
 
 @dataclass(frozen=True)
 class EntriesCounted:
-    counts: dict[int, tuple[int, int]]  # by segment: entries and bytes
+    counts: dict[int, SegmentSize]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ...transport.errors import CacheChangedError, GridError, JobError, LinkErro
 from ...transport.wire.frames import Done, Message
 from ..failures import TaskError
 from ..fills import Staging
+from ..grid import SegmentSize
 from ..messages.caller import Progress
 from ..messages.status import JobReport
 from ..messages.tasks import StageOutput, TaskDone, TaskRaised
@@ -114,7 +115,7 @@ class JobMaster(Master):
             case Step.SURVEYING, EntriesCounted(counts):
                 return self._on_input_counted(counts)
             case Step.SURVEYING, CurrentView(view):
-                return self._settle_plan(view, self._input_cache(view))
+                return self._make_plan(view, self._input_cache(view))
             case Step.OPENING_FILL, FillReady(staging):
                 return self._on_fill_ready(staging)
             case Step.RUNNING, Tick(view):
@@ -151,7 +152,7 @@ class JobMaster(Master):
             effects.append(CreateCache(TEMPORARY_CACHE))
         if isinstance(job.input, FromFiles):
             self._survey = survey_files(job.input)
-            return effects + self._settle_plan(view, None)
+            return effects + self._make_plan(view, None)
         assert isinstance(job.input, FromCache)
         self._step = Step.SURVEYING
         self._plan = replace(self._plan, segments=self._input_cache(view).layout.segments)
@@ -162,13 +163,13 @@ class JobMaster(Master):
         """Raises if it is no longer what the job is pinned to."""
         return pinned_cache(view, self.job.cache, self.job.pins.of(self.job.cache))
 
-    def _on_input_counted(self, counts: dict[int, tuple[int, int]]) -> list[Effect]:
+    def _on_input_counted(self, counts: dict[int, SegmentSize]) -> list[Effect]:
         assert isinstance(self.job.input, FromCache)
         self._survey = survey_cache(self.job.input, self._plan.segments, counts)
         # Mappers read their node's own copy, so they must have a view from after the count.
         return [AwaitView()]
 
-    def _settle_plan(self, view: View, cache: CacheInfo | None) -> list[Effect]:
+    def _make_plan(self, view: View, cache: CacheInfo | None) -> list[Effect]:
         settings, survey = self.job.settings, self._survey
         table, homes = lay_out_partitions(settings, view, cache, self._me, survey.input_bytes)
         self._plan = replace(
@@ -287,9 +288,9 @@ class JobMaster(Master):
         self._step = Step.VERIFYING
         return [CountEntries(staging.cache, list(range(staging.segments)), staging.pin)]
 
-    def _verify(self, counts: dict[int, tuple[int, int]]) -> list[Effect]:
+    def _verify(self, counts: dict[int, SegmentSize]) -> list[Effect]:
         done = self._supervisor.summary()
-        staged = sum(entries for entries, _ in counts.values())
+        staged = sum(each.entries for each in counts.values())
         # Results that are one key to the cache have overwritten each other.
         if staged != done.counters.get("gridnode.reduce_output_records", 0):
             raise JobError(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ...membership.view import CacheInfo, Member, View
 from ...transport.encoding.keys import segment_of
+from ..grid import SegmentSize
 from ..spec import FromCache, FromFiles, JobSettings
 
 _SPLIT_OVERHEAD_BYTES = 10_000.0  # what fetching a split costs, however small it is
@@ -34,9 +35,9 @@ def _keys_in_each(keys: list[bytes], segments: int) -> Counter[int]:
     return Counter(segment_of(key, segments) for key in keys)
 
 
-def survey_cache(source: FromCache, segments: int, counts: dict[int, tuple[int, int]]) -> Survey:
-    all_entries = sum(entries for entries, _ in counts.values())
-    all_bytes = sum(size for _, size in counts.values())
+def survey_cache(source: FromCache, segments: int, counts: dict[int, SegmentSize]) -> Survey:
+    all_entries = sum(each.entries for each in counts.values())
+    all_bytes = sum(each.bytes for each in counts.values())
     chosen = _keys_in_each(source.keys or [], segments)
     weights: dict[int, float] = {}
     for segment, (entries, size) in counts.items():

@@ -1,7 +1,7 @@
 """Between a caller and its job's master, which also passes on what workers say and ask."""
 
 from ...transport.wire.frames import Message
-from ..fills import Ticket
+from ..fills import FillReceipt
 from ..formats.split import Split
 from ..spec import JobSpec, Pins, SideFile
 from .tasks import Skipped
@@ -51,7 +51,7 @@ class JobDone(Message):
 class MayStore(Message):
     """As `MayCommit`. The summary comes now, as the master may not outlive the commit."""
 
-    ticket: Ticket
+    receipt: FillReceipt
     done: JobDone
 
 

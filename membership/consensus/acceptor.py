@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..effects import Effect, Save, Send
+from ..effects import Effect, SaveVotes, Send
 from ..messages import Accept, Accepted, Prepare, Promise, Reject, VoteRecord
 from ..view import View
 
@@ -48,7 +48,7 @@ class Acceptor:
         if (wanted.promised, wanted.accepted_ballot) == (votes.promised, votes.accepted_ballot):
             return [Send(proposer, answer)]  # it was asked before
         self._unsaved = _Unsaved(wanted, Send(proposer, answer))
-        return [Save(wanted)]
+        return [SaveVotes(wanted)]
 
     def on_saved(self, record: VoteRecord, is_saved: bool) -> list[Effect]:
         unsaved = self._unsaved

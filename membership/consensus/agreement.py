@@ -145,6 +145,7 @@ class Agreement:
 
     def _granters(self) -> list[int]:
         """The electorate for leases."""
-        # A dead member that accepted a proposal may have helped to decide it, so it counts on.
+        # A dead member that accepted a proposal may have helped to decide it, so it is counted,
+        # and never grants.
         dead = self._dead
         return [node for node in self._view.ids if node not in dead or dead[node].accepted]

@@ -39,7 +39,7 @@ class Proposer:
     def on_promise(self, node: int, promise: Promise) -> bool:
         """True once a quorum has promised, and it may `propose`."""
         if promise.ballot != self.ballot or self._proposed is not None:
-            return False
+            return False  # late: it says nothing of what was accepted since
         self._adopt_if_later(promise.accepted_ballot, promise.accepted)
         self._answered.add(node)
         return is_quorum(self._electorate, self._answered)
@@ -54,7 +54,7 @@ class Proposer:
     def on_accepted(self, node: int, accepted: Accepted) -> View | None:
         """The view, once it is decided."""
         if accepted.ballot != self.ballot or self._proposed is None:
-            return None
+            return None  # of another ballot, and so perhaps of another view
         self._answered.add(node)
         return self._proposed if is_quorum(self._electorate, self._answered) else None
 

@@ -48,7 +48,7 @@ class Deaths:
             if last is None or last.cluster in view.merges.replaces:
                 votes[node] = VoteRecord()  # it never got as far as this cluster
             elif last.cluster == view.cluster and last.number < view.number:
-                votes[node] = VoteRecord()
+                votes[node] = VoteRecord()  # a vote in this view would have replaced that record
             elif last.cluster == view.cluster and last.number == view.number:
                 votes[node] = record
             # Otherwise it has gone on since, and its record no longer shows those votes.

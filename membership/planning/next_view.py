@@ -96,7 +96,7 @@ def forked_view(view: View, changes: Changes, cluster: int) -> View:
 
 def _with_commands(draft: View, changes: Changes, catalog: Catalog) -> View:
     merges, answers = draft.merges, {}
-    for token, action in changes.commands.items():
+    for command_id, action in changes.commands.items():
         error = None
         if isinstance(action, DeclareDead):
             changes.dead.update(action.nodes)
@@ -109,7 +109,7 @@ def _with_commands(draft: View, changes: Changes, catalog: Catalog) -> View:
                 merges = replace(merges, sent_by=merges.sent_by | {action.node})
         else:
             error = catalog.apply(action)
-        answers[token] = Failure.of(error) if error else None
+        answers[command_id] = Failure.of(error) if error else None
     return replace(draft, answers=answers, merges=merges)
 
 

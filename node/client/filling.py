@@ -72,8 +72,8 @@ def _converse(
                         link.read()
                     raise
                 link.write(REPLY, call, Done())
-            case MayCommit(ticket):
-                commit.allow(link, call, ticket)
+            case MayCommit(receipt):
+                commit.allow(link, call, receipt)
             case Occupied():
                 raise OccupiedError(message)
             case _:

@@ -84,7 +84,7 @@ class AsyncCore:
         expect(reply, Done)
 
     def begin_command(self, action: Action, on_end: Callable[[], None]) -> None:
-        """Whatever comes of it."""
+        """`on_end` is called whether it has succeeded or failed."""
         self._driver.submit(action, lambda _: on_end())
 
     async def _replies(self, order: Request | Action) -> list[Message]:

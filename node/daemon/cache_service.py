@@ -3,7 +3,7 @@
 import functools
 import time
 
-from ...mapreduce.fills import Filled, FillSpec, MayCommit, OccupiedError, Settled, Ticket
+from ...mapreduce.fills import Filled, FillReceipt, FillSpec, MayCommit, OccupiedError, Settled
 from ...membership.catalog import CacheAction
 from ...transport.errors import NoQuorumError
 from ...transport.wire.frames import PARTIAL, REPLY, Done, Message, expect
@@ -18,9 +18,9 @@ from .fills import Fills
 
 
 class CacheService:
-    def __init__(self, driver: CoreDriver, core: AsyncCore, fills: Fills) -> None:
+    def __init__(self, driver: CoreDriver, async_core: AsyncCore, fills: Fills) -> None:
         self.latencies = {"read": Latency(), "write": Latency()}  # of callers' requests
-        self._driver, self._core, self._fills = driver, core, fills
+        self._driver, self._async_core, self._fills = driver, async_core, fills
 
     def submit(self, link: Link, call: int, request: Request) -> int:
         """Returns its ticket."""
@@ -41,10 +41,10 @@ class CacheService:
 
     async def describe(self) -> Description:
         try:
-            view = await self._core.wait_for_view()
+            view = await self._async_core.wait_for_view()
         except NoQuorumError:
             # What it last knew will do to name members and open caches; using them will fail.
-            view = self._core.latest_view()
+            view = self._async_core.latest_view()
             if view is None:
                 raise
         return Description(view.members, view.caches, view.settings.default_cache, view.lineages)
@@ -54,16 +54,16 @@ class CacheService:
         try:
             async with self._fills.open(spec) as fill:
                 expect(await caller.request(fill.staging), Done)
-                expect(await caller.request(MayCommit(fill.ticket())), Done)
+                expect(await caller.request(MayCommit(fill.receipt())), Done)
                 return Filled(await fill.commit())
         except OccupiedError as error:
             return error.occupied
 
-    async def settle(self, ticket: Ticket) -> Settled:
-        return Settled(await self._fills.settle(ticket))
+    async def settle(self, receipt: FillReceipt) -> Settled:
+        return Settled(await self._fills.settle(receipt))
 
     async def command(self, action: CacheAction) -> Done:
-        await self._core.command(action)
+        await self._async_core.command(action)
         return Done()
 
 

@@ -65,8 +65,8 @@ class Clients:
                 return await self._caches.command(action)
             case StartFill(spec):
                 return await self._caches.load(spec, link)
-            case SettleFill(ticket):
-                return await self._caches.settle(ticket)
+            case SettleFill(receipt):
+                return await self._caches.settle(receipt)
             case AskStatus():
                 return await self._operator.status()
             case AskDeclareDead(names):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...membership.catalog import Action
-from ...membership.effects import Broadcast, Effect, Halt, Save, Send, ViewChanged, Wake
+from ...membership.effects import Broadcast, Effect, Halt, SaveVotes, Send, ViewChanged, Wake
 from ...transport.errors import GridError
 from ...transport.network.mesh import Mesh
 from ...transport.wire.frames import Message
@@ -51,7 +51,7 @@ class CoreDriver:
                 self._reply(effect)
             elif type(effect) is Broadcast:
                 self._mesh.broadcast(effect.message)
-            elif type(effect) is Save:
+            elif type(effect) is SaveVotes:
                 is_saved = self._state_dir.save(effect.record)
                 effects += self.core.saved(effect.record, is_saved, now())
             elif type(effect) is Wake:

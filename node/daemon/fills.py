@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 from typing import Literal
 
-from ...mapreduce.fills import FillSpec, Occupied, OccupiedError, Staging, Ticket
+from ...mapreduce.fills import FillReceipt, FillSpec, Occupied, OccupiedError, Staging
 from ...membership.catalog import (
     COMMITS_KEPT,
     AbortFill,
@@ -30,15 +30,15 @@ from ..operations import Compare
 from .async_core import AsyncCore
 
 
-def is_committed(view: View | None, ticket: Ticket) -> bool:
+def is_committed(view: View | None, receipt: FillReceipt) -> bool:
     """As of this view."""
-    if view is None or (view.lineage != ticket.lineage and ticket.lineage in view.lineages):
+    if view is None or (view.lineage != receipt.lineage and receipt.lineage in view.lineages):
         raise OutcomeUnknownError("the cache may or may not have been filled: clusters have merged")
-    if view.lineage != ticket.lineage:
+    if view.lineage != receipt.lineage:
         raise restarted()
-    if any(fill == ticket.fill for fill, _ in view.commits):
+    if any(fill == receipt.fill for fill, _ in view.commits):
         return True
-    if len(view.commits) == COMMITS_KEPT and view.commits[0][1] > ticket.view:
+    if len(view.commits) == COMMITS_KEPT and view.commits[0][1] > receipt.view:
         raise OutcomeUnknownError(
             f"the cache may or may not have been filled: {COMMITS_KEPT} later fills hide that"
         )
@@ -83,9 +83,9 @@ class NodeFill:
             raise LinkError(f"node {self._core.me.name} lost touch with its cluster") from error
         await self._find_staging()
 
-    def ticket(self) -> Ticket:
+    def receipt(self) -> FillReceipt:
         view = self._core.latest_view()
-        return Ticket(self.id, self.staging.pin.lineage, view.number if view else 0)
+        return FillReceipt(self.id, self.staging.pin.lineage, view.number if view else 0)
 
     async def commit(self) -> int:
         core, spec = self._core, self._spec
@@ -103,9 +103,9 @@ class NodeFill:
             else:
                 await core.command(Seal(self.id, spec.target))
                 continue
-            ticket = self.ticket()
+            receipt = self.receipt()
             await core.command(CommitFill(self.id, spec.target, self._how(duplicates)))
-            if is_committed(core.latest_view(), ticket):
+            if is_committed(core.latest_view(), receipt):
                 return duplicates
             # The target was cleared, replaced or made meanwhile, and must be compared anew.
         raise UnavailableError(
@@ -172,6 +172,6 @@ class Fills:
         self._aborting.add(fill)
         self._core.begin_command(AbortFill(fill), lambda: self._aborting.remove(fill))
 
-    async def settle(self, ticket: Ticket) -> bool:
-        await self._core.command(AbortFill(ticket.fill))
-        return is_committed(self._core.latest_view(), ticket)
+    async def settle(self, receipt: FillReceipt) -> bool:
+        await self._core.command(AbortFill(receipt.fill))
+        return is_committed(self._core.latest_view(), receipt)

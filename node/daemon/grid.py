@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 
 from ...mapreduce.fills import FillSpec, Staging
+from ...mapreduce.grid import SegmentSize
 from ...membership.catalog import Action
 from ...membership.pins import Pin
 from ...membership.view import CacheInfo, View
@@ -44,9 +45,9 @@ class NodeGrid:
 
     async def count(
         self, cache: str, segments: Collection[int], pin: Pin | None
-    ) -> dict[int, tuple[int, int]]:
+    ) -> dict[int, SegmentSize]:
         counts = await self._awaitable.count(cache, segments, pin)
-        return {segment: (counted.entries, counted.size) for segment, counted in counts.items()}
+        return {segment: SegmentSize(each.entries, each.size) for segment, each in counts.items()}
 
     async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None:
         puts = {segment: Put(batch) for segment, batch in by_segment.items()}

@@ -4,7 +4,6 @@ import asyncio
 import os
 import random
 import secrets
-import socket
 import sys
 from collections.abc import Iterable
 
@@ -16,7 +15,7 @@ from ...mapreduce.messages.caller import Printed
 from ...membership.effects import ViewChanged
 from ...membership.timing import TICK_S
 from ...membership.view import Member
-from ...transport.errors import RefusedError, printable
+from ...transport.errors import RefusedError
 from ...transport.host.rare_warnings import warn_rarely
 from ...transport.network.local import LocalListener
 from ...transport.network.mesh import Mesh
@@ -48,11 +47,19 @@ class Node:
     def __init__(self, config: Config) -> None:
         node_id, timeout_s = secrets.randbits(63) | 1, config.timing.failure_timeout_s
         secret = config.secret()
-        self.mesh = Mesh(node_id, config.cluster, config.network, secret, CODEC, self, timeout_s)
+        self.mesh = Mesh(
+            node_id,
+            config.node_name,
+            config.cluster,
+            config.network,
+            secret,
+            CODEC,
+            self,
+            timeout_s,
+        )
         host, port = self.mesh.address
-        name = self.mesh.name = config.node_name or printable(f"{socket.gethostname()}-{port}")
         workers = config.workers or usable_cores()
-        self.me = Member(node_id, name, host, port, os.getpid(), workers, config.capacity)
+        self.me = Member(node_id, self.mesh.name, host, port, os.getpid(), workers, config.capacity)
         self._state_dir = StateDir(config, node_id, host)
         self._core = Core(self.me, _core_settings(config), random.Random(), now())
         self._standing = self._core.standing

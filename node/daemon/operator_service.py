@@ -15,9 +15,14 @@ from .status import cluster_status
 
 class OperatorService:
     def __init__(
-        self, cluster: str, driver: CoreDriver, core: AsyncCore, peers: PeerRequests
+        self, cluster: str, driver: CoreDriver, async_core: AsyncCore, peers: PeerRequests
     ) -> None:
-        self._cluster, self._driver, self._core, self._peers = cluster, driver, core, peers
+        self._cluster, self._driver, self._async_core, self._peers = (
+            cluster,
+            driver,
+            async_core,
+            peers,
+        )
 
     async def status(self) -> Status:
         return Status(await cluster_status(self._cluster, self._driver.core, self._peers))
@@ -42,7 +47,7 @@ class OperatorService:
         core, standing = self._driver.core, self._driver.core.standing
         nodes = nodes_named(standing, names)
         if standing.is_quorate:
-            await self._core.command(DeclareDead(tuple(nodes)))
+            await self._async_core.command(DeclareDead(tuple(nodes)))
         else:
             obstacle = core.obstacle_to_declaring(nodes)
             self._driver.perform(core.declare_dead(nodes, now()))

@@ -1,5 +1,6 @@
 """What a node keeps on its host, and the tidying of what dead nodes left there."""
 
+import contextlib
 import logging
 import shutil
 import socket
@@ -65,16 +66,19 @@ class StateDir:
         return record
 
     def tidy(self, view: View) -> None:
+        with contextlib.suppress(OSError):  # the next view will do as well
+            for node, record in list(self._to_erase.items()):
+                if not self._is_needed(node, record.view, view):
+                    self._votes.erase(node)
+                    del self._to_erase[node]
+
+    def _is_needed(self, dead: int, its_view: View | None, view: View) -> bool:
         """A dead node's record may go once its cluster is past it, or has nobody left here."""
-        for node, record in list(self._to_erase.items()):
-            last = record.view
-            is_ours = last is None or last.cluster == view.cluster
-            needed = (
-                node in view.listed if is_ours else last and any(map(self._is_other, last.listed))
-            )
-            if not needed and node not in view.awaited:
-                self._votes.erase(node)
-                del self._to_erase[node]
+        if dead in view.awaited:
+            return True
+        if its_view is None or its_view.cluster == view.cluster:
+            return False
+        return any(map(self._is_other, its_view.listed))
 
     def has_neighbours(self) -> bool:
         return any(map(self._is_other, self._votes.all_nodes()))

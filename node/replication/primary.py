@@ -2,6 +2,8 @@
 
 from collections import OrderedDict
 
+from msgspec.structs import replace
+
 from ...membership.effects import Effect, Send, Wake
 from ...membership.standing import Standing
 from ...membership.view import CacheInfo, View
@@ -62,7 +64,7 @@ class Primary:
         self._caches: dict[int, tuple[CacheInfo, CacheCounters]] = {}  # by generation
         self._generations: set[int] | None = None  # all that belong to some cache
         self._to_move_in: list[tuple[int, CacheInfo]] = []  # each with a slot
-        self._allowance = _BULK_ENTRIES_PER_TURN
+        self._bulk_entries_left = _BULK_ENTRIES_PER_TURN
         self._freed_at = float("-inf")
         self._has_moved = False
         self._effects: list[Effect] = []
@@ -131,11 +133,11 @@ class Primary:
                 self._expire(slot, generation, replica.segment(generation), now)
 
     def resume(self, now: float) -> None:
-        self._allowance = _BULK_ENTRIES_PER_TURN
+        self._bulk_entries_left = _BULK_ENTRIES_PER_TURN
         held, self._held = self._held, {}
         for (origin, _), forward in held.items():
             self.execute(origin, forward, now)
-        while self._to_move_in and self._allowance > 0:
+        while self._to_move_in and self._bulk_entries_left > 0:
             self._move_in(*self._to_move_in.pop(), now)
 
     def execute(self, origin: int, forward: Forward, now: float) -> None:
@@ -161,11 +163,10 @@ class Primary:
             else:
                 self._replicator.answer(asker, slot, result)
         if later:
-            forward.operations = later
-            self._held[asker] = forward
+            self._held[asker] = replace(forward, operations=later)
 
     def _refuse(self, asker: Asker, failure: Failure) -> None:
-        """For good, as a late duplicate might find room. No other primary would honour that."""
+        """For good, as a late duplicate might find room. In a later topology, it is void anyway."""
         origin, ticket = asker
         self._refusals[asker] = failure
         if len(self._refusals) > _REFUSALS_KEPT:
@@ -174,7 +175,7 @@ class Primary:
 
     def _segment(self, slot: int, info: CacheInfo, now: float) -> Segment:
         """The cache's entries in this slot, as every operation must find them."""
-        if self._lease_waits.blocks(slot, now):
+        if self._lease_waits.blocks(slot, now):  # a former primary may still answer reads
             raise _NotYetError
         if info.appended:
             self._move_in(slot, info, now)
@@ -200,10 +201,10 @@ class Primary:
             self._replicator.log(slot, Removal(generation, keys), now)
 
     def _spend(self, entries: int) -> None:
-        if self._allowance <= 0:
+        if self._bulk_entries_left <= 0:
             raise _NotYetError
-        self._allowance -= entries
-        if self._allowance <= 0:
+        self._bulk_entries_left -= entries
+        if self._bulk_entries_left <= 0:
             self._effects.append(Wake())
 
     def _perform(

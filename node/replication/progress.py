@@ -8,7 +8,7 @@ from ..storage.log import UNKNOWN, Change
 RETRY_S = 0.3
 
 
-class _Follower:
+class _BackupProgress:
     __slots__ = ("is_awaited", "needs_snapshot", "position", "quiet_since", "repaired_at")
 
     def __init__(self, is_awaited: bool, now: float) -> None:
@@ -20,19 +20,21 @@ class _Follower:
 
 
 class SlotProgress:
-    __slots__ = ("_followers", "_tail", "committed", "position")
+    __slots__ = ("_backups", "_tail", "committed", "position")
 
     def __init__(
         self, position: int, holders: Collection[int], targets: Iterable[int], now: float
     ) -> None:
-        """Of the other nodes."""
+        """`holders` and `targets` leave the primary out."""
         self.position, self.committed = position, UNKNOWN
-        self._followers = {node: _Follower(node in holders, now) for node in (*holders, *targets)}
+        self._backups = {
+            node: _BackupProgress(node in holders, now) for node in (*holders, *targets)
+        }
         self._tail: deque[Change] = deque()  # the changes that some backup may lack
 
     @property
     def backups(self) -> Collection[int]:
-        return self._followers.keys()
+        return self._backups.keys()
 
     @property
     def is_settled(self) -> bool:
@@ -42,10 +44,10 @@ class SlotProgress:
     def has_moved(self) -> bool:
         """Every target holds all that was acknowledged, and will hold all that is from now on."""
         least = max(self.committed, 0)
-        return all(each.is_awaited and each.position >= least for each in self._followers.values())
+        return all(each.is_awaited and each.position >= least for each in self._backups.values())
 
     def needs_snapshot(self, node: int) -> bool:
-        return self._followers[node].needs_snapshot
+        return self._backups[node].needs_snapshot
 
     def inherit(self, former: "SlotProgress") -> None:
         """From this node's last topology, so that a backup that lags needs no snapshot."""
@@ -56,47 +58,47 @@ class SlotProgress:
         """Returns the backups to send it to."""
         self.position, receivers = change.position, []
         self._tail.append(change)
-        for node, follower in self._followers.items():
-            if not follower.needs_snapshot:
+        for node, backup in self._backups.items():
+            if not backup.needs_snapshot:
                 receivers.append(node)
-                if follower.position == change.after:
-                    follower.quiet_since = now
+                if backup.position == change.after:
+                    backup.quiet_since = now
         self._commit()
         return receivers
 
     def on_ack(self, node: int, position: int, now: float) -> list[Change]:
         """For a position of this topology. Returns what was logged during its snapshot, if any."""
-        follower = self._followers[node]
-        if position <= follower.position:
+        backup = self._backups[node]
+        if position <= backup.position:
             return []
         assert position <= self.position, "only this primary gives out such positions"
-        missed = self._since(position) if follower.needs_snapshot else []
+        missed = self._since(position) if backup.needs_snapshot else []
         # From now on a target must have each write too: it may be made a holder at any time.
-        follower.is_awaited = True
-        follower.position, follower.quiet_since, follower.needs_snapshot = position, now, False
+        backup.is_awaited = True
+        backup.position, backup.quiet_since, backup.needs_snapshot = position, now, False
         self._commit()
         return missed
 
     def on_gap(self, node: int, position: int, now: float) -> list[Change] | None:
         """Returns the changes to send again, or None if it takes a snapshot."""
-        follower = self._followers[node]
-        is_old_news = position < follower.position or now - follower.repaired_at < RETRY_S / 2
-        if follower.needs_snapshot or is_old_news:
+        backup = self._backups[node]
+        is_old_news = position < backup.position or now - backup.repaired_at < RETRY_S / 2
+        if backup.needs_snapshot or is_old_news:
             return []
-        follower.repaired_at = now
+        backup.repaired_at = now
         if any(change.after == position for change in self._tail) or position == self.position:
             return self._since(position)
         # Its position is not on this log, or further back than the tail goes.
-        follower.needs_snapshot = True
+        backup.needs_snapshot = True
         return None
 
     def take_overdue(self, now: float) -> list[int]:
         """The backups that are behind, and have not answered for a time."""
         overdue = []
-        for node, follower in self._followers.items():
-            is_behind = follower.position < self.position and not follower.needs_snapshot
-            if is_behind and now - follower.quiet_since >= RETRY_S:
-                follower.quiet_since = now
+        for node, backup in self._backups.items():
+            is_behind = backup.position < self.position and not backup.needs_snapshot
+            if is_behind and now - backup.quiet_since >= RETRY_S:
+                backup.quiet_since = now
                 overdue.append(node)
         return overdue
 
@@ -105,11 +107,11 @@ class SlotProgress:
 
     def _commit(self) -> None:
         committed = everywhere = self.position
-        for follower in self._followers.values():
-            if follower.position < everywhere:
-                everywhere = follower.position
-            if follower.is_awaited and follower.position < committed:
-                committed = follower.position
+        for backup in self._backups.values():
+            if backup.position < everywhere:
+                everywhere = backup.position
+            if backup.is_awaited and backup.position < committed:
+                committed = backup.position
         while self._tail and self._tail[0].position <= everywhere:
             self._tail.popleft()
         # Not simply `committed`: a target that has just become awaited may be behind.

@@ -40,9 +40,7 @@ class Replicator:
     ) -> None:
         self._view, self._store = view, store
         self._first_position = first_position(view.topology_id)
-        self._progress: dict[
-            int, SlotProgress
-        ] = {}  # of the slots that this node is the primary of
+        self._progress: dict[int, SlotProgress] = {}  # of the slots that it is the primary of
         self._unsettled: set[int] = set()
         self._uncommitted: defaultdict[int, deque[_Uncommitted]] = defaultdict(deque)
         self._transfers: dict[tuple[int, int], Transfer] = {}  # by slot and backup

@@ -15,8 +15,9 @@ def plan_write(
         return Write(generation, operation.batch.shifted(now), operation.files)
     current = segment.get(operation.key)
     version = 0 if current is None else version_of(current)
-    is_as_expected = version != 0 if operation.version is None else version == operation.version
-    if not is_as_expected:
+    if operation.version is None and current is None:
+        return None
+    if operation.version is not None and operation.version != version:
         return None
     if operation.record is None:
         return Removal(generation, [operation.key])

@@ -43,7 +43,7 @@ class _Pending:
 class Commands:
     def __init__(self, standing: Standing, random: Random) -> None:
         self._standing, self._random = standing, random
-        self._pending: dict[int, _Pending] = {}  # by token, which no other node's command has
+        self._pending: dict[int, _Pending] = {}  # by their ids, which are random
         self._decided: dict[int, list[LeaseWait]] = {}  # by ticket
         # Until it sees a view or its lease ends, a node may answer from the caches before it.
         self._laggards: list[LeaseWait] = []
@@ -63,17 +63,17 @@ class Commands:
             waits = self._laggards + [LeaseWait.begin(node, new, now) for node in nodes]
             self._laggards = [wait for wait in waits if not wait.is_over(self._standing, now)]
         effects: list[Effect] = []
-        for token, pending in list(self._pending.items()):
-            if new is not None and token in new.answers:
-                del self._pending[token]
-                if failure := new.answers[token]:
+        for command_id, pending in list(self._pending.items()):
+            if new is not None and command_id in new.answers:
+                del self._pending[command_id]
+                if failure := new.answers[command_id]:
                     effects.append(Reply(pending.ticket, failure))
                 else:
                     self._decided[pending.ticket] = self._laggards.copy()
             elif pending.is_in_doubt and not is_successor(old, new):
                 # The view that would have its answer was missed.
                 error = UnavailableError("this node lost touch with its cluster")
-                effects.append(self._fail(token, error))
+                effects.append(self._fail(command_id, error))
             else:
                 pending.sent_at = None
         return effects
@@ -88,26 +88,30 @@ class Commands:
         if view is None or not self._pending or not self._standing.has_lease(now):
             return effects
         disk_full, is_merging = disk_full_error(self._standing), view.merges.source is not None
-        for token, pending in list(self._pending.items()):
+        for command_id, pending in list(self._pending.items()):
             if disk_full and isinstance(pending.action, _GROWING) and not is_merging:
-                effects.append(self._fail(token, disk_full))  # what room is left is for failovers
+                effects.append(
+                    self._fail(command_id, disk_full)
+                )  # what room is left is for failovers
             elif is_merging and not isinstance(pending.action, _REPEATABLE):
                 continue  # keys that are still to come would outlive a clear
             elif pending.sent_at is None or now - pending.sent_at >= TICK_S:
                 pending.sent_at = now
-                effects.append(Propose(Command(view.cluster, view.number, token, pending.action)))
+                effects.append(
+                    Propose(Command(view.cluster, view.number, command_id, pending.action))
+                )
         return effects
 
     def tick(self, is_cut_off: bool, now: float) -> list[Effect]:
         effects: list[Effect] = []
-        for token, pending in list(self._pending.items()):
+        for command_id, pending in list(self._pending.items()):
             if is_cut_off or now >= pending.deadline:
                 error = disk_full_error(self._standing) or no_quorum_error(self._standing, now)
-                effects.append(self._fail(token, error))
+                effects.append(self._fail(command_id, error))
         return effects + self.resume(now)
 
-    def _fail(self, token: int, error: GridError) -> Reply:
-        pending = self._pending.pop(token)
+    def _fail(self, command_id: int, error: GridError) -> Reply:
+        pending = self._pending.pop(command_id)
         if pending.is_in_doubt:
             error = OutcomeUnknownError(f"the change may or may not have been made: {error}")
         return Reply(pending.ticket, Failure.of(error))

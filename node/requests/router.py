@@ -164,7 +164,7 @@ def _cache_for(view: View, pending: _Pending) -> CacheInfo:
     if is_merge and view.merges.source is None:  # it could bring back a key that was removed since
         raise CacheStateError("the merge is over")
     info = pinned_cache(view, request.cache, request.pin)
-    if info.layout.segments != request.segments:
+    if info.layout.segments != request.segment_count:
         raise CacheStateError(
             f"the cache {request.cache!r} now has other segments; call get_cache again"
         )

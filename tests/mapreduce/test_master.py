@@ -3,6 +3,7 @@
 import pytest
 
 from gridnode.mapreduce.fills import FillSpec, Staging
+from gridnode.mapreduce.grid import SegmentSize
 from gridnode.mapreduce.master import effects, events
 from gridnode.mapreduce.master.calls import CallBalancer, CallMaster
 from gridnode.mapreduce.master.job import JobMaster
@@ -94,7 +95,7 @@ def test_a_result_that_is_lost_before_it_is_stored_is_made_again_for_an_empty_fi
     assert [staging.order.attempt for staging in job.effects] == [kept.attempt, again.attempt]
     for order in (kept, again):
         job.tell(events.OutputStaged(order.attempt, Done()))
-    job.tell(events.EntriesCounted({0: (2, 0)})).the(effects.AskToCommit)
+    job.tell(events.EntriesCounted({0: SegmentSize(2, 0)})).the(effects.AskToCommit)
     assert not job.master.is_committing
     job.tell(events.CommitAllowed()).the(effects.CommitResults)
     assert job.master.is_committing

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gridnode.membership.consensus.agreement import Agreement, Decided, Prepared
 from gridnode.membership.consensus.lease import LEASE_S
-from gridnode.membership.effects import Broadcast, Save, Send
+from gridnode.membership.effects import Broadcast, SaveVotes, Send
 from gridnode.membership.messages import VoteRecord
 from gridnode.membership.planning.next_view import first_view
 from gridnode.membership.view import Layout, Member, Settings
@@ -70,7 +70,7 @@ class Run:
                     self.pending.append((receiver, node, message))
                 case Broadcast(message):
                     self.pending += [(n, node, message) for n in self.view.ids if n != node]
-                case Save(record):
+                case SaveVotes(record):
                     self.pending.append((node, node, record))
                 case Prepared():
                     draft = replace(self.view, number=2, nonce=self.random.getrandbits(63))

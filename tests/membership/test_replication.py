@@ -118,6 +118,17 @@ def test_a_primary_waits_for_the_one_before_last_too():
     assert (script.begin(first, "get", "k"), put) == ([1], [])
 
 
+def test_no_slot_is_handed_on_while_the_lease_of_a_former_primary_may_last():
+    """The next primary may be a node that has only just joined, and knows of no such lease."""
+    script = Script(3)
+    old, new = script.owners("k")
+    others = exclude(script, old)
+    script.flow(*others, seconds=0.5)
+    assert Session(script).segment("k") in new.standing.view.moving
+    script.flow(*others, seconds=LEASE_WAIT_S)
+    assert not new.standing.view.moving
+
+
 def test_a_primary_that_has_missed_a_view_waits_for_any_lease():
     script = Script(5, owners=3, segments=64)
     key = next(k for k in range(999) if script.members[0] not in script.owners(k)[:2])

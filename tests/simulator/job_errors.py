@@ -89,11 +89,14 @@ def _was_lost(world, segment):
 
 
 def _was_out_of_reach(truth, master, segment):
-    """Each holder was left out of the view, and some fault kept it from coming back."""
+    """Each holder was left out of the view, and some fault kept it from coming back.
+
+    That may be a member's pause or crash too, as a node is admitted only once all members hear it.
+    """
     states = _lately(truth)
     return all(
         any(node not in state.view.ids for state in states)
-        and any(s.is_out_of_reach(node) or not s.in_touch(master.id, node) for s in states)
+        and any(not s.in_touch(node, other) for s in states for other in (master.id, *s.view.ids))
         for node in master.standing.view.placement.holders[segment]
     )
 

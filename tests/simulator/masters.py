@@ -6,6 +6,7 @@ A job's fill is make-believe: a dict. `fills.py` has the real ones.
 import functools
 
 from gridnode.mapreduce.fills import Staging
+from gridnode.mapreduce.grid import SegmentSize
 from gridnode.mapreduce.master import effects, events
 from gridnode.mapreduce.master.job import JobMaster
 from gridnode.mapreduce.messages.tasks import OutputLost, WorkerDied
@@ -64,7 +65,7 @@ class MasterDriver:
                 self._timers += 1
                 self.world.after(seconds, self.node, self._tick, self._timers)
             case effects.CountEntries(_STAGING.cache):
-                self._soon(events.EntriesCounted({0: (len(self._staged), 0)}))
+                self._soon(events.EntriesCounted({0: SegmentSize(len(self._staged), 0)}))
             case effects.CountEntries():
                 self._count(effect)
             case effects.RequireSegments(view, cache, segments):
@@ -109,7 +110,11 @@ class MasterDriver:
         def on_done(results):
             if isinstance(results, GridError):
                 return self._soon(events.CountFailed(results))
-            self._soon(events.EntriesCounted({s: (c.entries, c.size) for s, c in results.items()}))
+            self._soon(
+                events.EntriesCounted(
+                    {s: SegmentSize(c.entries, c.size) for s, c in results.items()}
+                )
+            )
 
         segments = self.world.settings.layout_of(count.cache).segments
         operations = dict.fromkeys(count.segments, CountSegment())

@@ -135,6 +135,9 @@ def _recover(world, faults):
         return world.is_settled() and not world.running()[0].standing.view.absent
 
     if not world.run(20, is_whole):
+        if not any(node.standing.view for node in world.running()) and not is_over():
+            for node in world.running():  # the keys of an ended cluster need one to go to
+                node.may_found()
         for node in world.running():
             view = node.standing.view
             if view and all(world.nodes[member].state != "running" for member in view.ids):

@@ -6,7 +6,7 @@ from random import Random
 import msgspec
 
 from gridnode.membership import messages as membership_messages
-from gridnode.membership.effects import Broadcast, Halt, Save, Send, ViewChanged, Wake
+from gridnode.membership.effects import Broadcast, Halt, SaveVotes, Send, ViewChanged, Wake
 from gridnode.membership.messages import Heartbeat, VoteRecord
 from gridnode.membership.planning.declare_dead import nodes_named
 from gridnode.membership.timing import TICK_S
@@ -82,6 +82,9 @@ class Node:
         obstacle = self.core.obstacle_to_declaring(nodes)
         self.handle(self.core.declare_dead, nodes)
         return obstacle
+
+    def may_found(self):
+        self.standing._bootstrap._initial_size = 1
 
     def witness_death(self, dead):
         self.handle(self.core.witness_death, dead.id, dead.final_votes())
@@ -180,7 +183,7 @@ class Node:
 _PERFORMERS = {
     Send: Node._send,
     Broadcast: Node._broadcast,
-    Save: Node._save,
+    SaveVotes: Node._save,
     Wake: Node._wake,
     ViewChanged: Node._view_changed,
     Halt: Node._halt,

@@ -9,7 +9,6 @@ import random
 import socket
 import ssl
 import sys
-import tempfile
 
 import psutil
 import pytest
@@ -25,6 +24,7 @@ from gridnode.node.codec import CODEC
 from gridnode.node.config.loading import load_config
 from gridnode.node.messages import Describe
 from gridnode.transport.errors import LinkError
+from gridnode.transport.host.folders import short_path
 from gridnode.transport.network.secret import Secret
 from gridnode.transport.network.sockets import multicast_pair
 from gridnode.transport.wire.blocking import BlockingLink, dial
@@ -58,28 +58,27 @@ def test_by_default_every_socket_is_on_loopback(lan, cluster):
     assert joined == ["lo"]
 
 
-def test_a_caller_on_the_host_takes_a_unix_socket_that_needs_the_token(make_cluster):
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has 100 bytes
-        cluster = make_cluster()
-        cluster.start("A", env={"TMPDIR": short})
-        cluster.wait(1)
-        config = load_config(cluster.config)
-        arguments = address_of(cluster), config.cluster, config.secret().client_tls, CODEC
+@pytest.mark.skipif(sys.platform != "linux", reason="its path is too long elsewhere")
+def test_a_caller_on_the_host_takes_a_unix_socket_that_needs_the_token(cluster):
+    cluster.form("A")
+    config = load_config(cluster.config)
+    arguments = address_of(cluster), config.cluster, config.secret().client_tls, CODEC
 
-        def ask(link):
-            with contextlib.closing(link):
-                return link.socket.family, link.request(Describe()).members[0].name
+    def ask(link):
+        with contextlib.closing(link):
+            return link.socket.family, link.request(Describe()).members[0].name
 
-        link, hello = dial(*arguments)
-        assert ask(link) == (socket.AF_UNIX, "A")
-        for token in (b"", bytes(32), hello.local.token[::-1]):
-            sock = socket.socket(socket.AF_UNIX)
-            sock.connect(hello.local.path)
-            sock.sendall(token + frame(REQUEST, 1, Describe()) * 2)
-            with pytest.raises(LinkError), contextlib.closing(BlockingLink(sock, CODEC)) as link:
-                link.read()
-        os.unlink(hello.local.path)
-        assert ask(dial(*arguments)[0]) == (socket.AF_INET, "A")
+    link, hello = dial(*arguments)
+    assert ask(link) == (socket.AF_UNIX, "A")
+    for token in (b"", bytes(32), hello.local.token[::-1]):
+        sock = socket.socket(socket.AF_UNIX)
+        with short_path(hello.local.path) as path:
+            sock.connect(path)
+        sock.sendall(token + frame(REQUEST, 1, Describe()) * 2)
+        with pytest.raises(LinkError), contextlib.closing(BlockingLink(sock, CODEC)) as link:
+            link.read()
+    os.unlink(hello.local.path)
+    assert ask(dial(*arguments)[0]) == (socket.AF_INET, "A")
 
 
 class Marker:

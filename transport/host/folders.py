@@ -45,3 +45,17 @@ def write_at(descriptor: int, data: bytes, offset: int) -> None:
     written = 0
     while written < len(data):
         written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
+
+
+@contextlib.contextmanager
+def short_path(path: bytes) -> Iterator[bytes]:
+    """Another name for it, where the system has one: that of a socket may have only 100 bytes."""
+    if sys.platform != "linux":
+        yield path
+        return
+    folder, name = os.path.split(path)
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield b"/proc/self/fd/%d/%s" % (descriptor, name)
+    finally:
+        os.close(descriptor)

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
+from ..host.folders import short_path
 from ..wire.frames import Codec
 from ..wire.hello import LocalSocket
 from ..wire.link import Link
@@ -55,8 +56,9 @@ class LocalListener:
 
         with contextlib.ExitStack() as stack:
             listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-            with contextlib.suppress(OSError):  # its path may be too long; TLS will do then
-                listener.bind(os.fsencode(self._path))
+            with contextlib.suppress(OSError):  # the disk may be full; TLS will do then
+                with short_path(os.fsencode(self._path)) as path:
+                    listener.bind(path)
                 server = await loop.create_unix_server(accept, sock=listener, backlog=512)
                 stack.callback(server.close)
                 self.address = LocalSocket(os.fsencode(self._path), token)

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from typing import Protocol
 
-from ..errors import LinkError, RefusedError
+from ..errors import LinkError, RefusedError, printable
 from ..host.rare_warnings import warn_rarely
 from ..wire.datagram import MAX_BODY_BYTES, Datagram, ReplayWindow, Role, Sealer
 from ..wire.frames import Codec, Failure, Message, encode, expect
@@ -58,6 +58,7 @@ class Mesh:
     def __init__(
         self,
         node: int,
+        name: str | None,
         cluster: str,
         network: Network,
         secret: Secret,
@@ -65,7 +66,6 @@ class Mesh:
         events: Events,
         failure_timeout_s: float,
     ) -> None:
-        self.name = ""
         self.links: dict[int, Link] = {}
         self._node, self._cluster, self._network = node, cluster, network
         self._secret, self._codec, self._events = secret, codec, events
@@ -76,6 +76,7 @@ class Mesh:
             network.external_addr or network.bind_addr,
             network.external_port or self.port,
         )
+        self.name = name or printable(f"{socket.gethostname()}-{self.address[1]}")
         self._sealer = Sealer(secret.datagram_key, cluster, node, self.address)
         self._multicast = Multicast(network, self._on_datagram) if network.multicast else None
         self._inbound: dict[Link, int] = {}

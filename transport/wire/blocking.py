@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 
 from ..errors import LinkError, RefusedError
+from ..host.folders import short_path
 from ..host.forks import between_forks
 from .frames import CANCEL, KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
 from .hello import VERSION, Address, Hello, LocalSocket, check_hello, show_address
@@ -140,7 +141,7 @@ def greet(
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link = BlockingLink(_shake_hands(sock, tls, timeout_s), codec)
     except ssl.SSLCertVerificationError as error:
-        raise RefusedError(f"{who} has another cluster key") from error
+        raise RefusedError(f"{who} has another cluster key (see keyFile)") from error
     except OSError as error:
         raise LinkError(f"{who} cannot be reached: {error.strerror or error}") from error
     try:
@@ -169,16 +170,17 @@ def _local_socket(
     remote: socket.socket, offer: LocalSocket, timeout_s: float
 ) -> socket.socket | None:
     """None unless the node runs on this host, and as this user."""
-    sock = socket.socket(socket.AF_UNIX)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
         is_same_host = remote.getsockname()[0] == remote.getpeername()[0]
         # Where the node's folder is not to be seen, another user could make one like it.
         folder = os.path.dirname(offer.path)
         owners = {os.lstat(path).st_uid for path in (os.path.dirname(folder), folder, offer.path)}
         if is_same_host and owners == {os.geteuid()}:
+            sock = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             sock.settimeout(timeout_s)
-            sock.connect(offer.path)
+            with short_path(offer.path) as path:
+                sock.connect(path)
             sock.sendall(offer.token)
+            on_failure.pop_all()
             return sock
-    sock.close()
     return None
