@@ -260,7 +260,8 @@ class Membership:
         elif is_foreign and sender not in detector.reports:
             detector.refused(sender, now)  # if it was admitted here, it has gone elsewhere
         known = discovery.clusters.get(beat.cluster)
-        may_be_admitted = view is None and beat.quorate and self.me.id not in beat.joiners
+        # Also by a cluster that has no quorum, which may be for want of this very node.
+        may_be_admitted = view is None and self.me.id not in beat.joiners
         if may_be_admitted or (is_foreign and (known is None or known.number < beat.number)):
             self._effects += self._history.fetch(sender, beat.cluster, 0, now)
 

@@ -342,3 +342,20 @@ def test_of_two_holders_that_are_cut_off_and_leaving_neither_counts_on_the_other
     world.heal()
     assert world.run(20, lambda: d.state == e.state == "left")
     assert session.do(a, "get", key) == 1
+
+
+def test_nodes_that_never_heard_of_their_admission_make_up_the_quorum_later(seed):
+    world = World(seed)
+    a, b = world.cluster(2, machine="one")
+    fill(world, a)
+    late = [world.start(initial_size=99) for _ in range(2)]
+    a.is_disk_full = True  # so that one view admits both
+    world.run(1)
+    a.is_disk_full = False
+    world.drop_if = lambda sender, receiver, m: isinstance(m, Views)
+    assert world.run(5, lambda: len(a.standing.view.members) == 4)
+    world.stop(b)
+    assert world.run(5, lambda: not a.standing.is_quorate)
+    world.drop_if = None
+    world.settle()
+    assert_whole(world, late[0])

@@ -98,6 +98,7 @@ class Faults:
         """Mend the world. Returns False if every member left, which ends a cluster by design."""
         world = self.world
         self.mend()
+        world.run(1)  # a ballot that is under way may yet exclude a node
 
         def latest():
             return max(world.decided.values(), key=lambda view: view.number)
