@@ -343,7 +343,7 @@ class Membership:
         elif own.cluster not in view.merges.replaces:
             self.peers.discovery.on_view(view)
         elif source is not None and source.cluster == own.cluster:
-            self._install(source, now)  # the last view of its own cluster, which it had missed
+            self._learn(source, now)  # the last view of its own cluster, which it may have missed
         elif view.lineage != own.lineage or self.me.id not in view.listed:
             # Its keys may have been changed or removed since, so they must not come back.
             log.warning("the cluster went on without this node, which now discards its data")

@@ -76,6 +76,7 @@ class SlotProgress:
         # From now on a target must have each write too: it may be made a holder at any time.
         backup.is_awaited = True
         backup.position, backup.quiet_since, backup.needs_snapshot = position, now, False
+        backup.repaired_at = float("-inf")  # a gap after this position is a new one
         self._commit()
         return missed
 

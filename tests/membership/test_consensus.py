@@ -18,8 +18,10 @@ from gridnode.membership.messages import (
     Prepare,
     Promise,
     Reject,
+    Views,
     VoteRecord,
 )
+from gridnode.membership.view import Merges
 from simulator.script import Script, made
 from simulator.world import Violation
 
@@ -277,6 +279,17 @@ def test_a_heartbeat_confirms_only_the_very_view_that_was_accepted():
     script.decide(b, d, e)
     script.deliver(Heartbeat, b, c, d)
     assert (made(c), made(d)) == (set(), {"y"})
+
+
+def test_a_node_that_has_left_installs_the_end_of_its_cluster_once():
+    script = Script(3)
+    a, _, c = script.members
+    view = script.view
+    ended = replace(view, number=view.number + 1, members=view.members[:2], ended="merged")
+    other = replace(view, cluster=2, merges=Merges((view.cluster,), ended))
+    c.leave()
+    c.handle(c.core.receive, a.id, Views([other, other]))
+    assert c.views[-2:] == [view, ended]
 
 
 # Bugs, each planted alone

@@ -217,6 +217,22 @@ def test_changes_that_are_lost_late_or_repeated_apply_once_and_in_order():
     assert put == [True] and held_by(backup, "k") == 4
 
 
+def test_a_gap_is_repaired_once_and_the_next_one_at_once():
+    script = Script(2)
+    primary, backup = script.owners("k")
+    lease_all(script)
+    for value in (1, 2, 3):
+        script.begin(primary, "put", "k", value)
+    first, _, third = script.sent(Replicate, primary, backup)
+    script.lose_all()
+    for arrivals, repairs in [([third, third], 1), ([first, third], 1), ([third], 0)]:
+        for each in arrivals:
+            script.arrive(each)
+            script.deliver(Ack, backup, primary)
+        assert len(script.sent(Replicate)) == repairs
+        script.lose_all()
+
+
 @pytest.mark.parametrize("first_try", [True, False])
 def test_a_late_copy_of_a_swap_changes_nothing(first_try):
     script = Script(2)

@@ -3,7 +3,7 @@
 import pytest
 
 from gridnode.membership.catalog import Clear, Create
-from gridnode.membership.messages import Heartbeat, Views
+from gridnode.membership.messages import DeathNotice, Heartbeat, Views
 from gridnode.membership.timing import Timing
 from gridnode.node.operations import Put, Request
 from gridnode.node.replication.messages import SnapshotPart
@@ -352,7 +352,7 @@ def test_nodes_that_never_heard_of_their_admission_make_up_the_quorum_later(seed
     a.is_disk_full = True  # so that one view admits both
     world.run(1)
     a.is_disk_full = False
-    world.drop_if = lambda sender, receiver, m: isinstance(m, Views)
+    world.drop_if = lambda sender, receiver, m: isinstance(m, Views | DeathNotice)
     assert world.run(5, lambda: len(a.standing.view.members) == 4)
     world.stop(b)
     assert world.run(5, lambda: not a.standing.is_quorate)

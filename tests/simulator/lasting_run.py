@@ -14,8 +14,13 @@ from .world import MAX_DRIFT, Violation, World
 _KEYS = range(12)
 # To suspect takes 1.3 s, to be sure of who is to blame 0.6 s, and to outwait a lease 1.1 s.
 _RECOVERY_S = 4.0
-_OPERATION_S = 1.5  # allows for a lost message or two
+_OPERATION_S = 1.5
+_LOSSY_OPERATION_S = 3.8  # a request is sent again after 0.5, 1.5 and 3.5 s
 _FOREVER_S = 1000
+
+
+def _patience_s(world):
+    return _LOSSY_OPERATION_S if world.loss else _OPERATION_S
 
 
 class Survivors(Workload):
@@ -68,7 +73,7 @@ class Survivors(Workload):
                 raise Violation(f"no progress at {node} despite {self._fault}: {outcomes}")
             self.tally[f"progress despite {self._fault}"] += 1
 
-        self.world.after(_OPERATION_S, None, judge)
+        self.world.after(_patience_s(self.world), None, judge)
         outcomes.append((yield from steps))
 
 
@@ -132,6 +137,6 @@ def run_lasting(seed, trace=None):
     survivors.strike(list(LASTING_FAULTS)[seed // 10 % len(LASTING_FAULTS)])
     world.run(_RECOVERY_S + 1.5)
     survivors.is_active = False
-    world.run(_OPERATION_S)
+    world.run(_patience_s(world))
     survivors.check()
     return world.tally

@@ -122,6 +122,12 @@ def _give_up_on_strays(world, node, view):
         node.declare_dead(*strays)
 
 
+def _is_last_of(world, node, view):
+    has_gone_on = (view.cluster, view.number + 1) in world.decided
+    others = [world.nodes[member] for member in view.ids if member != node.id]
+    return has_gone_on and all(other.state == "crashed" for other in others)
+
+
 def _recover(world, faults):
     """False if no cluster is left."""
     faults.mend()
@@ -143,6 +149,8 @@ def _recover(world, faults):
             if view and all(world.nodes[member].state != "running" for member in view.ids):
                 faults.declare_dead(view)
                 world.run(2)  # for the other survivors to follow
+            elif view and not node.standing.is_quorate and _is_last_of(world, node, view):
+                world.stop(node)  # it never heard that it was excluded, and its data is stale
             elif view and node.standing.joined and not node.standing.is_quorate:
                 _give_up_on_strays(world, node, view)
         world.run(20, is_whole)
