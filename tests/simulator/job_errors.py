@@ -70,6 +70,10 @@ def _had_no_quorum(truth, master):
     own_view = master.standing.view
     if own_view is None and any(state.is_out_of_reach(master.id) for state in _lately(truth)):
         return True  # a view may list it, but the news of that was cut off
+    if own_view is None:  # or the members that it hears have yet to get that view
+        members = [node for node in truth.world.running() if node.standing.joined]
+        if members and all(_had_no_quorum(truth, member) for member in members):
+            return True
     return any(
         _lacks_quorum(state, master, view)
         for state in _lately(truth)
