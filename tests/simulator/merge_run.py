@@ -6,6 +6,7 @@ so it must give the value or an error, even through a cluster that has yet to me
 
 import itertools
 
+from gridnode.membership.catalog import DeclareDead
 from gridnode.membership.pins import Pin
 from gridnode.node.operations import Get, Merge, Request
 from gridnode.node.replication.merge import CONFLICTS
@@ -128,6 +129,28 @@ def _is_last_of(world, node, view):
     return has_gone_on and all(other.state == "crashed" for other in others)
 
 
+def _unproven(world, node, view):
+    """The dead whose hosts' nodes are all in other clusters, and so no longer vouch for them."""
+    ours = [each for each in world.running() if each.standing.view and each.id in view.listed]
+    hosts = {each.machine for each in ours if each.standing.view.cluster == view.cluster}
+    listed = (world.nodes[member] for member in view.listed)
+    return [
+        member.id
+        for member in listed
+        if member.state == "crashed"
+        and member.machine not in hosts
+        and member.id not in node.standing.peers.deaths.final_votes(view)
+    ]
+
+
+def _declare_unproven_dead(world, node, dead):
+    world.tally["clusters that needed declare-dead as the proof went to another"] += 1
+    if node.standing.is_quorate:
+        node.submit(DeclareDead(tuple(dead)))
+    else:
+        node.handle(node.core.declare_dead, set(dead))
+
+
 def _recover(world, faults):
     """False if no cluster is left."""
     faults.mend()
@@ -151,6 +174,8 @@ def _recover(world, faults):
                 world.run(2)  # for the other survivors to follow
             elif view and not node.standing.is_quorate and _is_last_of(world, node, view):
                 world.stop(node)  # it never heard that it was excluded, and its data is stale
+            elif view and node.standing.joined and (dead := _unproven(world, node, view)):
+                _declare_unproven_dead(world, node, dead)
             elif view and node.standing.joined and not node.standing.is_quorate:
                 _give_up_on_strays(world, node, view)
         world.run(20, is_whole)
