@@ -35,7 +35,7 @@ _PYTEST = ["-m", "pytest", "-xq", "--noconftest", "-p", "no:cacheprovider"]
 _STAGES = {
     "scripted races": [*_PYTEST, *(f"tests/membership/test_{name}.py" for name in _SCRIPTED)],
     "simulated scenarios": [*_PYTEST, *(f"tests/membership/test_{n}.py" for n in _SIMULATED)],
-    "seeds": ["-c", "from simulator.grid_run import run_grid as run; [*map(run, range(40))]"],
+    "seeds": ["-c", "from simulator.seeds import run_seed as run; [*map(run, range(40))]"],
 }
 _TIMEOUT_S = 60
 
