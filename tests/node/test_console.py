@@ -119,6 +119,14 @@ def photograph_of(browser, name):
         browser.save_screenshot(Path(os.environ["SCREENSHOTS"], f"{name}-{scheme}.png"))
 
 
+def four_nodes(cluster):
+    cluster.form("AB")  # first, so that a frozen C is not the one to propose
+    cluster.start("C")
+    cluster.start("D")
+    cluster.wait(4)
+    return cluster.connect("A")
+
+
 def test_the_page_follows_a_cluster_while_a_node_is_killed(make_cluster, browser, tmp_path):
     cluster = make_cluster(jgroups={"FD_ALL": {"timeout": "10min"}})
 
@@ -133,11 +141,7 @@ def test_the_page_follows_a_cluster_while_a_node_is_killed(make_cluster, browser
         time.sleep(0.02)
         return sum(ones)
 
-    cluster.form("AB")  # first, so that the node that is frozen below is not the one to propose
-    cluster.start("C")
-    cluster.start("D")
-    cluster.wait(4)
-    manager = cluster.connect("A")
+    manager = four_nodes(cluster)
     cache = manager.get_cache()
     cache.put_all((number, "text " * 200) for number in range(4000))
     browser.get(consoles(cluster)["B"])
