@@ -38,9 +38,9 @@ class Staging(Message):
     """Where the entries go. The caller of a `load` replies to it once they are all there."""
 
     cache: str
-    segments: int
+    segment_count: int
     pin: Pin
-    version: int  # of every record that is staged
+    version: int  # of every payload that is staged
 
 
 class MayCommit(Message):

@@ -86,7 +86,7 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     shared_cache: bool = True  # show the shuffle in the one temporary cache of all jobs
     partitions: int = 0  # zero: the master chooses
     ordered: bool = False
-    backups: bool = True
+    speculates: bool = True
     skip_limit: int = 0
     runs_cleanup: bool = False
     shows_progress: bool = False
@@ -146,8 +146,8 @@ class Plan(Struct):
     job: JobSpec
     master: int
     view: int = 0  # a holder that has this view has every write from before the job
-    segments: int = 0  # of the input cache
+    segment_count: int = 0  # of the input cache
     partitions: int = 1
     partition_table: list[int] = []  # indexed by a key's hash
-    store_segments: int = 0  # these two are of the staging cache, if the output is `ToCache`
+    store_segment_count: int = 0  # these two are of the staging cache, for a `ToCache` output
     store_version: int = 0

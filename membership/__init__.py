@@ -1,1 +1,1 @@
-"""Who is in the cluster and who owns what. Apart from `records`, nothing here does I/O."""
+"""Who is in the cluster and who owns what. Only `vote_store.py` does any I/O."""

@@ -15,7 +15,7 @@ class Announcer:
     def __init__(self, settings: Settings, timing: Timing) -> None:
         self.has_asked_to_join = False
         self._settings, self._timing = settings, timing
-        self._serial = 0
+        self._sequence = 0
         self._said: object = None
         self._announced_at = self._probed_at = self._notified_at = float("-inf")
 
@@ -37,12 +37,12 @@ class Announcer:
 
     def heartbeat(self, standing: Standing, view: View, is_stalled: bool = False) -> Heartbeat:
         condition, peers = standing.condition, standing.peers
-        self._serial += 1
+        self._sequence += 1
         return Heartbeat(
             view.cluster,
             view.number,
             view.nonce,
-            self._serial,
+            self._sequence,
             quorate=standing.is_quorate,
             leaving=is_ready_to_go(standing),
             gives_up=is_same_topology(condition.gives_up_in, view),

@@ -18,7 +18,7 @@ from .view import Appended, CacheInfo, Settings, View
 MAX_CACHES = 1000
 APPENDS_KEPT = 100
 COMMITS_KEPT = 100
-_SERIAL_BITS = 24  # a generation is the number of its view, and a count within that
+_COUNT_BITS = 24  # a generation is the number of its view, and a count within that
 _STAGING = "\0staging "  # no user's cache can be named so
 
 
@@ -127,13 +127,15 @@ class Catalog:
         self.committed: list[int] = []
         self._before, self._settings = caches, settings
         self._view_number, self._nonce = view_number, nonce
-        self._last_serial = view_number << _SERIAL_BITS
+        self._last_number = view_number << _COUNT_BITS
 
     def create(self, name: str, like: str = "", owner: int = 0) -> None:
         if name not in self.caches:
             model = self.caches.get(like)
             layout = model.layout if model else self._settings.layout_of(like or name)
-            self.caches[name] = CacheInfo(self._serial(), layout, self._new_filling(), owner=owner)
+            self.caches[name] = CacheInfo(
+                self._next_number(), layout, self._new_filling(), owner=owner
+            )
 
     def change(self, name: str, **fields: Any) -> None:
         self.caches[name] = replace(self._get(name), **fields)
@@ -147,7 +149,7 @@ class Catalog:
 
     def is_new(self, name: str) -> bool:
         """Whether it starts empty in this view."""
-        return self.caches[name].generation >> _SERIAL_BITS == self._view_number
+        return self.caches[name].generation >> _COUNT_BITS == self._view_number
 
     def finish(self, members: set[int]) -> dict[str, CacheInfo]:
         """Fills end with their owners, and seals with their fills."""
@@ -177,7 +179,9 @@ class Catalog:
             case Clear(name):
                 old = self._get(name)
                 filling = self._new_filling()
-                self.caches[name] = CacheInfo(self._serial(), old.layout, filling, owner=old.owner)
+                self.caches[name] = CacheInfo(
+                    self._next_number(), old.layout, filling, owner=old.owner
+                )
             case AcceptLoss(name):
                 for each in list(self.caches) if name is None else [name]:
                     self._accept_loss(each)
@@ -225,13 +229,13 @@ class Catalog:
         if name not in self.caches and len(self.caches) >= MAX_CACHES:
             raise LimitError(f"a cluster holds at most {MAX_CACHES} caches, with fills under way")
 
-    def _serial(self) -> int:
-        self._last_serial += 1
-        return self._last_serial
+    def _next_number(self) -> int:
+        self._last_number += 1
+        return self._last_number
 
     def _new_filling(self) -> tuple[int]:
         """Unlike a generation, it does not come again in a cluster that was restarted."""
-        return (xxh3_64_intdigest(self._serial().to_bytes(16), self._nonce) >> 1 | 1,)
+        return (xxh3_64_intdigest(self._next_number().to_bytes(16), self._nonce) >> 1 | 1,)
 
     def _get(self, name: str) -> CacheInfo:
         if name not in self.caches:

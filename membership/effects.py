@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from ..transport.errors import GridError
 from ..transport.wire.frames import Message
-from .messages import VoteRecord
+from .messages import Votes
 from .view import View
 
 
@@ -26,9 +26,9 @@ class Broadcast(Effect):
 
 
 class SaveVotes(Effect):
-    """Make the record outlive this process, after all earlier ones. Then call `saved`."""
+    """Make the votes outlive this process, after all earlier ones. Then call `saved`."""
 
-    record: VoteRecord
+    votes: Votes
 
 
 class Wake(Effect):

@@ -11,7 +11,7 @@ Ballot = tuple[int, int]  # a round, and the proposer's id
 NO_BALLOT: Ballot = (0, 0)
 
 
-class VoteRecord(Struct, array_like=True):
+class Votes(Struct, array_like=True):
     """A node's latest view, and its votes on the next. Saved on its host before it votes."""
 
     view: View | None = None
@@ -31,7 +31,7 @@ class Heartbeat(InView):
     """FD_ALL's sign of life, PING's answer, and the announcement of a view."""
 
     nonce: int  # of its view, so that one who has accepted that proposal knows it decided
-    serial: int  # tells a late heartbeat from a new one
+    sequence: int  # tells a late heartbeat from a new one
     quorate: bool = False  # it is in touch with a quorum
     leaving: bool = False
     gives_up: bool = False  # it is leaving, and would discard its data if nobody stays
@@ -45,8 +45,8 @@ class Heartbeat(InView):
 
     @property
     def news(self) -> tuple[object, ...]:
-        """All that it says, but for its serial."""
-        return astuple(replace(self, serial=0))
+        """All that it says, but for its sequence."""
+        return astuple(replace(self, sequence=0))
 
 
 class Probe(InView):
@@ -80,9 +80,9 @@ class Views(Message):
 
 
 class DeathNotice(Message):
-    """Proof of deaths, from the dead nodes' own host. A record holds their final votes."""
+    """Proof of deaths, from the dead nodes' own host."""
 
-    records: dict[int, VoteRecord]
+    final_votes: dict[int, Votes]
 
 
 class Prepare(InView):
@@ -116,8 +116,8 @@ class Command(InView):
 
 
 class LeaseAsk(InView):
-    serial: int
+    ask_id: int
 
 
 class LeaseGrant(InView):
-    serial: int
+    ask_id: int

@@ -1,6 +1,6 @@
 """How a read of a whole cache stays with the one filling that it began on.
 
-Each bulk change gives a cache a new filling, with a random id. The records of an append have that
+Each bulk change gives a cache a new filling, with a random id. The payloads of an append have that
 id as their version, so a read that began earlier can pass over them. Any other bulk change takes
 the earlier fillings away, and the reads that are pinned to them fail.
 """
@@ -17,6 +17,11 @@ class Pin(Struct, array_like=True):
 
     lineage: int = 0
     filling: int = 0
+
+    def fill_in(self, lineage: int, filling: int = 0) -> None:
+        """What it names already stays."""
+        self.lineage = self.lineage or lineage
+        self.filling = self.filling or filling
 
 
 def restarted() -> DataLostError:
@@ -51,7 +56,7 @@ def _changed(name: str, info: CacheInfo | None) -> CacheChangedError:
 
 
 def hidden_versions(info: CacheInfo, pin: Pin | None) -> tuple[int, ...]:
-    """The versions of the records that were appended after the pin."""
+    """The versions of the payloads that were appended after the pin."""
     if pin is None or not pin.filling:
         return ()
     return info.fillings[info.fillings.index(pin.filling) + 1 :]

@@ -23,7 +23,7 @@ from .messages import (
     Probe,
     Refuse,
     Views,
-    VoteRecord,
+    Votes,
 )
 from .planning.changes import Planner
 from .planning.declare_dead import changes_without, obstacle_to_going_on
@@ -136,11 +136,11 @@ class Membership:
         self.peers.discovery.forget(node)
         self._effects.append(Wake())
 
-    def witness_death(self, node: int, record: VoteRecord, now: float) -> None:
+    def witness_death(self, node: int, votes: Votes, now: float) -> None:
         if node not in self.peers.deaths.witnessed:
-            self.peers.deaths.witness(node, record)
+            self.peers.deaths.witness(node, votes)
             self._announcer.hasten_notices()
-            self._on_death(node, record, now)
+            self._on_death(node, votes, now)
 
     def declare_dead(self, nodes: set[int], now: float) -> None:
         """For a node without a quorum. Where more must be declared first, these count then."""
@@ -163,9 +163,9 @@ class Membership:
         if self._agreement:
             self._effects += self._agreement.renew_lease(now)
 
-    def saved(self, record: VoteRecord, is_saved: bool, now: float) -> None:
+    def saved(self, votes: Votes, is_saved: bool, now: float) -> None:
         if self._agreement:
-            self._follow_up(self._agreement.saved(record, is_saved, now), now)
+            self._follow_up(self._agreement.saved(votes, is_saved, now), now)
 
     def tick(self, condition: Condition, now: float) -> None:
         if now - self._ticked_at > 2 * TICK_S:  # it was too busy to listen, so listen now
@@ -207,8 +207,8 @@ class Membership:
             case InView():
                 self._on_in_view(sender, message, now)
             case DeathNotice():
-                for node, record in message.records.items():
-                    self._on_death(node, record, now)
+                for node, votes in message.final_votes.items():
+                    self._on_death(node, votes, now)
             case Refuse() if self._view is None and self._merging_from is None:
                 error = RefusedError(f"the cluster refuses this node: {message.reason}")
                 self._effects.append(Halt(error))
@@ -281,12 +281,12 @@ class Membership:
             if is_same_address and not self.peers.can_hear(other.id):
                 self._on_death(other.id, None, now)
 
-    def _on_death(self, node: int, record: VoteRecord | None, now: float) -> None:
-        if node == self.me.id or not self.peers.deaths.add(node, record):
+    def _on_death(self, node: int, votes: Votes | None, now: float) -> None:
+        if node == self.me.id or not self.peers.deaths.add(node, votes):
             return
         self.peers.discovery.forget(node)
-        if record and record.view:
-            self._learn(record.view, now)  # it may have been the only one to know of it
+        if votes and votes.view:
+            self._learn(votes.view, now)  # it may have been the only one to know of it
         if self._view and self._agreement:
             self._agreement.note_deaths(self.peers.deaths.final_votes(self._view))
         self._effects.append(Wake())
@@ -358,8 +358,8 @@ class Membership:
     def _install(self, view: View, now: float) -> None:
         old, is_member = self._view, self.me.id in view.by_id and not view.ended
         assert old is None or old.cluster != view.cluster or old.number < view.number
-        # Nothing waits for this. The older record is still true: it shows no vote in this view.
-        self._effects.append(SaveVotes(VoteRecord(view)))
+        # Nothing waits for this. What was saved before is still true: no vote in this view.
+        self._effects.append(SaveVotes(Votes(view)))
         self._history.add(view)
         if old is None or old.cluster != view.cluster:
             self._declared_dead = set()

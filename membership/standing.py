@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from .liveness.peers import Peers
+from .liveness.knowledge import KnownPeers
 from .timing import Timing
 from .view import Member, View
 
@@ -19,7 +19,9 @@ class Condition(NamedTuple):
 class Standing(Protocol):
     me: Member
     timing: Timing
-    peers: Peers
+
+    @property
+    def peers(self) -> KnownPeers: ...
 
     @property
     def view(self) -> View | None:

@@ -22,7 +22,7 @@ class Member(Struct, frozen=True, array_like=True):
 
 
 class Layout(Struct, frozen=True, order=True, array_like=True):
-    segments: int = 256
+    segment_count: int = 256
     owners: int = 2  # zero: every member
 
 
@@ -38,14 +38,14 @@ class Settings(Struct, frozen=True, dict=True):
         firsts, count = {}, 0
         for layout in sorted(set(self.layouts.values())):
             firsts[layout] = count
-            count += layout.segments
+            count += layout.segment_count
         return firsts
 
     def layout_of(self, cache: str) -> Layout:
         return self.layouts.get(cache, self.layouts[self.default_cache])
 
     def slots_of(self, layout: Layout) -> range:
-        return range(self.first_slots[layout], self.first_slots[layout] + layout.segments)
+        return range(self.first_slots[layout], self.first_slots[layout] + layout.segment_count)
 
     def differences(self, cluster: "Settings") -> Iterator[str]:
         if self.default_cache != cluster.default_cache:
@@ -57,8 +57,10 @@ class Settings(Struct, frozen=True, dict=True):
                 where = "in the cluster but not here" if there else "here but not in the cluster"
                 yield f"the cache {name!r} is configured {where}"
                 continue
-            for setting in ("owners", "segments"):
-                ours, theirs = (getattr(side, setting) or "replicated" for side in (here, there))
+            for setting, ours, theirs in (
+                ("owners", here.owners or "replicated", there.owners or "replicated"),
+                ("segments", here.segment_count, there.segment_count),
+            ):
                 if ours != theirs:
                     yield f"cache {name!r}: {setting} is {ours} here but {theirs} in the cluster"
 

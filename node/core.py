@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..membership.catalog import Action
 from ..membership.consensus.lease import RENEW_AHEAD_S
 from ..membership.effects import Effect, MayProceed, Send, ViewChanged, Wake
-from ..membership.messages import VoteRecord
+from ..membership.messages import Votes
 from ..membership.protocol import Membership
 from ..membership.standing import Condition, Standing
 from ..membership.timing import Timing
@@ -146,9 +146,9 @@ class Core:
         self._handle(sender, message, now)
         return self._settle(now)
 
-    def saved(self, record: VoteRecord, is_saved: bool, now: float) -> list[Effect]:
-        """A record that is not saved may be so later, unless another takes its place."""
-        self._membership.saved(record, is_saved, now)
+    def saved(self, votes: Votes, is_saved: bool, now: float) -> list[Effect]:
+        """Votes that are not saved may be so later, unless others take their place."""
+        self._membership.saved(votes, is_saved, now)
         self._follow_membership(now)
         return self._settle(now)
 
@@ -168,8 +168,8 @@ class Core:
         self._follow_membership(now)
         return self._settle(now)
 
-    def witness_death(self, node: int, record: VoteRecord, now: float) -> list[Effect]:
-        self._membership.witness_death(node, record, now)
+    def witness_death(self, node: int, votes: Votes, now: float) -> list[Effect]:
+        self._membership.witness_death(node, votes, now)
         self._follow_membership(now)
         return self._settle(now)
 

@@ -17,7 +17,7 @@ class _Result(Struct, tag=True, array_like=True, gc=False):
 class Found(_Result):
     """For each key in turn. A long reply stops early; ask again for the rest."""
 
-    records: list[bytes | None]
+    payloads: list[bytes | None]
 
 
 class Page(_Result):
@@ -33,7 +33,7 @@ class Counted(_Result):
 class Overlap(_Result):
     entries: int  # in the target
     duplicates: int
-    key: bytes | None  # one of them, and its record without the value
+    key: bytes | None  # one of them, and its payload without the value
     stub: bytes | None
     file: bytes | None  # one that both were loaded from
 
@@ -81,11 +81,11 @@ class Put(Operation[Written]):
 
 
 class Swap(Operation[Written]):
-    """Store the record, or remove the entry, if it has this version."""
+    """Store the payload, or remove the entry, if it has this version."""
 
     key: bytes
     version: int | None  # zero: only if absent; None: only if present
-    record: bytes | None
+    payload: bytes | None
     lifespan_s: float | None = None
 
 
@@ -113,9 +113,9 @@ class Request(Message):
 
     @classmethod
     def of(
-        cls, cache: str, segments: int, operations: Mapping[int, Operation[R]], pin: Pin | None
+        cls, cache: str, segment_count: int, operations: Mapping[int, Operation[R]], pin: Pin | None
     ) -> "Request":
-        return cls(cache, segments, cast("dict[int, AnyOperation]", operations), pin)
+        return cls(cache, segment_count, cast("dict[int, AnyOperation]", operations), pin)
 
     @property
     def is_read(self) -> bool:
@@ -138,6 +138,6 @@ def gather(
         results = expect(reply, Results)
         gathered.update(results.by_segment)
         if pin is not None and results.pin is not None:
-            pin.lineage, pin.filling = results.pin.lineage, results.pin.filling
+            pin.fill_in(results.pin.lineage, results.pin.filling)
     assert len(gathered) == len(operations)
     return cast("dict[int, R]", gathered)

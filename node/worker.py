@@ -25,14 +25,14 @@ def _open_cache(node: NodeLink, job: JobSpec, name: str) -> CacheReader:
         raise CacheChangedError(
             f"the cache {name!r} was {how}, or all nodes were restarted, after the job began"
         )
-    segments = caches[name].layout.segments
+    segment_count = caches[name].layout.segment_count
 
     def perform(operations: Mapping[int, Operation[R]], pin: Pin | None) -> dict[int, R]:
         partial: list[Message] = []
-        last = node.ask(Request.of(name, segments, operations, pin), partial.append)
+        last = node.ask(Request.of(name, segment_count, operations, pin), partial.append)
         return gather([*partial, last], operations, pin)
 
-    return CacheReader(name, segments, perform, job_pin)
+    return CacheReader(name, segment_count, perform, job_pin)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ class JobAgent:
         self._threads = pool.threads_each(_workers_on_host(grid))
         self._selection = None
         if isinstance(plan.job.input, FromCache) and plan.job.input.keys is not None:
-            self._selection = keys_by_segment(plan.job.input.keys, plan.segments)
+            self._selection = keys_by_segment(plan.job.input.keys, plan.segment_count)
 
     async def run(self, order: RunTask) -> Message:
         await self._fetch_side_files()
@@ -134,8 +134,7 @@ class JobAgent:
         errands = Errands(feed, self._ask_master, put_chunks, self._serve_cache)
         try:
             async with self._pool.worker(self.job.share, self.job.depth) as worker:
-                worker.on_request = errands.on_request
-                worker.on_line = self._print
+                worker.attend(self._print, errands.on_request)
                 outcome = await self._hand_to(worker, order)
         finally:
             await errands.stop()
@@ -225,7 +224,7 @@ class JobAgent:
             if not self.job.settings.runs_cleanup:
                 return await worker.link.request(Release(self.job.id))
             async with self._pool.worker(self.job.share, self.job.depth, worker):
-                worker.on_line = self._print
+                worker.attend(self._print)
                 outcome = await worker.link.request(Release(self.job.id))
                 worker.read_output(to_the_end=True)
                 return outcome

@@ -121,9 +121,9 @@ class Pool:
             self._last_complaint = text.rpartition("\n")[2]
             log.warning("worker: %s", text)
 
-        worker.on_line = note
+        worker.attend(note)
         closed = asyncio.Event()
-        worker.link.on_close.append(closed.set)
+        worker.link.when_closed(closed.set)
         await worker.start()
         self._failed_starts = 0 if worker.is_ready else self._failed_starts + 1
         self._offer(worker)

@@ -66,8 +66,8 @@ def _spawn(setup: WorkerSetup, descriptors: list[int], alarm: int) -> subprocess
 class WorkerProcess:
     def __init__(self, setup: WorkerSetup) -> None:
         self.jobs: set[str] = set()  # those whose code it holds
-        self.on_request: Handler = _ignore
-        self.on_line: Callable[[str], None] = _ignore
+        self._on_request: Handler = _ignore
+        self._on_line: Callable[[str], None] = _ignore
         self.is_ready = self.is_spoiled = False
         self.only_for = ""  # once it is spoiled: the share of the job that did it
         self.link = Link(setup.codec, self._on_message)
@@ -88,7 +88,7 @@ class WorkerProcess:
         os.set_blocking(self._output.fileno(), False)
         asyncio.get_running_loop().add_reader(self._output, self.read_output)
         asyncio.get_running_loop().add_reader(self._door, self._admit_fork)
-        self.link.on_close.append(self._changed.set)
+        self.link.when_closed(self._changed.set)
 
     def _admit_fork(self) -> None:
         """A process that users' code has forked sends one end of a link, to read caches by."""
@@ -108,6 +108,10 @@ class WorkerProcess:
         )
         await self._changed.wait()
 
+    def attend(self, on_line: Callable[[str], None], on_request: Handler = _ignore) -> None:
+        """From now on, these get what it prints and what it asks."""
+        self._on_line, self._on_request = on_line, on_request
+
     def _on_message(self, link: Link, call: int, message: Message) -> None:
         if isinstance(message, WorkerReady):
             self.is_ready = True
@@ -115,7 +119,7 @@ class WorkerProcess:
         elif isinstance(message, Spoiled):
             self.is_spoiled = True
         else:
-            self.on_request(link, call, message)
+            self._on_request(link, call, message)
 
     def read_output(self, to_the_end: bool = False) -> None:
         if self._output.closed:
@@ -132,7 +136,7 @@ class WorkerProcess:
         else:
             lines, _, self._partial_line = text.rpartition(b"\n")
         if lines:
-            self.on_line(lines.decode(errors="replace"))
+            self._on_line(lines.decode(errors="replace"))
 
     def has_exited(self) -> bool:
         if self._process.returncode is not None:

@@ -19,6 +19,7 @@ from ..api.shapes import JobCode
 from ..failures import TaskError, job_error
 from ..formats.input import FileInput, check_unchanged
 from ..formats.parsing import InputRecords
+from ..grid import Gateway
 from ..master.tally import Tally
 from ..messages.caller import JobDone, ReadSplit, SplitData
 from ..messages.tasks import TaskRaised
@@ -70,8 +71,9 @@ class Launch:
         self._options = options
         self._pins = Pins()
         self._package: Package | None = None
-        if not isinstance(source.gateway, Runner) or source.gateway.ships_code:
-            self._package = Package(code, code, source.gateway.is_private, options.side_files)
+        gateway: Gateway | Runner = self._source.gateway
+        if not isinstance(gateway, Runner) or gateway.ships_code:
+            self._package = Package(code, code, gateway.is_private, options.side_files)
 
     def check_stop(self) -> None:
         self.stop.check()

@@ -27,7 +27,7 @@ from ..formats.input import FileInput
 from ..formats.output import OutputFolder
 from ..formats.rendering import OUTPUT_FORMATS, TERMINAL
 from ..grid import GridCache
-from ..messages.caller import JobDone
+from ..messages.caller import JobDone, Work
 from ..messages.tasks import Skipped
 from ..runners.base import LocalCache
 from ..spec import JobSettings, Output, ToCache, ToCaller, ToText
@@ -77,7 +77,7 @@ class MapReduceTask:
             raise TypeError(f"a task runs over manager.get_cache() or manager.read(), not a {kind}")
         self.counters: Counter[str] = Counter()
         self.skipped: list[Skipped] = []
-        self.work: dict[str, tuple[int, int]] = {}  # by node: entries mapped, keys reduced
+        self.work: dict[str, Work] = {}  # by node
         self._cache, self._distribute = cache, distribute_reduce_phase
         self._code = JobCode()
         self._settings = JobSettings(shared_cache=bool(use_intermediate_shared_cache))
@@ -171,7 +171,7 @@ class MapReduceTask:
         return self
 
     def backup_tasks(self, enabled: bool = True) -> Self:
-        self._settings = structs.replace(self._settings, backups=bool(enabled))
+        self._settings = structs.replace(self._settings, speculates=bool(enabled))
         return self
 
     def skip_bad_records(self, limit: int) -> Self:

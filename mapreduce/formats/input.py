@@ -31,7 +31,7 @@ class FileInput:
 
     def __init__(
         self,
-        gateway: Any,
+        gateway: object,
         patterns: Iterable[str | os.PathLike[str]],
         *,
         format: str | None = None,
@@ -50,7 +50,8 @@ class FileInput:
             raise ConfigError(f"a split size is a positive number of bytes, not {split_size!r}")
         if delimiter is not None and not re.fullmatch(r'[^"\r\n]', delimiter):
             raise ConfigError(f"a delimiter is one character, and no quote; not {delimiter!r}")
-        self.gateway, self.reader = gateway, reader
+        self.gateway = gateway  # the cluster or runner that jobs over these files go to, if any
+        self.reader = reader
         self._format = "reader" if reader else format and format.lower()
         self._encoding, self._split_size = checked_encoding(encoding), split_size
         names = None if columns is None else list(several_keys(columns, "columns"))

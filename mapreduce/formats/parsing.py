@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.encoding.values import snapshot
@@ -14,8 +14,14 @@ from .tables import BadRecord, own_records_of, records_of
 
 _BATCH_RECORDS = 256
 
-InputRecords = tuple[list[Any], list[Any]]  # keys and values, as a mapper gets them
 Reader = Callable[[str, IO[bytes]], Iterable[tuple[Any, Any]]]
+
+
+class InputRecords(NamedTuple):
+    """As a mapper gets them."""
+
+    keys: list[Any]
+    values: list[Any]
 
 
 def batches_of(
@@ -28,8 +34,8 @@ def batches_of(
 
 
 def _checked_batch(batch: InputRecords) -> InputRecords:
-    if BadRecord in map(type, batch[1]):
-        raise next(value for value in batch[1] if type(value) is BadRecord).error
+    if BadRecord in map(type, batch.values):
+        raise next(value for value in batch.values if type(value) is BadRecord).error
     return batch
 
 
@@ -61,7 +67,7 @@ def _checked_pair(pair: Any) -> tuple[Any, Any]:
 
 def _batched(pairs: Iterator[tuple[Any, Any]]) -> Iterator[InputRecords]:
     while batch := list(itertools.islice(pairs, _BATCH_RECORDS)):
-        yield [key for key, _ in batch], [value for _, value in batch]
+        yield InputRecords([key for key, _ in batch], [value for _, value in batch])
 
 
 def _lines(text: Text, start: int) -> Iterator[InputRecords]:
@@ -75,20 +81,21 @@ def _lines(text: Text, start: int) -> Iterator[InputRecords]:
             content = content.replace("\r\n", "\n").replace("\r", "\n")
         lines = content.split("\n")[: len(raw)] if content else []
         offsets = itertools.accumulate(map(len, raw), initial=offset)
-        yield list(zip(itertools.repeat(text.label, len(lines)), offsets, strict=False)), lines
+        places = zip(itertools.repeat(text.label, len(lines)), offsets, strict=False)
+        yield InputRecords(list(places), lines)
 
 
 def _json_lines(text: Text, batches: Iterator[InputRecords]) -> Iterator[InputRecords]:
     for keys, lines in batches:
-        batch: InputRecords = [], []
+        batch = InputRecords([], [])
         for key, line in zip(keys, lines, strict=True):
             if line.strip():
                 try:
-                    batch[1].append(json.loads(line))
+                    batch.values.append(json.loads(line))
                 except (ValueError, RecursionError) as error:
                     problem = f"the line {line!r:.60} is not one JSON value ({error})"
-                    batch[1].append(BadRecord(text.error(key[1], problem)))
-                batch[0].append(key)
+                    batch.values.append(BadRecord(text.error(key[1], problem)))
+                batch.keys.append(key)
         yield batch
 
 
@@ -98,4 +105,4 @@ def _whole(text: Text) -> Iterator[InputRecords]:
         if offset + len(passage) > MAX_VALUE_BYTES:
             raise text.error(offset, "a file that is read whole may be 64 MiB at most")
         parts.append(text.decode(offset, passage))
-    yield [text.label], ["".join(parts)]
+    yield InputRecords([text.label], ["".join(parts)])

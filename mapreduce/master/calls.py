@@ -7,7 +7,7 @@ from ...membership.view import Member, View
 from ...transport.encoding.keys import segment_of
 from ...transport.errors import GridError, JobError, OutcomeUnknownError
 from ..failures import TaskError
-from ..messages.caller import JobDone, ResultChunk
+from ..messages.caller import JobDone, ResultChunk, Work
 from ..messages.tasks import RunTask, TaskDone, TaskRaised, WorkerDied
 from ..spec import Call, JobSpec
 from .base import Master
@@ -114,7 +114,7 @@ class CallMaster(Master):
         self._roster.note_reply(member.id, self._tries, reply)
         if isinstance(reply, TaskDone):
             _, result = reply.last_chunks[0]
-            done = JobDone([self._tries], reply.counters, [], {member.name: (0, 0)})
+            done = JobDone([self._tries], reply.counters, [], {member.name: Work()})
             return [TellCaller(ResultChunk(self.job.id, self._tries, result)), Succeed(done)]
         if isinstance(reply, TaskRaised):
             raise TaskError(reply)

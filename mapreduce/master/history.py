@@ -32,7 +32,7 @@ class Timeline:
         self._spans[attempt] = self._running[attempt] = span
 
     def _kind_of(self, attempt: Attempt) -> str:
-        if attempt.is_backup:
+        if attempt.is_speculative:
             return "backup"
         if self._to_redo and not self._to_redo.isdisjoint(self._units(attempt)):
             return "retry"

@@ -155,8 +155,8 @@ class JobMaster(Master):
             return effects + self._make_plan(view, None)
         assert isinstance(job.input, FromCache)
         self._step = Step.SURVEYING
-        self._plan = replace(self._plan, segments=self._input_cache(view).layout.segments)
-        segments = segments_to_count(job.input, self._plan.segments)
+        self._plan = replace(self._plan, segment_count=self._input_cache(view).layout.segment_count)
+        segments = segments_to_count(job.input, self._plan.segment_count)
         return [*effects, CountEntries(job.cache, segments, job.pins.of(job.cache))]
 
     def _input_cache(self, view: View) -> CacheInfo:
@@ -165,7 +165,7 @@ class JobMaster(Master):
 
     def _on_input_counted(self, counts: dict[int, SegmentSize]) -> list[Effect]:
         assert isinstance(self.job.input, FromCache)
-        self._survey = survey_cache(self.job.input, self._plan.segments, counts)
+        self._survey = survey_cache(self.job.input, self._plan.segment_count, counts)
         # Mappers read their node's own copy, so they must have a view from after the count.
         return [AwaitView()]
 
@@ -175,7 +175,7 @@ class JobMaster(Master):
         self._plan = replace(
             self._plan, view=view.number, partitions=len(homes), partition_table=table
         )
-        scheduler = Scheduler(survey.weights, homes, not settings.distribute, settings.backups)
+        scheduler = Scheduler(survey.weights, homes, not settings.distribute, settings.speculates)
         self._supervisor = self._supervise(scheduler)
         if isinstance(self.job.output, ToCache):
             self._step = Step.OPENING_FILL
@@ -191,11 +191,11 @@ class JobMaster(Master):
     def _on_fill_ready(self, staging: Staging) -> list[Effect]:
         if self._staging is not None:
             # The results that survive were made for the fill as it was before it was emptied.
-            assert staging.segments == self._staging.segments
+            assert staging.segment_count == self._staging.segment_count
             assert staging.version == self._staging.version
         self._staging = staging
         self._plan = replace(
-            self._plan, store_segments=staging.segments, store_version=staging.version
+            self._plan, store_segment_count=staging.segment_count, store_version=staging.version
         )
         self._step = Step.RUNNING
         return self._advance()
@@ -286,7 +286,7 @@ class JobMaster(Master):
         if staging is None:
             return [Succeed(done)]
         self._step = Step.VERIFYING
-        return [CountEntries(staging.cache, list(range(staging.segments)), staging.pin)]
+        return [CountEntries(staging.cache, list(range(staging.segment_count)), staging.pin)]
 
     def _verify(self, counts: dict[int, SegmentSize]) -> list[Effect]:
         done = self._supervisor.summary()

@@ -25,20 +25,20 @@ class Partitions(NamedTuple):
     homes: list[int]  # the node that should reduce each; zero for any
 
 
-def segments_to_count(source: FromCache, segments: int) -> list[int]:
+def segments_to_count(source: FromCache, segment_count: int) -> list[int]:
     if source.keys is None:
-        return list(range(segments))
-    return list(_keys_in_each(source.keys, segments))
+        return list(range(segment_count))
+    return list(_keys_in_each(source.keys, segment_count))
 
 
-def _keys_in_each(keys: list[bytes], segments: int) -> Counter[int]:
-    return Counter(segment_of(key, segments) for key in keys)
+def _keys_in_each(keys: list[bytes], segment_count: int) -> Counter[int]:
+    return Counter(segment_of(key, segment_count) for key in keys)
 
 
-def survey_cache(source: FromCache, segments: int, counts: dict[int, SegmentSize]) -> Survey:
+def survey_cache(source: FromCache, segment_count: int, counts: dict[int, SegmentSize]) -> Survey:
     all_entries = sum(each.entries for each in counts.values())
     all_bytes = sum(each.bytes for each in counts.values())
-    chosen = _keys_in_each(source.keys or [], segments)
+    chosen = _keys_in_each(source.keys or [], segment_count)
     weights: dict[int, float] = {}
     for segment, (entries, size) in counts.items():
         if entries:

@@ -14,9 +14,10 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..messages.status import PhaseProgress
 from ..messages.tasks import SLICE_S
 
-_STRAGGLER_S = 2.0  # nothing younger than this gets a backup
+_STRAGGLER_S = 2.0  # nothing younger than this is raced
 _STRAGGLER_FACTOR = 1.5
 _REST_S = 0.1  # for a node on which a task has failed
 _ROUNDING_MARGIN = 1.001  # so that a node's last segment is not left over for another round
@@ -34,7 +35,7 @@ class Attempt:
     segments: list[int] = field(default_factory=list)
     partition: int = 0
     sources: list["Attempt"] = field(default_factory=list)  # the map outputs that a reducer reads
-    is_backup: bool = False
+    is_speculative: bool = False
 
 
 class Scheduler:
@@ -43,15 +44,15 @@ class Scheduler:
         weights: dict[int, float],
         homes: list[int],
         stays_home: bool = False,
-        backups: bool = True,
+        speculates: bool = True,
     ) -> None:
         """`homes` has each partition's node, or zero for any.
 
-        With `stays_home`, no backup reduces a partition elsewhere.
+        With `stays_home`, no speculative attempt reduces a partition elsewhere.
         """
         self._weights = weights
         self._homes = homes if weights else []
-        self._stays_home, self._backups = stays_home, backups
+        self._stays_home, self._speculates = stays_home, speculates
         self._unmapped = set(weights)
         self._running: list[Attempt] = []
         self._outputs: list[Attempt] = []
@@ -88,17 +89,18 @@ class Scheduler:
         return [self._results[partition] for partition in sorted(self._results)]
 
     @property
-    def phases(self) -> dict[str, tuple[int, int]]:
+    def phases(self) -> dict[str, PhaseProgress]:
         mapped = len(self._weights) - len(self._unmapped)
         return {
-            "map": (mapped, len(self._weights)),
-            "reduce": (len(self._results), len(self._homes)),
+            "map": PhaseProgress(mapped, len(self._weights)),
+            "reduce": PhaseProgress(len(self._results), len(self._homes)),
         }
 
     @property
     def progress(self) -> tuple[str, int, int]:
         phase = "map" if self._unmapped else "reduce"
-        return phase, *self.phases[phase]
+        done, total = self.phases[phase]
+        return phase, done, total
 
     def running_attempt(self, number: int) -> Attempt | None:
         return next((attempt for attempt in self._running if attempt.number == number), None)
@@ -185,12 +187,12 @@ class Scheduler:
         before = len(self._running)
         if self._unmapped:
             self._plan_maps(nodes, free, holders, now)
-            if self._backups and self._rates:
+            if self._speculates and self._rates:
                 self._back_up_maps(free, holders, now)
         else:
             self._plan_reduces(nodes, free, now)
-            # A backup would need every output, and the straggler may have the lost ones already.
-            if self._backups and self._reduce_times and not self._stays_home and not self._lost:
+            # A rival would need every output, and the straggler may have the lost ones already.
+            if self._speculates and self._reduce_times and not self._stays_home and not self._lost:
                 self._back_up_reduces(free, now)
         return self._running[before:]
 
@@ -262,7 +264,7 @@ class Scheduler:
                 if queue and free[node]:
                     segments = self._take(queue, SLICE_S * rate)
                     copies.update(segments)
-                    self._start_map(free, node, segments, now, is_backup=True)
+                    self._start_map(free, node, segments, now, is_speculative=True)
 
     def _unstarted_partitions(self) -> dict[int, list[int]]:
         """By home, the next one last. Worked out anew only after a setback."""
@@ -288,7 +290,7 @@ class Scheduler:
         for straggler in [a for a in self._running if now - a.began > patience_s]:
             idle = [node for node in free if free[node] and node != straggler.node]
             if idle and copies[straggler.partition] == 1:
-                self._start_reduce(free, idle[0], straggler.partition, now, is_backup=True)
+                self._start_reduce(free, idle[0], straggler.partition, now, is_speculative=True)
 
     def _start_map(
         self,
@@ -296,17 +298,26 @@ class Scheduler:
         node: int,
         segments: list[int],
         now: float,
-        is_backup: bool = False,
+        is_speculative: bool = False,
     ) -> None:
         number = next(self._numbers)
-        self._start(free, Attempt(number, node, "map", now, segments, is_backup=is_backup))
+        self._start(
+            free, Attempt(number, node, "map", now, segments, is_speculative=is_speculative)
+        )
 
     def _start_reduce(
-        self, free: dict[int, int], node: int, partition: int, now: float, is_backup: bool = False
+        self,
+        free: dict[int, int],
+        node: int,
+        partition: int,
+        now: float,
+        is_speculative: bool = False,
     ) -> None:
         assert not self._unmapped, "a reducer would miss some of the input"
         number, sources = next(self._numbers), list(self._outputs)
-        self._start(free, Attempt(number, node, "reduce", now, [], partition, sources, is_backup))
+        self._start(
+            free, Attempt(number, node, "reduce", now, [], partition, sources, is_speculative)
+        )
 
     def _start(self, free: dict[int, int], attempt: Attempt) -> None:
         assert free[attempt.node] > 0

@@ -10,7 +10,7 @@ from ...membership.view import View
 from ...transport.errors import GridError
 from ..failures import TaskError
 from ..messages.caller import Discard, JobDone, ResultChunk
-from ..messages.status import TaskSpan
+from ..messages.status import PhaseProgress, TaskSpan
 from ..messages.tasks import DropOutput, OutputLost, RunTask, TaskDone, TaskRaised, WorkerDied
 from ..spec import JobSpec, Plan
 from .crashes import Crashes
@@ -59,7 +59,7 @@ class Supervisor:
         return list(self._scheduler.unmapped)
 
     @property
-    def phases(self) -> dict[str, tuple[int, int]]:
+    def phases(self) -> dict[str, PhaseProgress]:
         return self._scheduler.phases
 
     @property
@@ -87,7 +87,7 @@ class Supervisor:
         return tally.summary([attempt.number for attempt in results])
 
     def skews(self) -> dict[str, float]:
-        mapped = [entries for entries, _ in self.summary(is_checked=False).work.values()]
+        mapped = [work.records_mapped for work in self.summary(is_checked=False).work.values()]
         reduced = [
             self._reports[attempt].counters.get("gridnode.reduce_input_records", 0)
             for attempt in self._scheduler.results
@@ -105,14 +105,14 @@ class Supervisor:
         if voided:
             trouble = "its work keeps being lost with the nodes that hold it"
             self._note_setback(trouble, now, tasks=len(voided))
-        self._stalls.note_progress(sum(done for done, _ in self.phases.values()))
+        self._stalls.note_progress(sum(phase.done for phase in self.phases.values()))
         return effects
 
     def start_tasks(self, view: View, holders: Holders, plan: Plan, now: float) -> list[Effect]:
         workers = {member.id: member.workers for member in view.members}
         effects: list[Effect] = []
         for attempt in self._scheduler.plan(workers, holders, now):
-            self._counters["gridnode.backup_tasks"] += int(attempt.is_backup)
+            self._counters["gridnode.backup_tasks"] += int(attempt.is_speculative)
             self._timeline.start(attempt, self._names[attempt.node])
             if self._crashes.needs_tracing:
                 self._traced.add(attempt)

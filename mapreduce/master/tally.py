@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ...transport.errors import JobError
-from ..messages.caller import JobDone
+from ..messages.caller import JobDone, Work
 from ..messages.tasks import Skipped, TaskDone
 
 
@@ -13,17 +13,17 @@ class Tally:
         self._skip_limit = skip_limit
         self._counters = Counter(counters)
         self._skipped: list[Skipped] = []
-        self._work: dict[str, tuple[int, int]] = {}
+        self._work: dict[str, Work] = {}
 
     def add(self, node: str, report: TaskDone) -> None:
         """Raises once too many records were skipped."""
         self._counters.update(report.counters)
         self._skipped += report.skipped
         self._counters["gridnode.skipped_records"] = len(self._skipped)
-        mapped, reduced = self._work.get(node, (0, 0))
+        mapped, reduced = self._work.get(node, Work())
         mapped += report.counters.get("gridnode.map_input_records", 0)
         reduced += report.counters.get("gridnode.reduce_output_records", 0)
-        self._work[node] = mapped, reduced
+        self._work[node] = Work(mapped, reduced)
         if len(self._skipped) > self._skip_limit:
             last = self._skipped[-1]
             raise JobError(

@@ -1,5 +1,7 @@
 """Between a caller and its job's master, which also passes on what workers say and ask."""
 
+from typing import NamedTuple
+
 from ...transport.wire.frames import Message
 from ..fills import FillReceipt
 from ..formats.split import Split
@@ -41,11 +43,18 @@ class Pinned(Message):
     pins: Pins
 
 
+class Work(NamedTuple):
+    """One node's share of a job."""
+
+    records_mapped: int = 0
+    keys_reduced: int = 0
+
+
 class JobDone(Message):
     attempts: list[int]  # whose result chunks count, in the order of their partitions
     counters: dict[str, int]
     skipped: list[Skipped]
-    work: dict[str, tuple[int, int]]  # by node: entries mapped, keys reduced
+    work: dict[str, Work]  # by node
 
 
 class MayStore(Message):

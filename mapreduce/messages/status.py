@@ -1,6 +1,6 @@
 """For those who watch or cancel jobs: the command line and the console."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -39,6 +39,13 @@ class Activity(Message):
     shuffle: list[ShuffleSize]
 
 
+class PhaseProgress(NamedTuple):
+    """In segments or splits for the map phase, and in partitions for the reduce phase."""
+
+    done: int
+    total: int
+
+
 class TaskSpan(Struct):
     node: str
     worker: int
@@ -53,7 +60,7 @@ class JobReport(Struct):
     status: JobStatus
     state: str  # running, succeeded, failed or cancelled
     started: float
-    phases: dict[str, tuple[int, int]]  # done, and in all
+    phases: dict[str, PhaseProgress]
     tasks: list[TaskSpan]
     counters: dict[str, int]
     skew: dict[str, float]

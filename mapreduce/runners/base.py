@@ -7,7 +7,7 @@ from contextvars import Context
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
-from ...transport.encoding.entry import make_record
+from ...transport.encoding.entry import make_payload
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import snapshot
 from ...transport.host.forks import between_forks
@@ -48,7 +48,7 @@ class LocalCache(dict[Any, Any]):
             ]
         for start in range(0, len(keys), _BATCH_ENTRIES):
             some = keys[start : start + _BATCH_ENTRIES]
-            yield some, [snapshot(entries[key]) for key in some]
+            yield InputRecords(some, [snapshot(entries[key]) for key in some])
 
     def check_fill(self, spec: FillSpec) -> None:
         if self and spec.mode == "new":
@@ -61,7 +61,7 @@ class LocalCache(dict[Any, Any]):
                 self.clear()
             duplicates = [key for key in entries if key in self]
             if duplicates and spec.on_duplicate == "error":
-                example = encode_key(duplicates[0]), make_record(duplicates[0], None)
+                example = encode_key(duplicates[0]), make_payload(duplicates[0], None)
                 raise OccupiedError(Occupied(len(self), len(duplicates), *example))
             if spec.on_duplicate == "first":
                 for key in duplicates:

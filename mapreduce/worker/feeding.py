@@ -61,4 +61,4 @@ def read_split(
         return
     for keys, values in itertools.islice(batches, 1):
         step = len(keys) // settings.sample + 1
-        yield keys[::step], values[::step]
+        yield InputRecords(keys[::step], values[::step])

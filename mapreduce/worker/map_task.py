@@ -65,22 +65,22 @@ class MapTask:
         for batch in segment_batches(task):
             entries = batch.entries
             task.component, task.key = "mapper", NO_KEY
-            keys = keys_of(entries.keys, entries.records)
-            task.count("map_input_bytes", sum(map(len, entries.records)))
+            keys = keys_of(entries.keys, entries.payloads)
+            task.count("map_input_bytes", sum(map(len, entries.payloads)))
             if task.is_guarded:
-                self._map_guarded(keys, entries.keys, entries.records, value_of)
+                self._map_guarded(keys, entries.keys, entries.payloads, value_of)
             else:
-                self._map_all(keys, self._values(keys, entries.records))
+                self._map_all(keys, self._values(keys, entries.payloads))
             if batch.ends_segment:
                 yield batch.segment
 
-    def _values(self, keys: list[Any], records: list[bytes]) -> list[Any]:
+    def _values(self, keys: list[Any], payloads: list[bytes]) -> list[Any]:
         try:
-            return values_of(records)
+            return values_of(payloads)
         except UnsupportedValueError:
-            for key, record in zip(keys, records, strict=True):
+            for key, payload in zip(keys, payloads, strict=True):
                 self._task.key = key
-                value_of(record)  # to name the key
+                value_of(payload)  # to name the key
             raise
 
     def _map_splits(self) -> Iterator[int]:

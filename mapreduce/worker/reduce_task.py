@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import make_records
+from ...transport.encoding.entry import make_payloads
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import ATOMS, snapshot
 from ...transport.wire.frames import encode, expect
@@ -191,9 +191,9 @@ class ReduceTask:
         """Each chunk is a batch for each segment, so the node has no work to do for each entry."""
         if not keys:
             return
-        entries = Batch(encode_keys(keys), make_records(keys, values, self._plan.store_version))
+        entries = Batch(encode_keys(keys), make_payloads(keys, values, self._plan.store_version))
         size = entries.size
         parts = [entries] if size <= _MAX_CHUNK_BYTES else entries.split(_MAX_CHUNK_BYTES)
         for part in parts:
-            yield encode(part.by_segment(self._plan.store_segments))
+            yield encode(part.by_segment(self._plan.store_segment_count))
         self._fit_batches(len(entries), size)

@@ -3,25 +3,25 @@
 from typing import NamedTuple
 
 from ..effects import Effect, SaveVotes, Send
-from ..messages import Accept, Accepted, Prepare, Promise, Reject, VoteRecord
+from ..messages import Accept, Accepted, Prepare, Promise, Reject, Votes
 from ..view import View
 
 
 class _Unsaved(NamedTuple):
-    votes: VoteRecord
+    votes: Votes
     answer: Send
 
 
 class Acceptor:
-    """It tells of a vote only once that is saved, as its record may have to stand in for it."""
+    """It tells of a vote only once that is saved, as what is saved may have to stand in for it."""
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._votes = VoteRecord(view)
+        self._votes = Votes(view)
         self._unsaved: _Unsaved | None = None
 
     @property
-    def votes(self) -> VoteRecord:
+    def votes(self) -> Votes:
         return self._votes
 
     @property
@@ -38,10 +38,10 @@ class Acceptor:
             # The higher ballot's proposer counts on this node to accept nothing lower.
             return [Send(proposer, Reject(view.cluster, view.number, votes.promised))]
         if isinstance(question, Accept):
-            wanted = VoteRecord(view, ballot, ballot, question.view)
+            wanted = Votes(view, ballot, ballot, question.view)
             answer = Accepted(view.cluster, view.number, ballot)
         else:
-            wanted = VoteRecord(view, ballot, votes.accepted_ballot, votes.accepted)
+            wanted = Votes(view, ballot, votes.accepted_ballot, votes.accepted)
             answer = Promise(
                 view.cluster, view.number, ballot, votes.accepted_ballot, votes.accepted
             )
@@ -50,14 +50,14 @@ class Acceptor:
         self._unsaved = _Unsaved(wanted, Send(proposer, answer))
         return [SaveVotes(wanted)]
 
-    def on_saved(self, record: VoteRecord, is_saved: bool) -> list[Effect]:
+    def on_saved(self, votes: Votes, is_saved: bool) -> list[Effect]:
         unsaved = self._unsaved
-        if unsaved is None or unsaved.votes is not record:
+        if unsaved is None or unsaved.votes is not votes:
             return []
         self._unsaved = None
         if not is_saved:
-            # It abstains. Should the record reach the disk all the same, no quorum has counted it.
+            # It abstains. Should the vote reach the disk all the same, no quorum has counted it.
             return []
-        assert record.promised >= self._votes.promised, "a promise is never taken back"
-        self._votes = record
+        assert votes.promised >= self._votes.promised, "a promise is never taken back"
+        self._votes = votes
         return [unsaved.answer]

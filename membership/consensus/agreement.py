@@ -14,7 +14,7 @@ from ..messages import (
     Promise,
     Reject,
     Views,
-    VoteRecord,
+    Votes,
 )
 from ..timing import TICK_S
 from ..view import View
@@ -43,7 +43,7 @@ class Agreement:
         self._acceptor = Acceptor(view)
         self._lease = Lease()
         self._proposer: Proposer | None = None
-        self._dead: Mapping[int, VoteRecord] = {}
+        self._dead: Mapping[int, Votes] = {}
         self._highest_round = 0
         self._accepted_at = float("inf")
         self._asked_at = self._backoff_until = float("-inf")
@@ -56,7 +56,7 @@ class Agreement:
         """Having accepted, this node grants no leases until some next view is decided."""
         return now - self._accepted_at > _STALL_S
 
-    def note_deaths(self, final_votes: Mapping[int, VoteRecord]) -> None:
+    def note_deaths(self, final_votes: Mapping[int, Votes]) -> None:
         if final_votes.keys() != self._dead.keys():
             self._proposer = None  # both phases of a ballot must count the same electorate
         self._dead = final_votes
@@ -69,13 +69,13 @@ class Agreement:
             case Promise() | Accepted() | Reject() if self._proposer is not None:
                 return self._on_vote(self._proposer, sender, message, now)
             case LeaseAsk() if self._acceptor.may_grant_lease:
-                return [Send(sender, LeaseGrant(message.cluster, message.number, message.serial))]
-            case LeaseGrant() if self._lease.on_grant(message.serial, sender, self._granters()):
+                return [Send(sender, LeaseGrant(message.cluster, message.number, message.ask_id))]
+            case LeaseGrant() if self._lease.on_grant(message.ask_id, sender, self._granters()):
                 return [MayProceed()]
         return []
 
-    def saved(self, record: VoteRecord, is_saved: bool, now: float) -> list[Effect]:
-        effects = self._acceptor.on_saved(record, is_saved)
+    def saved(self, votes: Votes, is_saved: bool, now: float) -> list[Effect]:
+        effects = self._acceptor.on_saved(votes, is_saved)
         if self.accepted is not None:
             self._accepted_at = min(self._accepted_at, now)
         return effects
@@ -137,11 +137,11 @@ class Agreement:
     def renew_lease(self, now: float) -> list[Effect]:
         if not self._lease.is_due(now):
             return []
-        serial = self._lease.ask(now)
+        ask_id = self._lease.ask(now)
         may_grant = self._acceptor.may_grant_lease
-        if may_grant and self._lease.on_grant(serial, self._me, self._granters()):
+        if may_grant and self._lease.on_grant(ask_id, self._me, self._granters()):
             return [MayProceed()]
-        return [Broadcast(LeaseAsk(self._view.cluster, self._view.number, serial))]
+        return [Broadcast(LeaseAsk(self._view.cluster, self._view.number, ask_id))]
 
     def _granters(self) -> list[int]:
         """The electorate for leases."""

@@ -26,9 +26,9 @@ class Lease:
 
     def __init__(self) -> None:
         self._until = float("-inf")
-        self._serial = 0
+        self._last_ask_id = 0
         self._asked_at = float("-inf")
-        self._asks: dict[int, _Ask] = {}  # by serial
+        self._asks: dict[int, _Ask] = {}  # by ask_id
 
     def is_held(self, now: float) -> bool:
         return now < self._until
@@ -37,22 +37,22 @@ class Lease:
         return not self.is_held(now + RENEW_AHEAD_S) and now - self._asked_at >= _ASK_INTERVAL_S
 
     def ask(self, now: float) -> int:
-        """Returns the serial that grants must name."""
-        self._asks = {serial: ask for serial, ask in self._asks.items() if ask.at + LEASE_S > now}
-        self._serial += 1
+        """Returns the ask_id that grants must name."""
+        self._asks = {ask_id: ask for ask_id, ask in self._asks.items() if ask.at + LEASE_S > now}
+        self._last_ask_id += 1
         self._asked_at = now
-        self._asks[self._serial] = _Ask(now, set())
-        return self._serial
+        self._asks[self._last_ask_id] = _Ask(now, set())
+        return self._last_ask_id
 
-    def on_grant(self, serial: int, node: int, electorate: Sequence[int]) -> bool:
+    def on_grant(self, ask_id: int, node: int, electorate: Sequence[int]) -> bool:
         """True if that has extended the lease."""
-        ask = self._asks.get(serial)
+        ask = self._asks.get(ask_id)
         if ask is None:
             return False
         ask.granters.add(node)
         if not is_quorum(electorate, ask.granters):
             return False
-        del self._asks[serial]
+        del self._asks[ask_id]
         # From the ask, which came before every grant: a grant may have been long on its way.
         self._until = max(self._until, ask.at + LEASE_S)
         return True

@@ -6,20 +6,18 @@ docs/architecture.md argues why any two quorums then still meet.
 
 from collections.abc import Mapping
 
-from ..messages import NO_BALLOT, Accept, Accepted, Ballot, Prepare, Promise, VoteRecord
+from ..messages import NO_BALLOT, Accept, Accepted, Ballot, Prepare, Promise, Votes
 from ..view import View
-from .quorum import is_quorum
+from .quorum import electorate_of, is_quorum
 
 
 class Proposer:
-    def __init__(
-        self, view: View, me: int, highest_round: int, dead: Mapping[int, VoteRecord]
-    ) -> None:
+    def __init__(self, view: View, me: int, highest_round: int, dead: Mapping[int, Votes]) -> None:
         # Had a dead node promised a higher ballot, its votes would be a refusal.
         highest_round = max([highest_round, *(votes.promised[0] for votes in dead.values())])
         self.ballot: Ballot = (highest_round + 1, me)
         self._view = view
-        self._electorate = [node for node in view.ids if node not in dead]
+        self._electorate = electorate_of(view.ids, dead)
         self._answered: set[int] = set()  # in the phase that it is in
         self._proposed: View | None = None  # None in the first phase
         self._adopted_ballot = NO_BALLOT

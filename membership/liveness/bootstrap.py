@@ -2,7 +2,7 @@
 
 from ..timing import Timing
 from ..view import Member
-from .peers import Peers
+from .knowledge import KnownPeers
 
 
 class Bootstrap:
@@ -18,7 +18,7 @@ class Bootstrap:
         """What it was listening for can speak now."""
         self._listen_until = min(self._listen_until, now + self._timing.discovery_s)
 
-    def obstacle(self, peers: Peers, now: float) -> str | None:
+    def obstacle(self, peers: KnownPeers, now: float) -> str | None:
         discovery = peers.discovery
         # An empty cluster must not take the place of one that has data.
         if discovery.outsiders or any(joiner.join.number for joiner in discovery.joiners.values()):
@@ -40,13 +40,13 @@ class Bootstrap:
         return None
 
 
-def awaited_peers(me: Member, peers: Peers) -> list[Member]:
+def awaited_peers(me: Member, peers: KnownPeers) -> list[Member]:
     """Nodes on other hosts that may still run the cluster which a node of this host fell out of."""
     awaited = {
         member.id: member
-        for record in peers.deaths.witnessed.values()
-        if record.view is not None and not record.view.ended
-        for member in record.view.listed.values()
+        for votes in peers.deaths.witnessed.values()
+        if votes.view is not None and not votes.view.ended
+        for member in votes.view.listed.values()
         if member.host != me.host and member.id not in peers.deaths
     }
     return list(awaited.values())

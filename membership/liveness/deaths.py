@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..messages import VoteRecord
+from ..consensus.quorum import electorate_of
+from ..messages import Votes
 from ..view import View
 
 
 class Deaths:
     def __init__(self) -> None:
         # None: certainly dead, but nobody knows what it voted for, so it still has to be counted.
-        self._known: dict[int, VoteRecord | None] = {}
-        self._witnessed: dict[int, VoteRecord] = {}
+        self._known: dict[int, Votes | None] = {}
+        self._witnessed: dict[int, Votes] = {}
 
     def __contains__(self, node: int) -> bool:
         return node in self._known
@@ -19,18 +20,18 @@ class Deaths:
         return iter(self._known)
 
     @property
-    def witnessed(self) -> Mapping[int, VoteRecord]:
+    def witnessed(self) -> Mapping[int, Votes]:
         """Proven on this host, and so for this node to pass on."""
         return self._witnessed
 
-    def witness(self, node: int, record: VoteRecord) -> None:
-        self._witnessed[node] = record
+    def witness(self, node: int, votes: Votes) -> None:
+        self._witnessed[node] = votes
 
-    def add(self, node: int, record: VoteRecord | None) -> bool:
+    def add(self, node: int, votes: Votes | None) -> bool:
         """True if this is news."""
-        if node in self._known and (record is None or self._known[node] is not None):
+        if node in self._known and (votes is None or self._known[node] is not None):
             return False
-        self._known[node] = record
+        self._known[node] = votes
         return True
 
     def keep_only(self, *views: View | None) -> None:
@@ -38,22 +39,21 @@ class Deaths:
         self._known = {node: votes for node, votes in self._known.items() if node in awaited}
         self._witnessed = {n: votes for n, votes in self._witnessed.items() if n in awaited}
 
-    def final_votes(self, view: View) -> dict[int, VoteRecord]:
+    def final_votes(self, view: View) -> dict[int, Votes]:
         """For the members who need not be counted: how they voted on the view after this one."""
-        votes = {}
-        for node, record in self._known.items():
-            if record is None or node not in view.by_id:
+        final = {}
+        for node, votes in self._known.items():
+            if votes is None or node not in view.by_id:
                 continue
-            last = record.view
+            last = votes.view
             if last is None or last.cluster in view.merges.replaces:
-                votes[node] = VoteRecord()  # it never got as far as this cluster
+                final[node] = Votes()  # it never got as far as this cluster
             elif last.cluster == view.cluster and last.number < view.number:
-                votes[node] = VoteRecord()  # a vote in this view would have replaced that record
+                final[node] = Votes()  # a vote in this view would have replaced those
             elif last.cluster == view.cluster and last.number == view.number:
-                votes[node] = record
-            # Otherwise it has gone on since, and its record no longer shows those votes.
-        return votes
+                final[node] = votes
+            # Otherwise it has gone on since, and what it saved no longer shows those votes.
+        return final
 
     def electorate(self, view: View) -> list[int]:
-        dead = self.final_votes(view)
-        return [node for node in view.ids if node not in dead]
+        return electorate_of(view.ids, self.final_votes(view))

@@ -35,7 +35,7 @@ class Detector:
 
     def report(self, node: int, beat: Heartbeat, now: float) -> None:
         last = self.reports.get(node)
-        if node in self._heard_at and (last is None or last.serial < beat.serial):
+        if node in self._heard_at and (last is None or last.sequence < beat.sequence):
             self.reports[node] = beat
             before = self._suspected_since.pop(node, {})
             if beat.suspects:

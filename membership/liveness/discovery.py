@@ -40,7 +40,7 @@ class Discovery:
     def on_heartbeat(self, node: int, beat: Heartbeat, now: float) -> bool:
         """True if this is news."""
         old = self.outsiders.get(node)
-        if old is None or old.beat.serial < beat.serial:
+        if old is None or old.beat.sequence < beat.sequence:
             self.outsiders[node] = Outsider(beat, now)
         self.joiners.pop(node, None)
         return old is None or old.beat.number != beat.number

@@ -2,10 +2,10 @@
 
 from ..consensus.quorum import is_quorum
 from ..view import View
-from .peers import Peers
+from .knowledge import KnownPeers
 
 
-def elect_proposer(me: int, view: View, peers: Peers) -> int | None:
+def elect_proposer(me: int, view: View, peers: KnownPeers) -> int | None:
     """The most senior member who is heard here and in touch with a quorum, if this node is too."""
     detector = peers.detector
     heard = set(view.ids) - detector.suspects - set(peers.deaths)

@@ -17,7 +17,7 @@ class Planner:
         self.changes = Changes()
         self.refusals: dict[int, str] = {}
         self._standing, self._peers, self._view, self._now = standing, standing.peers, view, now
-        self._reports = standing.peers.detector.reports | {standing.me.id: own_report}
+        self._reports = {**standing.peers.detector.reports, standing.me.id: own_report}
 
     def plan(self, commands: Mapping[int, Action], quorate_s: float, view_age_s: float) -> None:
         """`quorate_s` is how long this node has been in touch with a quorum."""
@@ -54,7 +54,7 @@ class Planner:
         is_settled = quorate_s > 2 * self._standing.timing.heartbeat_s
         # Exclusion makes a node's copies stale, so the other holders must be known to be alive.
         if is_settled and changes.dead.issuperset(detector.unconfirmed()):
-            changes.excluded = detector.suspects - changes.dead
+            changes.excluded = set(detector.suspects) - changes.dead
 
     def _plan_departures(self) -> None:
         view, changes, peers = self._view, self.changes, self._peers

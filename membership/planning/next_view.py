@@ -32,7 +32,7 @@ class Changes:
 
 def first_view(founder: Member, settings: Settings, cluster: int, source: View | None) -> View:
     """`source` is an ended cluster whose data the founder has."""
-    slots = sum(layout.segments for layout in settings.first_slots)
+    slots = sum(layout.segment_count for layout in settings.first_slots)
     owners = ((founder.id,),) * slots
     catalog = Catalog({}, settings, 1, cluster)
     for name in settings.layouts:

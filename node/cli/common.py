@@ -5,6 +5,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...transport.errors import ConfigError
 from ..client.manager import CacheManager
 from ..config.loading import load_config
@@ -14,8 +16,7 @@ from ..config.values import size
 
 def config_of(options: Namespace) -> Config:
     config = load_config(options.config, options.properties)
-    config.log_format = options.log_format or config.log_format
-    return config
+    return replace(config, log_format=options.log_format or config.log_format)
 
 
 def connect(options: Namespace) -> CacheManager:

@@ -7,6 +7,8 @@ import sys
 import time
 from argparse import Namespace
 
+from msgspec.structs import replace
+
 from ...mapreduce.client.progress import Bar
 from ...mapreduce.client.stop import Stop
 from ...mapreduce.formats.input import FileInput
@@ -42,8 +44,7 @@ def demo(options: Namespace) -> None:
     job, files = JobFile("wordcount"), None
     if options.files:
         files = FileInput(None, options.files, format="text", encoding=options.encoding)
-    config = private_config(multicast=True)
-    config.initial_size = _NODES
+    config = replace(private_config(multicast=True), initial_size=_NODES)
     say(f"starting {_NODES} nodes, which find each other by multicast on this host")
     with (
         local_nodes(config, _NODES, None, logging.WARNING) as nodes,

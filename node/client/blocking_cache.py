@@ -9,7 +9,7 @@ from typing import Any
 from ...membership.catalog import Clear
 from ...membership.pins import Pin
 from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import make_record, pickled_value, value_of, version_of
+from ...transport.encoding.entry import make_payload, pickled_value, value_of, version_of
 from ...transport.encoding.keys import encode_key
 from ...transport.encoding.values import dump_value, snapshot
 from ...transport.errors import UnsupportedValueError
@@ -39,30 +39,32 @@ def _pairs(entries: Any) -> Iterable[tuple[Any, Any]]:
     return entries.items() if hasattr(entries, "items") else entries
 
 
-def _holds(record: bytes, expected: Any) -> bool:
+def _holds(payload: bytes, expected: Any) -> bool:
     """`==` alone would never match NaN, an array, or an object that has no `__eq__`."""
-    stored = value_of(record)
+    stored = value_of(payload)
     with contextlib.suppress(Exception):  # arrays and tables each refuse in their own way
         if stored == expected:
             return True
     try:
         # A copy may pickle differently from its original, but not from another copy.
-        is_same = dump_value(expected) == pickled_value(record)
+        is_same = dump_value(expected) == pickled_value(payload)
         return is_same or dump_value(stored) in map(dump_value, (expected, snapshot(expected)))
     except UnsupportedValueError:
         return False
 
 
 class BlockingCache(CacheReader, MutableMapping[Any, Any]):
-    def __init__(self, gateway: Connections, name: str, segments: int) -> None:
-        super().__init__(name, segments, functools.partial(gateway.perform, name, segments))
+    def __init__(self, gateway: Connections, name: str, segment_count: int) -> None:
+        super().__init__(
+            name, segment_count, functools.partial(gateway.perform, name, segment_count)
+        )
         self.gateway = gateway
 
     def put(self, key: Any, value: Any, lifespan: Lifespan = None) -> None:
         """With a lifespan, in seconds, the entry removes itself."""
         encoded = encode_key(key)
         self._do(
-            encoded, Put(Batch.lasting([encoded], [make_record(key, value)], _seconds(lifespan)))
+            encoded, Put(Batch.lasting([encoded], [make_payload(key, value)], _seconds(lifespan)))
         )
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -70,7 +72,7 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
 
     def put_all(self, entries: Any, lifespan: Lifespan = None) -> None:
         """From a mapping or from pairs, in batches. An error leaves the earlier entries stored."""
-        BulkWriter(self._perform, self._segments, Pin()).put_all(
+        BulkWriter(self._perform, self._segment_count, Pin()).put_all(
             _pairs(entries), _seconds(lifespan)
         )
 
@@ -79,16 +81,16 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
         self.put_all(more)
 
     def _swap(
-        self, key: bytes, version: int | None, record: bytes | None, lifespan: Lifespan = None
+        self, key: bytes, version: int | None, payload: bytes | None, lifespan: Lifespan = None
     ) -> bool:
-        return self._do(key, Swap(key, version, record, _seconds(lifespan))).is_applied
+        return self._do(key, Swap(key, version, payload, _seconds(lifespan))).is_applied
 
     def put_if_absent(self, key: Any, value: Any, lifespan: Lifespan = None) -> bool:
-        return self._swap(encode_key(key), 0, make_record(key, value), lifespan)
+        return self._swap(encode_key(key), 0, make_payload(key, value), lifespan)
 
     def replace(self, key: Any, old: Any, new: Any, lifespan: Lifespan = None) -> bool:
         """Store `new` if the entry's value is `== old`, or pickles as it does."""
-        return self._swap_if_equal(encode_key(key), old, make_record(key, new), lifespan)
+        return self._swap_if_equal(encode_key(key), old, make_payload(key, new), lifespan)
 
     def remove(self, key: Any, value: Any = _ABSENT) -> bool:
         """Whether there was an entry to remove; given a value, one that is `==` to it."""
@@ -97,11 +99,11 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
         return self._swap_if_equal(encode_key(key), value, None, None)
 
     def _swap_if_equal(
-        self, key: bytes, old: Any, record: bytes | None, lifespan: Lifespan
+        self, key: bytes, old: Any, payload: bytes | None, lifespan: Lifespan
     ) -> bool:
         # Each further round means that another caller's write succeeded.
-        while (current := self._record(key)) is not None and _holds(current, old):
-            if self._swap(key, version_of(current), record, lifespan):
+        while (current := self._payload(key)) is not None and _holds(current, old):
+            if self._swap(key, version_of(current), payload, lifespan):
                 return True
         return False
 
@@ -111,7 +113,7 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
 
     def pop(self, key: Any, default: Any = _ABSENT) -> Any:
         encoded = encode_key(key)
-        while (current := self._record(encoded)) is not None:
+        while (current := self._payload(encoded)) is not None:
             value = value_of(current)  # first, so that a value unreadable here is not lost
             if self._swap(encoded, version_of(current), None):
                 return value
@@ -128,8 +130,8 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         encoded = encode_key(key)
-        while (current := self._record(encoded)) is None:
-            if self._swap(encoded, 0, make_record(key, default)):
+        while (current := self._payload(encoded)) is None:
+            if self._swap(encoded, 0, make_payload(key, default)):
                 return default
         return value_of(current)
 

@@ -177,10 +177,14 @@ class Connections:
                 raise
 
     def perform(
-        self, cache: str, segments: int, operations: Mapping[int, Operation[R]], pin: Pin | None
+        self,
+        cache: str,
+        segment_count: int,
+        operations: Mapping[int, Operation[R]],
+        pin: Pin | None,
     ) -> dict[int, R]:
         """Fills in what the pin leaves blank."""
-        lineage, request = self.opened.get(cache), Request.of(cache, segments, operations, pin)
+        lineage, request = self.opened.get(cache), Request.of(cache, segment_count, operations, pin)
         try:
             results = gather(self._replies(request), operations, pin)
         except NoSuchCacheError:
@@ -230,7 +234,7 @@ class Connections:
                 request.resent = True
                 self._lost(session)
             if request.pin is not None:
-                request.pin.lineage = request.pin.lineage or lineage
+                request.pin.fill_in(lineage)
         raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
 
     def turn_to_majority(self) -> bool:

@@ -2,7 +2,7 @@
 
 Format 1 is the line `gridnode dump 1`, and then msgpack arrays: batches of
 `["entries", keys, contents, expiries]`, and last `["end", entries, python, digest]`. A key is in
-its canonical encoding, a content is a record without its version, and an expiry is a Unix time or
+its canonical encoding, a content is a payload without its version, and an expiry is a Unix time or
 nil. `python` is the minor version if any pickle holds bytecode, else nil. `digest` is the XXH3-128
 of the batches.
 """
@@ -34,7 +34,7 @@ _PYTHON = f"{VERSION.python_major}.{VERSION.python_minor}"
 
 
 def _packed(batch: Batch) -> bytes:
-    contents = list(map(content_of, batch.records))
+    contents = list(map(content_of, batch.payloads))
     expiries = batch.expiries or [None] * len(batch)
     return cast(bytes, msgpack.packb(["entries", batch.keys, contents, expiries]))
 
@@ -73,7 +73,7 @@ def save_dump(cache: CacheReader, path: Path, on_progress: Callable[[int], None]
 
 
 def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
-    """Its records get that version, and its expiries stay in Unix time.
+    """Its payloads get that version, and its expiries stay in Unix time.
 
     Only the end shows whether the file is whole, so let none of it show before then.
     """
@@ -97,8 +97,8 @@ def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
             count += len(keys)
             if not len(keys) == len(contents) == len(expiries):
                 break
-            records = [with_version(content, version) for content in contents]
-            yield Batch(keys, records, expiries if any(expiries) else None)
+            payloads = [with_version(content, version) for content in contents]
+            yield Batch(keys, payloads, expiries if any(expiries) else None)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
         pass
     raise InputError(f"{label} is damaged or cut short, after {count:,} entries")

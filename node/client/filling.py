@@ -61,10 +61,10 @@ def _converse(
     while True:
         _, call, message = link.read()
         match message:
-            case Staging(cache, segments, pin, version):
-                perform = functools.partial(gateway.perform, cache, segments)
+            case Staging(cache, segment_count, pin, version):
+                perform = functools.partial(gateway.perform, cache, segment_count)
                 try:
-                    stage(BulkWriter(perform, segments, pin, version))
+                    stage(BulkWriter(perform, segment_count, pin, version))
                 except MemoryFullError as error:
                     # Wait for the abort, so that the nodes have room again when this fails.
                     with contextlib.suppress(LinkError):

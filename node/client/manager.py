@@ -134,7 +134,7 @@ class CacheManager:
         if name not in description.caches:
             raise no_such_cache(name, description.caches)
         self.gateway.opened[name] = description.lineages[0]
-        return Cache(self.gateway, name, description.caches[name].layout.segments)
+        return Cache(self.gateway, name, description.caches[name].layout.segment_count)
 
     def read(self, *paths: str | os.PathLike[str], **options: Any) -> FileInput:
         """Files, folders, patterns or URLs of this host, as a task's input.

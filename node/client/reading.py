@@ -29,13 +29,15 @@ class Perform(Protocol):
 class CacheReader(Mapping[Any, Any]):
     """Each read of many entries stays with one filling. With a `pin`, all its reads do."""
 
-    def __init__(self, name: str, segments: int, perform: Perform, pin: Pin | None = None) -> None:
+    def __init__(
+        self, name: str, segment_count: int, perform: Perform, pin: Pin | None = None
+    ) -> None:
         self.name = name
-        self._segments, self._perform, self._pin = segments, perform, pin
+        self._segment_count, self._perform, self._pin = segment_count, perform, pin
 
     def pinned(self) -> "CacheReader":
         """A reader that stays with the filling that its first read finds."""
-        return CacheReader(self.name, self._segments, self._perform, self._pin or Pin())
+        return CacheReader(self.name, self._segment_count, self._perform, self._pin or Pin())
 
     def _in_one_filling(self, read: Callable[[Pin], T]) -> T:
         """For a read that has shown nothing before it ends, and so may begin again."""
@@ -58,27 +60,27 @@ class CacheReader(Mapping[Any, Any]):
         raise TypeError("a cache cannot travel; in a job, use current_task().get_cache(name)")
 
     def _do(self, encoded_key: bytes, operation: Operation[R]) -> R:
-        segment = segment_of(encoded_key, self._segments)
+        segment = segment_of(encoded_key, self._segment_count)
         return self._perform({segment: operation}, self._pin)[segment]
 
-    def _record(self, encoded_key: bytes) -> bytes | None:
-        return self._do(encoded_key, Get([encoded_key])).records[0]
+    def _payload(self, encoded_key: bytes) -> bytes | None:
+        return self._do(encoded_key, Get([encoded_key])).payloads[0]
 
     def __getitem__(self, key: Any) -> Any:
-        record = self._record(encode_key(key))
-        if record is None:
+        payload = self._payload(encode_key(key))
+        if payload is None:
             raise KeyError(key)
-        return value_of(record)
+        return value_of(payload)
 
     def get(self, key: Any, default: Any = None) -> Any:
-        record = self._record(encode_key(key))
-        return default if record is None else value_of(record)
+        payload = self._payload(encode_key(key))
+        return default if payload is None else value_of(payload)
 
     def __contains__(self, key: object) -> bool:
-        return self._record(encode_key(key)) is not None
+        return self._payload(encode_key(key)) is not None
 
     def __len__(self) -> int:
-        operations = dict.fromkeys(range(self._segments), CountSegment())
+        operations = dict.fromkeys(range(self._segment_count), CountSegment())
         counts = self._in_one_filling(lambda pin: self._perform(operations, pin))
         return sum(counted.entries for counted in counts.values())
 
@@ -87,29 +89,31 @@ class CacheReader(Mapping[Any, Any]):
         keys = list(several_keys(keys, "get_all"))
         encoded = encode_keys(keys)
         distinct = list(dict.fromkeys(encoded))
-        records = self._in_one_filling(lambda pin: dict(self._records(distinct, pin)))
-        return {k: value_of(records[e]) for k, e in zip(keys, encoded, strict=True) if e in records}
+        payloads = self._in_one_filling(lambda pin: dict(self._payloads(distinct, pin)))
+        return {
+            k: value_of(payloads[e]) for k, e in zip(keys, encoded, strict=True) if e in payloads
+        }
 
-    def _records(self, encoded: list[bytes], pin: Pin) -> Iterator[tuple[bytes, bytes]]:
+    def _payloads(self, encoded: list[bytes], pin: Pin) -> Iterator[tuple[bytes, bytes]]:
         step = min(_KEYS_PER_REQUEST, _KEY_BYTES_PER_REQUEST // max(map(len, encoded), default=1))
         for start in range(0, len(encoded), step):
-            wanted = keys_by_segment(encoded[start : start + step], self._segments)
+            wanted = keys_by_segment(encoded[start : start + step], self._segment_count)
             while wanted:
                 gets = {segment: Get(keys) for segment, keys in wanted.items()}
                 for segment, found in self._perform(gets, pin).items():
                     keys = wanted.pop(segment)
-                    for key, record in zip(keys, found.records, strict=False):
-                        if record is not None:
-                            yield key, record
-                    if unanswered := keys[len(found.records) :]:
+                    for key, payload in zip(keys, found.payloads, strict=False):
+                        if payload is not None:
+                            yield key, payload
+                    if unanswered := keys[len(found.payloads) :]:
                         wanted[segment] = unanswered
 
     def batches(self, with_values: bool = True) -> Iterator[Batch]:
         """All entries, with expiries in Unix time. Nothing is unpickled."""
         # Keys go by in byte order, so a scan holds no state on a node and survives a failover.
         pin = self._pin or Pin()
-        for first in range(0, self._segments, _SEGMENTS_PER_SCAN):
-            segments = range(self._segments)[first : first + _SEGMENTS_PER_SCAN]
+        for first in range(0, self._segment_count, _SEGMENTS_PER_SCAN):
+            segments = range(self._segment_count)[first : first + _SEGMENTS_PER_SCAN]
             scans = dict.fromkeys(segments, Scan(b"", with_values))
             while scans:
                 pages, now = self._perform(scans, pin), time.time()
@@ -123,12 +127,12 @@ class CacheReader(Mapping[Any, Any]):
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self.batches(with_values=False):
-            yield from keys_of(batch.keys, batch.records)
+            yield from keys_of(batch.keys, batch.payloads)
 
     def _entries(self) -> Iterator[tuple[Any, Any]]:
         for batch in self.batches():
-            keys = keys_of(batch.keys, batch.records)
-            yield from zip(keys, map(value_of, batch.records), strict=True)
+            keys = keys_of(batch.keys, batch.payloads)
+            yield from zip(keys, map(value_of, batch.payloads), strict=True)
 
     def items(self) -> ItemsView[Any, Any]:
         return _Items(self)

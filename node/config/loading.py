@@ -83,7 +83,7 @@ def _settings(container: dict[str, Any], checker: Checker) -> Settings:
             )
         options = next(iter(kinds.values()), {})
         owners = 0 if "replicatedCache" in kinds else options.get("owners")
-        layouts[name] = Layout(**_present(segments=options.get("segments"), owners=owners))
+        layouts[name] = Layout(**_present(segment_count=options.get("segments"), owners=owners))
     default = container.get("defaultCache")
     if default is not None and layouts and default not in layouts:
         problem = f"{default!r} is not among the caches: {', '.join(layouts)}"

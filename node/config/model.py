@@ -24,7 +24,7 @@ class ConsoleSettings(Struct, kw_only=True):
     hosts: tuple[str, ...] = ()
 
 
-class Config(Struct, kw_only=True):
+class Config(Struct, kw_only=True, frozen=True):
     cluster: str = "mapReduceCluster"
     node_name: str | None = None
     key_file: str | None = None

@@ -66,8 +66,8 @@ class AsyncCore:
     async def perform(
         self, cache: str, operations: Mapping[int, Operation[R]], pin: Pin | None
     ) -> dict[int, R]:
-        segments = pinned_cache(await self.wait_for_view(), cache, pin).layout.segments
-        request = Request.of(cache, segments, operations, pin)
+        segment_count = pinned_cache(await self.wait_for_view(), cache, pin).layout.segment_count
+        request = Request.of(cache, segment_count, operations, pin)
         idle = self._idle_sessions
         request.session, request.serial = idle.pop() if idle else (secrets.randbits(63) | 1, 1)
         results = gather(await self._replies(request), operations, pin)

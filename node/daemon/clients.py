@@ -37,10 +37,10 @@ class Clients:
             link.abort()
             return
         self._tickets[link] = 0
-        link.handler = self._on_message
+        link.hand_to(self._on_message)
         link.transport.set_write_buffer_limits(_CLIENT_BUFFER_BYTES)
         # A caller that hung up has tried elsewhere, so its operation must not be sent on late.
-        link.on_close.append(lambda: self._driver.cancel(self._tickets.pop(link)))
+        link.when_closed(lambda: self._driver.cancel(self._tickets.pop(link)))
 
     def tick(self) -> None:
         if now() - self._kept_alive_at >= _KEEPALIVE_S:

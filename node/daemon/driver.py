@@ -52,8 +52,8 @@ class CoreDriver:
             elif type(effect) is Broadcast:
                 self._mesh.broadcast(effect.message)
             elif type(effect) is SaveVotes:
-                is_saved = self._state_dir.save(effect.record)
-                effects += self.core.saved(effect.record, is_saved, now())
+                is_saved = self._state_dir.save(effect.votes)
+                effects += self.core.saved(effect.votes, is_saved, now())
             elif type(effect) is Wake:
                 self.wake()
             elif type(effect) is ViewChanged:
@@ -76,8 +76,8 @@ class CoreDriver:
         standing, state_dir = self.core.standing, self._state_dir
         unlinked = standing.view.awaited - self._mesh.links.keys() if standing.view else set[int]()
         for node in unlinked - standing.peers.deaths.witnessed.keys() - {standing.me.id}:
-            if record := state_dir.final_votes(node):
-                self.perform(self.core.witness_death(node, record, now()))
+            if votes := state_dir.final_votes(node):
+                self.perform(self.core.witness_death(node, votes, now()))
         starting = state_dir.starting_neighbours() if standing.is_leaving else frozenset[int]()
         self.perform(self.core.tick(HostReport(not state_dir.has_room(now()), starting), now()))
         self._check_waiters()

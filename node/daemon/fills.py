@@ -56,7 +56,7 @@ class NodeFill:
         core, spec = self._core, self._spec
         target = (await core.wait_for_view()).caches.get(spec.target)
         if target is not None and spec.mode != "replace":  # refuse before the work, if possible
-            counts = await core.count(spec.target, range(target.layout.segments), None)
+            counts = await core.count(spec.target, range(target.layout.segment_count), None)
             entries = sum(counted.entries for counted in counts.values())
             if entries and spec.mode == "new":
                 raise OccupiedError(Occupied(entries))
@@ -67,7 +67,7 @@ class NodeFill:
         view = await self._core.wait_for_view()
         info = self._staged(view)
         pin = Pin(view.lineage, info.fillings[-1])
-        self.staging = Staging(staging_name(self.id), info.layout.segments, pin, self.id)
+        self.staging = Staging(staging_name(self.id), info.layout.segment_count, pin, self.id)
 
     def _staged(self, view: View) -> CacheInfo:
         if staging_name(self.id) not in view.caches:
@@ -120,7 +120,7 @@ class NodeFill:
     async def _compare(self, target: CacheInfo, staged: CacheInfo) -> int:
         """The seal keeps the answer true until the commit."""
         spec = self._spec
-        operations = dict.fromkeys(range(target.layout.segments), Compare(staged.generation))
+        operations = dict.fromkeys(range(target.layout.segment_count), Compare(staged.generation))
         try:
             results = await self._core.perform(spec.target, operations, None)
         except NoSuchCacheError:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import uvloop
+from msgspec.structs import replace
 
 from ...membership.timing import TICK_S
 from ...transport.errors import ConfigError, GridError, NoQuorumError
@@ -58,12 +59,13 @@ class _Lifecycle:
         self._signalled = asyncio.Event()
 
     async def run(self, handler: logging.Handler) -> int:
-        config, loop = self._config, asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 loop.add_signal_handler(number, self._on_signal)
         loop.set_exception_handler(_on_bug)
-        config.network, choice = resolve(config.network)
+        network, choice = resolve(self._config.network)
+        config = self._config = replace(self._config, network=network)
         node = Node(config)
         driver = self._driver = node.driver
         handler.setFormatter(formatter(config.log_format, node.me.name))

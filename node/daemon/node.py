@@ -81,8 +81,8 @@ class Node:
         )
         self._console = Console(config.console, monitor) if config.console.enabled else None
 
-        for node, record in self._state_dir.dead_at_start.items():
-            self.driver.perform(self._core.witness_death(node, record, now()))
+        for node, votes in self._state_dir.dead_at_start.items():
+            self.driver.perform(self._core.witness_death(node, votes, now()))
         if self._state_dir.has_neighbours():  # on a busy host they may be slow to answer
             self._core.expect_peers(config.timing.discovery_s + timeout_s / 2, now())
 
@@ -139,8 +139,8 @@ class Node:
         return self.local.address
 
     def known_addresses(self) -> Iterable[Address]:
-        view, records = self._standing.view, self._standing.peers.deaths.witnessed.values()
-        views = [view] if view else [record.view for record in records if record.view]
+        view, final_votes = self._standing.view, self._standing.peers.deaths.witnessed.values()
+        views = [view] if view else [votes.view for votes in final_votes if votes.view]
         return [(member.host, member.port) for each in views for member in each.listed.values()]
 
     def peer_sighted(self) -> None:

@@ -10,7 +10,7 @@ import platformdirs
 from xxhash import xxh3_64_hexdigest
 
 from ...membership.consensus.vote_store import VoteStore
-from ...membership.messages import VoteRecord
+from ...membership.messages import Votes
 from ...membership.view import View
 from ...transport.errors import DiskFullError
 from ...transport.host.folders import private_folder, user_scratch
@@ -33,47 +33,47 @@ class StateDir:
         # Spill files have no names, so nothing is ever left to tidy in this folder.
         self.spill_folder = user_scratch(config.spill_folder)
         is_private = config.private_key is not None
-        folder = self.scratch / "records" if is_private else _votes_folder(config)
+        folder = self.scratch / "votes" if is_private else _votes_folder(config)
         try:
-            self._votes = VoteStore(folder, node, host)
+            self._vote_store = VoteStore(folder, node, host)
         except OSError as error:
             shutil.rmtree(self.scratch, ignore_errors=True)
             raise DiskFullError(f"cannot write to {folder}: {error.strerror}") from None
         self._folder, self._retry_at = folder, 0.0
-        self.dead_at_start = self._votes.all_dead()
+        self.dead_at_start = self._vote_store.all_dead()
         self._to_erase = dict(self.dead_at_start)
 
-    def save(self, record: VoteRecord) -> bool:
-        return self._votes.save(record)
+    def save(self, votes: Votes) -> bool:
+        return self._vote_store.save(votes)
 
     def has_room(self, now: float) -> bool:
-        votes = self._votes
-        if votes.trouble is not None and now >= self._retry_at:
+        store = self._vote_store
+        if store.trouble is not None and now >= self._retry_at:
             if not self._retry_at:
-                problem = f"cannot write to {self._folder}: {votes.trouble.strerror}"
+                problem = f"cannot write to {self._folder}: {store.trouble.strerror}"
                 log.error("%s; this node serves on, but may be unable to vote", problem)
             self._retry_at = now + _RETRY_S
-            votes.save_again()
-        if votes.trouble is None and self._retry_at:
+            store.save_again()
+        if store.trouble is None and self._retry_at:
             log.warning("there is room in %s again", self._folder)
             self._retry_at = 0.0
-        return votes.trouble is None
+        return store.trouble is None
 
-    def final_votes(self, node: int) -> VoteRecord | None:
+    def final_votes(self, node: int) -> Votes | None:
         """Of a node of this host that is dead. None proves nothing."""
-        if record := self._votes.final_votes(node):
-            self._to_erase[node] = record
-        return record
+        if votes := self._vote_store.final_votes(node):
+            self._to_erase[node] = votes
+        return votes
 
     def tidy(self, view: View) -> None:
         with contextlib.suppress(OSError):  # the next view will do as well
-            for node, record in list(self._to_erase.items()):
-                if not self._is_needed(node, record.view, view):
-                    self._votes.erase(node)
+            for node, votes in list(self._to_erase.items()):
+                if not self._is_needed(node, votes.view, view):
+                    self._vote_store.erase(node)
                     del self._to_erase[node]
 
     def _is_needed(self, dead: int, its_view: View | None, view: View) -> bool:
-        """A dead node's record may go once its cluster is past it, or has nobody left here."""
+        """A dead node's votes may go once its cluster is past it, or has nobody left here."""
         if dead in view.awaited:
             return True
         if its_view is None or its_view.cluster == view.cluster:
@@ -81,18 +81,20 @@ class StateDir:
         return any(map(self._is_other, its_view.listed))
 
     def has_neighbours(self) -> bool:
-        return any(map(self._is_other, self._votes.all_nodes()))
+        return any(map(self._is_other, self._vote_store.all_nodes()))
 
     def starting_neighbours(self) -> frozenset[int]:
-        return frozenset(filter(self._votes.is_starting, self._votes.all_nodes())) - {self._node}
+        return frozenset(filter(self._vote_store.is_starting, self._vote_store.all_nodes())) - {
+            self._node
+        }
 
     def _is_other(self, node: int) -> bool:
-        return node != self._node and self._votes.is_alive(node)
+        return node != self._node and self._vote_store.is_alive(node)
 
     def close(self, has_left: bool) -> None:
-        """Unless it left in good order, its record stays: the others need its final votes."""
+        """Unless it left in good order, its votes stay: the others need them."""
         if has_left:
-            self._votes.erase(self._node)
+            self._vote_store.erase(self._node)
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 

@@ -21,8 +21,8 @@ class _Arriving:
         self.parts += 1
         if part.write is not None:
             self.replica.edit(part.write, now - part.sent_at)
-        for record in part.retries or ():
-            self.replica.remember(record, now)
+        for retry in part.retries or ():
+            self.replica.remember(retry, now)
         return part.retries is not None
 
 

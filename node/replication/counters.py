@@ -15,8 +15,8 @@ class CacheCounters:
     removes: int = 0
 
     def note_read(self, found: Found) -> None:
-        misses = found.records.count(None)
-        self.hits += len(found.records) - misses
+        misses = found.payloads.count(None)
+        self.hits += len(found.payloads) - misses
         self.misses += misses
 
     def note_edit(self, edit: Write | Removal) -> None:

@@ -1,5 +1,6 @@
 """Holds a new primary back until the old one can no longer answer reads under its lease."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...membership.consensus.lease import LEASE_WAIT_S
@@ -27,6 +28,10 @@ class LeaseWait(NamedTuple):
             self.node in standing.peers.deaths
             or standing.peers.latest_seen(self.node) >= self.number
         )
+
+
+def unfinished(waits: Iterable[LeaseWait], standing: Standing, now: float) -> list[LeaseWait]:
+    return [wait for wait in waits if not wait.is_over(standing, now)]
 
 
 class LeaseWaits:
@@ -58,6 +63,5 @@ class LeaseWaits:
         return slot in self._waits
 
     def _prune(self, slot: int, now: float) -> None:
-        waits = [wait for wait in self._waits.pop(slot) if not wait.is_over(self._standing, now)]
-        if waits:
+        if waits := unfinished(self._waits.pop(slot), self._standing, now):
             self._waits[slot] = waits

@@ -94,9 +94,12 @@ class MergeSource:
                 like = self._origins.get(part.cache, "")
                 return orders + self._command(Create(part.cache, like))
             merge = Merge(part.batch.shifted(-now), part.files)
-            segments, ticket = view.caches[part.cache].layout.segments, next(self._tickets)
+            segment_count, ticket = (
+                view.caches[part.cache].layout.segment_count,
+                next(self._tickets),
+            )
             self._open[ticket] = part
-            orders.append((ticket, Request(part.cache, segments, {part.segment: merge})))
+            orders.append((ticket, Request(part.cache, segment_count, {part.segment: merge})))
         return orders
 
     def on_reply(self, ticket: int, reply: Message) -> None:

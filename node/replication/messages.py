@@ -20,7 +20,7 @@ class Forward(InTopology):
     serial: int
     generation: int
     operations: dict[int, AnyOperation]  # by slot
-    hidden: tuple[int, ...] = ()  # a read passes over the records of these versions
+    hidden: tuple[int, ...] = ()  # a read passes over the payloads of these versions
 
 
 class Outcome(Message):

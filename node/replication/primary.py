@@ -245,8 +245,8 @@ class Primary:
         if last is not None and last.serial >= forward.serial:
             return Written(last.is_applied)  # a retry, or a late copy that nobody awaits
         edit = plan_write(segment, forward.generation, operation, now)
-        if isinstance(edit, Write) and edit.batch.records:
-            self._check_room(slot, edit.batch.records, now)
+        if isinstance(edit, Write) and edit.batch.payloads:
+            self._check_room(slot, edit.batch.payloads, now)
         if edit is not None:
             self._caches[forward.generation][1].note_edit(edit)
         # A swap that failed is logged as well, or a late duplicate of it might succeed.
@@ -254,11 +254,11 @@ class Primary:
         self._replicator.log(slot, edit, now, retry if retry.session else None)
         return Written(retry.is_applied)
 
-    def _check_room(self, slot: int, records: list[bytes], now: float) -> None:
+    def _check_room(self, slot: int, payloads: list[bytes], now: float) -> None:
         store, standing = self._store, self._standing
         reports, backups = standing.peers.detector.reports, self._replicator.backups_of(slot)
         full = [node for node in backups if node in reports and reports[node].full]
-        if store.size + sum(map(len, records)) > store.limit_bytes:
+        if store.size + sum(map(len, payloads)) > store.limit_bytes:
             full = [standing.me.id]
         if full and now - self._freed_at < standing.timing.heartbeat_s:
             raise _NotYetError  # a cache has just gone, and each primary frees its own part of it

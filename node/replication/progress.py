@@ -1,4 +1,4 @@
-"""A primary's state for one slot: how far each backup has its log, and so how much is committed."""
+"""A primary's state for one slot: how far each backup has its log, and so how much is stable."""
 
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -13,20 +13,20 @@ class _BackupProgress:
 
     def __init__(self, is_awaited: bool, now: float) -> None:
         self.position = UNKNOWN  # how far it is known to have this topology's log
-        self.is_awaited = is_awaited  # whether commits wait for it
+        self.is_awaited = is_awaited  # whether answers wait for it
         self.needs_snapshot = False
         self.quiet_since = now
         self.repaired_at = float("-inf")
 
 
 class SlotProgress:
-    __slots__ = ("_backups", "_tail", "committed", "position")
+    __slots__ = ("_backups", "_tail", "position", "stable")
 
     def __init__(
         self, position: int, holders: Collection[int], targets: Iterable[int], now: float
     ) -> None:
         """`holders` and `targets` leave the primary out."""
-        self.position, self.committed = position, UNKNOWN
+        self.position, self.stable = position, UNKNOWN
         self._backups = {
             node: _BackupProgress(node in holders, now) for node in (*holders, *targets)
         }
@@ -43,7 +43,7 @@ class SlotProgress:
     @property
     def has_moved(self) -> bool:
         """Every target holds all that was acknowledged, and will hold all that is from now on."""
-        least = max(self.committed, 0)
+        least = max(self.stable, 0)
         return all(each.is_awaited and each.position >= least for each in self._backups.values())
 
     def needs_snapshot(self, node: int) -> bool:
@@ -63,7 +63,7 @@ class SlotProgress:
                 receivers.append(node)
                 if backup.position == change.after:
                     backup.quiet_since = now
-        self._commit()
+        self._stabilise()
         return receivers
 
     def on_ack(self, node: int, position: int, now: float) -> list[Change]:
@@ -77,7 +77,7 @@ class SlotProgress:
         backup.is_awaited = True
         backup.position, backup.quiet_since, backup.needs_snapshot = position, now, False
         backup.repaired_at = float("-inf")  # a gap after this position is a new one
-        self._commit()
+        self._stabilise()
         return missed
 
     def on_gap(self, node: int, position: int, now: float) -> list[Change] | None:
@@ -106,14 +106,14 @@ class SlotProgress:
     def _since(self, position: int) -> list[Change]:
         return [change for change in self._tail if change.position > position]
 
-    def _commit(self) -> None:
-        committed = everywhere = self.position
+    def _stabilise(self) -> None:
+        stable = everywhere = self.position
         for backup in self._backups.values():
             if backup.position < everywhere:
                 everywhere = backup.position
-            if backup.is_awaited and backup.position < committed:
-                committed = backup.position
+            if backup.is_awaited and backup.position < stable:
+                stable = backup.position
         while self._tail and self._tail[0].position <= everywhere:
             self._tail.popleft()
-        # Not simply `committed`: a target that has just become awaited may be behind.
-        self.committed = max(self.committed, committed)
+        # Not simply `stable`: a target that has just become awaited may be behind.
+        self.stable = max(self.stable, stable)

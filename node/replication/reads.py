@@ -17,15 +17,15 @@ class Reading:
         self._reply_bytes = 0
 
     def get(self, segment: Segment, get: Get) -> Found:
-        records = []
+        payloads = []
         for key in get.keys:
             if self._reply_bytes > _REPLY_BYTES:
                 break
-            record = segment.get(key, self._hidden)
-            records.append(record)
-            if record is not None:
-                self._reply_bytes += len(record)
-        return Found(records)
+            payload = segment.get(key, self._hidden)
+            payloads.append(payload)
+            if payload is not None:
+                self._reply_bytes += len(payload)
+        return Found(payloads)
 
     def count(self, segment: Segment) -> Counted:
         return Counted(segment.count(self._hidden), segment.size)
@@ -36,10 +36,10 @@ class Reading:
         keys = segment.keys_after(scan.after, _SCAN_KEYS + 1, self._hidden)
         batch, taken = segment.read(keys=keys[:_SCAN_KEYS]), 0
         if not scan.with_values:
-            batch.records = list(map(without_value, batch.records))
-        for key, record in zip(batch.keys, batch.records, strict=True):
+            batch.payloads = list(map(without_value, batch.payloads))
+        for key, payload in zip(batch.keys, batch.payloads, strict=True):
             taken += 1
-            self._reply_bytes += len(key) + len(record)
+            self._reply_bytes += len(key) + len(payload)
             if self._reply_bytes > _REPLY_BYTES:
                 break
         return Page(batch.slice(slice(taken)).shifted(-now), taken < len(keys))
@@ -49,7 +49,7 @@ class Reading:
         key = stub = None
         if duplicates and not self._reply_bytes:  # one example will do
             key = min(duplicates)
-            stub = without_value(staged.read(keys=[key]).records[0])
+            stub = without_value(staged.read(keys=[key]).payloads[0])
             self._reply_bytes += len(key) + len(stub)
         file = min(segment.files & staged.files, default=None)
         return Overlap(segment.count(), len(duplicates), key, stub, file)

@@ -23,7 +23,7 @@ _MESSAGE_BYTES = 4 << 20
 Asker = tuple[int, int]  # the node that forwarded a request, and its ticket there
 
 
-class _Uncommitted(NamedTuple):
+class _Unstable(NamedTuple):
     position: int
     asker: Asker
     result: AnyResult
@@ -42,7 +42,7 @@ class Replicator:
         self._first_position = first_position(view.topology_id)
         self._progress: dict[int, SlotProgress] = {}  # of the slots that it is the primary of
         self._unsettled: set[int] = set()
-        self._uncommitted: defaultdict[int, deque[_Uncommitted]] = defaultdict(deque)
+        self._unstable: defaultdict[int, deque[_Unstable]] = defaultdict(deque)
         self._transfers: dict[tuple[int, int], Transfer] = {}  # by slot and backup
         self._queued_transfers: deque[tuple[int, int]] = deque()
         self._changes_for: defaultdict[int, list[Change]] = defaultdict(list)
@@ -91,10 +91,10 @@ class Replicator:
     def answer(self, asker: Asker, slot: int, result: AnyResult) -> None:
         """Once every owner has the state that it was found in, so that no failover can undo it."""
         progress = self._progress[slot]
-        if progress.committed == progress.position:
+        if progress.stable == progress.position:
             self._results_for[asker][slot] = result
         else:
-            self._uncommitted[slot].append(_Uncommitted(progress.position, asker, result))
+            self._unstable[slot].append(_Unstable(progress.position, asker, result))
 
     def on_ack(self, node: int, ack: Ack, now: float) -> None:
         for slot, position in ack.positions.items():
@@ -111,15 +111,15 @@ class Replicator:
             self._start_transfers(now)
 
     def _advance(self, slot: int, node: int, position: int, now: float) -> None:
-        progress, uncommitted = self._progress[slot], self._uncommitted.get(slot)
+        progress, unstable = self._progress[slot], self._unstable.get(slot)
         if missed := progress.on_ack(node, position, now):
             self._changes_for[node] += missed
         if self._transfers and not progress.needs_snapshot(node):
             self._transfers.pop((slot, node), None)
         if progress.is_settled:
             self._unsettled.discard(slot)
-        while uncommitted and uncommitted[0].position <= progress.committed:
-            _, asker, result = uncommitted.popleft()
+        while unstable and unstable[0].position <= progress.stable:
+            _, asker, result = unstable.popleft()
             self._results_for[asker][slot] = result
 
     def _start_transfers(self, now: float) -> None:

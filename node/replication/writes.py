@@ -19,9 +19,9 @@ def plan_write(
         return None
     if operation.version is not None and operation.version != version:
         return None
-    if operation.record is None:
+    if operation.payload is None:
         return Removal(generation, [operation.key])
-    batch = Batch.lasting([operation.key], [operation.record], operation.lifespan_s)
+    batch = Batch.lasting([operation.key], [operation.payload], operation.lifespan_s)
     return Write(generation, batch.shifted(now))
 
 
@@ -33,7 +33,7 @@ def plan_merge(
         current = segment.get(key)
         if current is None:
             absent.append(index)
-        elif pickled_value(current) != pickled_value(merge.batch.records[index]):
+        elif pickled_value(current) != pickled_value(merge.batch.payloads[index]):
             conflicts.append(index)
     write = Write(generation, merge.batch.take(absent).shifted(now), merge.files)
     return write, Conflicts(conflicts)

@@ -20,7 +20,7 @@ from ...membership.timing import TICK_S
 from ...membership.view import View, is_successor
 from ...transport.errors import GridError, OutcomeUnknownError, UnavailableError
 from ...transport.wire.frames import Done, Failure
-from ..replication.lease_wait import LeaseWait
+from ..replication.lease_wait import LeaseWait, unfinished
 from .availability import disk_full_error, no_quorum_error
 from .effects import Propose, Reply
 
@@ -61,7 +61,7 @@ class Commands:
         if old is not None and new is not None:
             nodes = old.ids if is_successor(old, new) else [None]
             waits = self._laggards + [LeaseWait.begin(node, new, now) for node in nodes]
-            self._laggards = [wait for wait in waits if not wait.is_over(self._standing, now)]
+            self._laggards = unfinished(waits, self._standing, now)
         effects: list[Effect] = []
         for command_id, pending in list(self._pending.items()):
             if new is not None and command_id in new.answers:
@@ -81,7 +81,7 @@ class Commands:
     def resume(self, now: float) -> list[Effect]:
         effects: list[Effect] = []
         for ticket, waits in list(self._decided.items()):
-            if all(wait.is_over(self._standing, now) for wait in waits):
+            if not unfinished(waits, self._standing, now):
                 del self._decided[ticket]
                 effects.append(Reply(ticket, Done()))
         view = self._standing.joined
@@ -90,9 +90,8 @@ class Commands:
         disk_full, is_merging = disk_full_error(self._standing), view.merges.source is not None
         for command_id, pending in list(self._pending.items()):
             if disk_full and isinstance(pending.action, _GROWING) and not is_merging:
-                effects.append(
-                    self._fail(command_id, disk_full)
-                )  # what room is left is for failovers
+                # What room is left is for failovers.
+                effects.append(self._fail(command_id, disk_full))
             elif is_merging and not isinstance(pending.action, _REPEATABLE):
                 continue  # keys that are still to come would outlive a clear
             elif pending.sent_at is None or now - pending.sent_at >= TICK_S:

@@ -133,9 +133,7 @@ class Router:
         if info.sealed_by and not pending.is_read and not pending.is_merge:
             return []  # it would come between a fill's comparison and its commit
         if (pin := request.pin) is not None:
-            pin.lineage = pin.lineage or view.lineage
-            if pending.is_read:
-                pin.filling = pin.filling or info.fillings[-1]
+            pin.fill_in(view.lineage, info.fillings[-1] if pending.is_read else 0)
         first = pending.first_slot = view.settings.first_slots[info.layout]
         by_primary: dict[int, dict[int, AnyOperation]] = {}
         for segment, operation in pending.unanswered.items():
@@ -164,7 +162,7 @@ def _cache_for(view: View, pending: _Pending) -> CacheInfo:
     if is_merge and view.merges.source is None:  # it could bring back a key that was removed since
         raise CacheStateError("the merge is over")
     info = pinned_cache(view, request.cache, request.pin)
-    if info.layout.segments != request.segment_count:
+    if info.layout.segment_count != request.segment_count:
         raise CacheStateError(
             f"the cache {request.cache!r} now has other segments; call get_cache again"
         )

@@ -37,7 +37,7 @@ class Replica:
         return self._retries[session][0] if session in self._retries else None
 
     def retry_records(self) -> list[RetryRecord]:
-        return [record for record, _ in self._retries.values()]
+        return [retry for retry, _ in self._retries.values()]
 
     def contents(self, generation: int) -> Iterator[Write]:
         """As they are now, in parts of at most about a megabyte."""
@@ -84,9 +84,9 @@ class Replica:
             segment = self._segments[move.generation] = staged
         return segment.size - before
 
-    def remember(self, record: RetryRecord, now: float) -> None:
-        self._retries.pop(record.session, None)
-        self._retries[record.session] = record, now
+    def remember(self, retry: RetryRecord, now: float) -> None:
+        self._retries.pop(retry.session, None)
+        self._retries[retry.session] = retry, now
 
     def forget_sessions(self, before: float) -> None:
         if self._retries and next(iter(self._retries.values()))[1] < before:

@@ -9,7 +9,7 @@ from ...transport.encoding.entry import version_of, without_versions
 # What Python spends on an entry beyond its bytes: two objects and a place in a dict.
 ENTRY_OVERHEAD_BYTES = 120
 
-Hidden = Collection[int]  # a read passes over the records of these versions
+Hidden = Collection[int]  # a read passes over the payloads of these versions
 
 
 class Segment:
@@ -35,10 +35,10 @@ class Segment:
         return len(without_versions(self._entries, hidden))
 
     def get(self, key: bytes, hidden: Hidden = ()) -> bytes | None:
-        record = self._entries.get(key)
-        if record is not None and hidden and version_of(record) in hidden:
+        payload = self._entries.get(key)
+        if payload is not None and hidden and version_of(payload) in hidden:
             return None
-        return record
+        return payload
 
     def read(self, hidden: Hidden = (), keys: Iterable[bytes] | None = None) -> Batch:
         """All entries, or those of these keys. Later changes do not show in it."""
@@ -60,13 +60,13 @@ class Segment:
 
     def put(self, batch: Batch) -> None:
         entries, size = self._entries, self.size
-        for key, record in zip(batch.keys, batch.records, strict=True):
+        for key, payload in zip(batch.keys, batch.payloads, strict=True):
             old = entries.get(key)
-            entries[key] = record
+            entries[key] = payload
             if old is None:
-                size += len(key) + len(record) + ENTRY_OVERHEAD_BYTES
+                size += len(key) + len(payload) + ENTRY_OVERHEAD_BYTES
             else:
-                size += len(record) - len(old)
+                size += len(payload) - len(old)
         self.size = size
         if batch.expiries or self._expiries:
             self._set_expiries(batch.keys, batch.expiries or [None] * len(batch))
@@ -83,9 +83,9 @@ class Segment:
 
     def remove(self, keys: Sequence[bytes]) -> None:
         for key in keys:
-            record = self._entries.pop(key, None)
-            if record is not None:
-                self.size -= len(key) + len(record) + ENTRY_OVERHEAD_BYTES
+            payload = self._entries.pop(key, None)
+            if payload is not None:
+                self.size -= len(key) + len(payload) + ENTRY_OVERHEAD_BYTES
                 self._expiries.pop(key, None)
 
     def take_expired(self, now: float) -> list[bytes]:

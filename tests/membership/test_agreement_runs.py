@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gridnode.membership.consensus.agreement import Agreement, Decided, Prepared
 from gridnode.membership.consensus.lease import LEASE_S
 from gridnode.membership.effects import Broadcast, SaveVotes, Send
-from gridnode.membership.messages import VoteRecord
+from gridnode.membership.messages import Votes
 from gridnode.membership.planning.next_view import first_view
 from gridnode.membership.view import Layout, Member, Settings
 from simulator.world import Violation
@@ -24,7 +24,7 @@ class Run:
         members = tuple(Member(n, "") for n in random.sample(range(1, 9), random.randint(2, 5)))
         self.view = replace(first_view(members[0], SETTINGS, 1, None), members=members)
         self.living = {n: Agreement(n, self.view, random) for n in self.view.ids}
-        self.disks = dict.fromkeys(self.living, VoteRecord(self.view))
+        self.disks = dict.fromkeys(self.living, Votes(self.view))
         self.known_dead = {node: {} for node in self.living}
         self.pending, self.decided = [], []
         self.now, self.decided_at = 0.0, float("inf")
@@ -54,7 +54,7 @@ class Run:
     def _happen(self, node, sender, what):
         if node not in self.living:
             return
-        if not isinstance(what, VoteRecord):
+        if not isinstance(what, Votes):
             if self.random.random() < 0.1:
                 self.pending.insert(0, (node, sender, what))  # and it comes again, much later
             return self._follow(node, self.living[node].receive(sender, what, self.now))

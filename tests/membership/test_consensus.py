@@ -19,7 +19,7 @@ from gridnode.membership.messages import (
     Promise,
     Reject,
     Views,
-    VoteRecord,
+    Votes,
 )
 from gridnode.membership.view import Merges
 from simulator.script import Script, made
@@ -206,16 +206,16 @@ def test_a_node_that_was_only_known_to_be_dead_leaves_the_electorate_once_its_vo
     deaths, view = Deaths(), Script(3).view
     assert deaths.add(view.ids[0], None) and not deaths.add(view.ids[0], None)
     assert deaths.electorate(view) == list(view.ids)
-    assert deaths.add(view.ids[0], VoteRecord(view)) and not deaths.add(view.ids[0], None)
+    assert deaths.add(view.ids[0], Votes(view)) and not deaths.add(view.ids[0], None)
     assert deaths.electorate(view) == list(view.ids[1:])
 
 
 @pytest.mark.parametrize(("ahead", "is_counted"), [(-1, False), (0, False), (1, True)])
 def test_a_record_shows_the_votes_on_its_own_view_alone(ahead, is_counted):
     deaths, view = Deaths(), Script(2).view
-    record = VoteRecord(replace(view, number=view.number + ahead), (1, 1), (1, 1), view)
+    record = Votes(replace(view, number=view.number + ahead), (1, 1), (1, 1), view)
     deaths.add(view.ids[0], record)
-    expected = {} if is_counted else {view.ids[0]: record if ahead == 0 else VoteRecord()}
+    expected = {} if is_counted else {view.ids[0]: record if ahead == 0 else Votes()}
     assert deaths.final_votes(view) == expected
 
 
@@ -223,7 +223,7 @@ def test_a_dead_node_is_counted_if_its_record_is_of_another_cluster():
     script = Script(2)
     a, b = script.members
     script.crash(a)
-    b.handle(b.core.receive, a.id, DeathNotice({a.id: VoteRecord(replace(script.view, cluster=2))}))
+    b.handle(b.core.receive, a.id, DeathNotice({a.id: Votes(replace(script.view, cluster=2))}))
     script.propose(b, "x")
     assert not b.standing.is_quorate and made(b) == set()
 
@@ -263,7 +263,7 @@ def test_the_saving_of_a_view_is_not_taken_for_that_of_a_vote():
     script.flow(a, b, but=Prepare)
     script.propose(a, "y")
     script.deliver(Prepare, a, b)
-    b.handle(b.core.saved, VoteRecord(b.standing.view), True)
+    b.handle(b.core.saved, Votes(b.standing.view), True)
     assert made(b) == {"x"} and not script.sent(Promise)
 
 
@@ -315,7 +315,7 @@ def test_a_proposer_that_ignores_the_final_votes_of_the_dead_is_caught(monkeypat
             view,
             me,
             highest_round,
-            {n: VoteRecord(promised=v.promised) for n, v in dead.items()},
+            {n: Votes(promised=v.promised) for n, v in dead.items()},
         )
 
     monkeypatch.setattr(Proposer, "__init__", heedless)

@@ -50,7 +50,7 @@ def test_an_append_shows_in_every_segment_at_once_though_it_is_moved_in_by_turns
     outcomes, get = [], Get([encode_key(1), encode_key(2)])
     node.submit(Request("default", 8, dict.fromkeys(range(8), get)), outcomes.append)
     script.flow(seconds=0.5)
-    assert [found.records for found in outcomes[0].values()] == [[record(1), record(2)]] * 8
+    assert [found.payloads for found in outcomes[0].values()] == [[record(1), record(2)]] * 8
 
 
 def test_appends_are_moved_in_unasked_and_all_that_goes_gives_its_memory_back():

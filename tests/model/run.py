@@ -174,7 +174,7 @@ def _output(path):
     if not path.exists():
         return None
     with path.open("rb") as file:
-        batches = [(batch.keys, batch.records) for batch in read_dump(file, "it", 0)]
+        batches = [(batch.keys, batch.payloads) for batch in read_dump(file, "it", 0)]
     return {
         key: value_of(record)
         for keys, records in batches

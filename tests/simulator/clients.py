@@ -34,11 +34,11 @@ class Session:
         self.serial = 0
 
     def segment(self, key, cache="default"):
-        return segment_of(encode_key(key), self.world.settings.layout_of(cache).segments)
+        return segment_of(encode_key(key), self.world.settings.layout_of(cache).segment_count)
 
     def send(self, node, key, event, on_done, *, resent=False, cache="default"):
         self.serial += not resent
-        segments = self.world.settings.layout_of(cache).segments
+        segments = self.world.settings.layout_of(cache).segment_count
         segment = self.segment(key, cache)
         operations = {segment: operation(key, event)}
         request = Request(cache, segments, operations, None, self.id, self.serial, resent)
@@ -47,7 +47,7 @@ class Session:
             if isinstance(results, GridError):
                 on_done(results)
             elif event.kind == "get":
-                (found,) = results[segment].records
+                (found,) = results[segment].payloads
                 on_done(found and version_of(found))
             else:
                 on_done(results[segment].is_applied)

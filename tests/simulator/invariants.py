@@ -57,7 +57,7 @@ def _check_vote_is_saved(node, vote):
 
 
 def columns(batch):
-    return zip(batch.keys, batch.records, batch.expiries or [None] * len(batch), strict=True)
+    return zip(batch.keys, batch.payloads, batch.expiries or [None] * len(batch), strict=True)
 
 
 def _entries(replica):

@@ -116,7 +116,7 @@ class MasterDriver:
                 )
             )
 
-        segments = self.world.settings.layout_of(count.cache).segments
+        segments = self.world.settings.layout_of(count.cache).segment_count
         operations = dict.fromkeys(count.segments, CountSegment())
         self.node.submit(Request(count.cache, segments, operations, count.pin), on_done)
 

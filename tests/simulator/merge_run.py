@@ -72,7 +72,7 @@ class Merging(Workload):
         outcome = yield self.any_node(), Request(cache, self.segments, gets, Pin(lineage))
         if is_error(outcome):
             return outcome
-        (found,) = outcome[segment].records
+        (found,) = outcome[segment].payloads
         return found and version_of(found)
 
     def _is_excused(self, key, outcomes):

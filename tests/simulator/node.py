@@ -7,7 +7,7 @@ import msgspec
 
 from gridnode.membership import messages as membership_messages
 from gridnode.membership.effects import Broadcast, Halt, SaveVotes, Send, ViewChanged, Wake
-from gridnode.membership.messages import Heartbeat, VoteRecord
+from gridnode.membership.messages import Heartbeat, Votes
 from gridnode.membership.planning.declare_dead import nodes_named
 from gridnode.membership.timing import TICK_S
 from gridnode.membership.view import Member
@@ -41,7 +41,7 @@ class Node:
         self._rate = 1 + self.random.uniform(-world.drift, world.drift)
         self._offset = self.random.uniform(0, 1000)
         self._wake_due = False
-        self._on_disk, self._saving = encode(VoteRecord()), deque()
+        self._on_disk, self._saving = encode(Votes()), deque()
         self._requests = {}  # by ticket: the order, its replies so far, and whom to tell
         me = Member(self.id, name, machine, port, capacity=capacity)
         settings = CoreSettings(world.settings, world.timing, world.memory_limit, initial_size)
@@ -55,7 +55,7 @@ class Node:
         return self._offset + self.world.time * self._rate
 
     def final_votes(self):
-        return msgspec.msgpack.decode(self._on_disk, type=VoteRecord)
+        return msgspec.msgpack.decode(self._on_disk, type=Votes)
 
     # Events
 
@@ -134,9 +134,9 @@ class Node:
 
     def _save(self, save):
         """A crash may come before the record is on disk, or before the core hears of it."""
-        self._saving.append(save.record)
+        self._saving.append(save.votes)
         self.world.after(self.random.uniform(0, self.world.save_s), self, self._write)
-        self.world.notify(SAVING, self, save.record)
+        self.world.notify(SAVING, self, save.votes)
 
     def _write(self):
         record, is_saved = self._saving.popleft(), not self.is_disk_full

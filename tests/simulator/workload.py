@@ -38,7 +38,7 @@ class Workload:
     def __init__(self, world):
         self.world, self.random, self.tally = world, world.random, world.tally
         self.is_active = True
-        self.segments = world.settings.layout_of(self.cache).segments
+        self.segments = world.settings.layout_of(self.cache).segment_count
         self.histories = defaultdict(list)
         self.values = itertools.count(1)
         self._open = 0
@@ -135,7 +135,7 @@ class Workload:
         if is_error(outcome):
             self.judge_error(outcome, segment, event.began)
         elif kind == "get":
-            (found,) = outcome[segment].records
+            (found,) = outcome[segment].payloads
             outcome = found and version_of(found)
         else:
             outcome = outcome[segment].is_applied
@@ -167,7 +167,7 @@ class Workload:
                     return pages
                 continue
             for segment, page in pages.items():
-                found += zip(page.batch.keys, map(version_of, page.batch.records), strict=True)
+                found += zip(page.batch.keys, map(version_of, page.batch.payloads), strict=True)
                 if not page.has_more:
                     del after[segment]
                 elif page.batch.keys:

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridnode.mapreduce.api.ordering import sort_key
-from gridnode.transport.encoding.entry import keys_of, make_record
+from gridnode.transport.encoding.entry import keys_of, make_payload
 from gridnode.transport.encoding.keys import encode_key, encode_keys, segment_of
 from gridnode.transport.errors import LimitError, UnsupportedKeyError
 
@@ -86,7 +86,7 @@ def test_encodings_and_sort_keys_group_as_a_dict_does(some):
 
 @given(keys)
 def test_a_record_gives_its_key_back_with_its_type(key):
-    (restored,) = keys_of([encode_key(key)], [make_record(key, 0)])
+    (restored,) = keys_of([encode_key(key)], [make_payload(key, 0)])
     assert restored == key and type(restored) is type(key)
 
 

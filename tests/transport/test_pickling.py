@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridnode import mapreduce
-from gridnode.transport.encoding.entry import make_record, value_of
+from gridnode.transport.encoding.entry import make_payload, value_of
 from gridnode.transport.encoding.values import (
     dump_code,
     dump_value,
@@ -32,7 +32,7 @@ values = st.recursive(
 
 @given(values)
 def test_values_come_back_the_same(value):
-    assert repr(value_of(make_record("k", value))) == repr(snapshot(value)) == repr(value)
+    assert repr(value_of(make_payload("k", value))) == repr(snapshot(value)) == repr(value)
 
 
 def test_a_snapshot_shares_nothing_that_can_change():
@@ -75,9 +75,9 @@ def test_shipped_code_keeps_its_file_name():
 
 def test_refusals():
     with pytest.raises(UnsupportedValueError, match="lock"):
-        make_record("k", threading.Lock())
+        make_payload("k", threading.Lock())
     with pytest.raises(LimitError, match="64 MiB"):
-        make_record("k", bytes(65 << 20))
+        make_payload("k", bytes(65 << 20))
 
 
 def test_a_value_of_format_1_opens_wherever_its_classes_have_moved():

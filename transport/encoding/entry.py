@@ -1,6 +1,6 @@
 """How one entry is stored: as a single bytes object, which nodes never open.
 
-A record is a version, the length of the pickled key, that key, and the pickled value. The key is
+A payload is a version, the length of the pickled key, that key, and the pickled value. The key is
 left out when its canonical encoding decodes to it.
 """
 
@@ -43,8 +43,8 @@ def check_size(pickled: bytes) -> None:
         raise LimitError(f"a value of {len(pickled):,} bytes is past the limit of 64 MiB")
 
 
-def make_record(key: Any, value: Any, version: int = 0) -> bytes:
-    """The records of one fill share a version. Any other gets its own."""
+def make_payload(key: Any, value: Any, version: int = 0) -> bytes:
+    """The payloads of one fill share a version. Any other gets its own."""
     version = version or next(_versions)
     pickled = dump_value(value)
     if len(pickled) > MAX_VALUE_BYTES:
@@ -55,20 +55,20 @@ def make_record(key: Any, value: Any, version: int = 0) -> bytes:
     return b"".join((_HEADER.pack(version, len(pickled_key)), pickled_key, pickled))
 
 
-def make_records(keys: Sequence[Any], values: Sequence[Any], version: int) -> list[bytes]:
+def make_payloads(keys: Sequence[Any], values: Sequence[Any], version: int) -> list[bytes]:
     if not (set(map(type, keys)) <= {str, bytes} and ATOMS.issuperset(map(type, values))):
-        return list(map(make_record, keys, values, itertools.repeat(version)))
+        return list(map(make_payload, keys, values, itertools.repeat(version)))
     pickles = list(map(pickle.dumps, values, itertools.repeat(PROTOCOL)))
     check_size(max(pickles, key=len, default=b""))
     return list(map(_HEADER.pack(version, 0).__add__, pickles))
 
 
-def version_of(record: bytes) -> int:
-    return _HEADER.unpack_from(record)[0]
+def version_of(payload: bytes) -> int:
+    return _HEADER.unpack_from(payload)[0]
 
 
-def content_of(record: bytes) -> bytes:
-    return record[_VERSION_BYTES:]
+def content_of(payload: bytes) -> bytes:
+    return payload[_VERSION_BYTES:]
 
 
 def with_version(content: bytes, version: int) -> bytes:
@@ -79,37 +79,39 @@ def without_versions(entries: dict[bytes, bytes], hidden: Collection[int]) -> di
     if not hidden:
         return entries
     prefixes = {with_version(b"", version) for version in hidden}
-    return {k: record for k, record in entries.items() if record[:_VERSION_BYTES] not in prefixes}
+    return {
+        k: payload for k, payload in entries.items() if payload[:_VERSION_BYTES] not in prefixes
+    }
 
 
-def without_value(record: bytes) -> bytes:
-    return record[: _HEADER_BYTES + _HEADER.unpack_from(record)[1]]
+def without_value(payload: bytes) -> bytes:
+    return payload[: _HEADER_BYTES + _HEADER.unpack_from(payload)[1]]
 
 
-def pickled_value(record: bytes) -> memoryview:
-    return memoryview(record)[_HEADER_BYTES + _HEADER.unpack_from(record)[1] :]
+def pickled_value(payload: bytes) -> memoryview:
+    return memoryview(payload)[_HEADER_BYTES + _HEADER.unpack_from(payload)[1] :]
 
 
-def value_of(record: bytes) -> Any:
-    return load_value(pickled_value(record))
+def value_of(payload: bytes) -> Any:
+    return load_value(pickled_value(payload))
 
 
-def _have_plain_keys(records: Sequence[bytes]) -> bool:
-    return set(map(_KEY_LENGTH, records)) <= {b"\0\0\0\0"}
+def _have_plain_keys(payloads: Sequence[bytes]) -> bool:
+    return set(map(_KEY_LENGTH, payloads)) <= {b"\0\0\0\0"}
 
 
-def values_of(records: Sequence[bytes]) -> list[Any]:
-    if _have_plain_keys(records):
+def values_of(payloads: Sequence[bytes]) -> list[Any]:
+    if _have_plain_keys(payloads):
         with contextlib.suppress(Exception):  # said better below
-            return list(map(pickle.loads, map(_AFTER_HEADER, records)))
-    return list(map(value_of, records))
+            return list(map(pickle.loads, map(_AFTER_HEADER, payloads)))
+    return list(map(value_of, payloads))
 
 
-def keys_of(encoded: Sequence[bytes], records: Sequence[bytes]) -> list[Any]:
+def keys_of(encoded: Sequence[bytes], payloads: Sequence[bytes]) -> list[Any]:
     """The keys as the user gave them."""
-    if _have_plain_keys(records):
+    if _have_plain_keys(payloads):
         return list(decode_plain_keys(encoded))
     return [
-        plain if record[8:12] == b"\0\0\0\0" else load_value(memoryview(record)[_HEADER_BYTES:])
-        for plain, record in zip(decode_plain_keys(encoded), records, strict=True)
+        plain if payload[8:12] == b"\0\0\0\0" else load_value(memoryview(payload)[_HEADER_BYTES:])
+        for plain, payload in zip(decode_plain_keys(encoded), payloads, strict=True)
     ]

@@ -68,12 +68,12 @@ def decode_plain_keys(encoded: Sequence[bytes]) -> Sequence[Any]:
     return msgpack.unpackb(array, use_list=False, unicode_errors="surrogatepass")
 
 
-def segment_of(encoded: bytes, segments: int) -> int:
-    return xxh3_64_intdigest(encoded) % segments
+def segment_of(encoded: bytes, segment_count: int) -> int:
+    return xxh3_64_intdigest(encoded) % segment_count
 
 
-def segments_of(encoded: Iterable[bytes], segments: int) -> list[int]:
-    return [digest % segments for digest in map(xxh3_64_intdigest, encoded)]
+def segments_of(encoded: Iterable[bytes], segment_count: int) -> list[int]:
+    return [digest % segment_count for digest in map(xxh3_64_intdigest, encoded)]
 
 
 def _normalise(key: Any, depth: int) -> Any:
@@ -243,5 +243,5 @@ def grouped(segments: Sequence[int], column: Sequence[T]) -> dict[int, list[T]]:
     return groups
 
 
-def keys_by_segment(encoded: Sequence[bytes], segments: int) -> dict[int, list[bytes]]:
-    return grouped(segments_of(encoded, segments), encoded)
+def keys_by_segment(encoded: Sequence[bytes], segment_count: int) -> dict[int, list[bytes]]:
+    return grouped(segments_of(encoded, segment_count), encoded)

@@ -252,7 +252,7 @@ class Mesh:
         self.links[hello.node] = link
         self._addresses[hello.node] = address
         self._windows[hello.node] = ReplayWindow(hello.datagrams_sent)
-        link.on_close.append(functools.partial(self._unlinked, hello.node))
+        link.when_closed(functools.partial(self._unlinked, hello.node))
         self._events.peer_linked(hello.node)
         if self._network.initial_hosts:
             for other in hello.peers:
@@ -292,8 +292,8 @@ class Mesh:
             return
         self._tune(link, 2 * self._failure_timeout_s)
         self._inbound[link] = message.node
-        link.on_close.append(functools.partial(self._inbound.__delitem__, link))
-        link.handler = functools.partial(self._on_peer_message, message.node)
+        link.when_closed(functools.partial(self._inbound.__delitem__, link))
+        link.hand_to(functools.partial(self._on_peer_message, message.node))
         if message.node not in self.links and message.node != self._node:
             self._events.peer_sighted()
             self._dial(message.address)

@@ -32,8 +32,8 @@ Handler = Callable[["Link", int, Message], None]
 
 class Link(asyncio.Protocol):
     def __init__(self, codec: Codec, handler: Handler) -> None:
-        self.handler = handler
-        self.on_close: list[Callable[[], None]] = []
+        self._handler = handler
+        self._on_close: list[Callable[[], None]] = []
         self.closed = False
         self._codec = codec
         self._reader = FrameReader()
@@ -42,6 +42,13 @@ class Link(asyncio.Protocol):
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._writable = asyncio.Event()
         self._writable.set()
+
+    def hand_to(self, handler: Handler) -> None:
+        """It gets all later notices and requests."""
+        self._handler = handler
+
+    def when_closed(self, callback: Callable[[], None]) -> None:
+        self._on_close.append(callback)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -54,8 +61,8 @@ class Link(asyncio.Protocol):
                 future.set_exception(LinkError("the connection closed"))
         for task in self._serving.values():
             task.cancel()
-        while self.on_close:
-            self.on_close.pop()()
+        while self._on_close:
+            self._on_close.pop()()
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -75,7 +82,7 @@ class Link(asyncio.Protocol):
 
     def _dispatch(self, kind: int, call: int, body: memoryview) -> None:
         if kind in (NOTICE, REQUEST):
-            self.handler(self, call, self._codec.decode(body))
+            self._handler(self, call, self._codec.decode(body))
         elif kind == REPLY:
             future = self._awaited.get(call)
             if future is not None and not future.done():
