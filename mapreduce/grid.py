@@ -39,16 +39,16 @@ class Grid(Protocol):
         hidden: Collection[int],
         keys: list[bytes] | None = None,
     ) -> Batch | None:
-        """A copy of all of them, or of those with these keys, but none with a hidden version.
+        """As they are now: all, or those with these keys, but none with a hidden version.
 
         None unless this node is a holder of the segment.
         """
         ...
 
     async def count(
-        self, cache: str, segments: Collection[int], pin: Pin | None
+        self, cache: str, segments: Collection[int], pin: Pin | None, is_exact: bool
     ) -> dict[int, SegmentSize]:
-        """As of now."""
+        """As of now. If it need not be exact, it may be too high."""
         ...
 
     async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None: ...

@@ -17,7 +17,7 @@ from ..membership.standing import Condition, Standing
 from ..membership.timing import Timing
 from ..membership.view import CacheInfo, Member, Settings, View, is_same_topology
 from ..transport.wire.frames import Message
-from .operations import Request
+from .operations import Get, Request, Results
 from .replication.backup import Backup
 from .replication.counters import Counters
 from .replication.handover import Handover
@@ -26,7 +26,9 @@ from .replication.merge import MergeSource
 from .replication.messages import (
     Ack,
     Forward,
+    Inquiry,
     InTopology,
+    NotHeld,
     Outcome,
     Replicate,
     SnapshotAck,
@@ -121,6 +123,25 @@ class Core:
         self._start(ticket, order, now)
         return self._settle(now)
 
+    def read_at_once(self, request: Request, now: float) -> Results | None:
+        """A shortcut for the commonest request. If None, `submit` it."""
+        view, primary = self._membership.joined, self._primary
+        if view is None or primary is None or view.merges.source or request.pin is not None:
+            return None
+        info = view.caches.get(request.cache)
+        if info is None or info.lost or info.awaits or len(request.operations) != 1:
+            return None
+        ((segment, get),) = request.operations.items()
+        if type(get) is not Get or len(get.keys) != 1:
+            return None
+        # One whose lease is due for renewal takes the long way, which renews it.
+        is_leased = self._membership.has_lease(now + RENEW_AHEAD_S)
+        if not is_leased or info.layout.segment_count != request.segment_count:
+            return None
+        slot = view.settings.first_slots[info.layout] + segment
+        found = primary.read_at_once(info, slot, get, now)
+        return None if found is None else Results({segment: found})
+
     def cancel(self, ticket: int) -> None:
         """A request is not sent again. A command goes on."""
         self._router.cancel(ticket)
@@ -186,6 +207,8 @@ class Core:
         self._agenda += self._commands.tick(self.is_cut_off(now), now)
         if now - self._swept_at >= _SWEEP_INTERVAL_S:
             self._sweep(now)
+        if self.store.keep_up():
+            self._agenda.append(Wake())
         if view := self.standing.joined:
             self._advance_merge(view, now)
         return self._settle(now)
@@ -207,6 +230,7 @@ class Core:
             self._primary.sweep(now)
         memory_s = max(_SESSION_MEMORY_S, 10 * self.standing.timing.operation_timeout_s)
         self.store.forget_sessions(now - memory_s)
+        self.store.plan_upkeep()
 
     # Every event ends here
 
@@ -278,6 +302,8 @@ class Core:
             self._agenda += self._router.on_outcome(message)
         elif isinstance(message, InTopology):
             self._handle_in_topology(sender, message, now)
+        elif type(message) is NotHeld:
+            self._agenda += self._router.on_not_held(sender, message, now)
         else:
             self._membership.receive(sender, message, now)
             self._follow_membership(now)
@@ -302,6 +328,8 @@ class Core:
             primary.on_ack(sender, message, now)
         elif type(message) is SnapshotPart:
             self._agenda.append(Send(sender, backup.on_snapshot(message, now)))
+        elif type(message) is Inquiry:
+            primary.on_inquiry(sender, message)
 
     # Views
 

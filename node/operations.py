@@ -9,6 +9,8 @@ from ..membership.pins import Pin
 from ..transport.encoding.batch import Batch
 from ..transport.wire.frames import Message, expect
 
+SHORT_REPLY_BYTES, LONG_REPLY_BYTES = 256 << 10, 4 << 20
+
 
 class _Result(Struct, tag=True, array_like=True, gc=False):
     pass
@@ -18,11 +20,12 @@ class Found(_Result):
     """For each key in turn. A long reply stops early; ask again for the rest."""
 
     payloads: list[bytes | None]
+    next_bytes: int = 0  # of the payload that did not fit
 
 
 class Page(_Result):
     batch: Batch
-    has_more: bool
+    next_hash: int  # `HASH_END` after the last page
 
 
 class Counted(_Result):
@@ -56,17 +59,18 @@ class Operation(Struct, Generic[R], tag=True, array_like=True):
 
 class Get(Operation[Found]):
     keys: list[bytes]
+    reply_bytes: int = 0  # for the whole request, if a short reply will not do
 
 
 class Scan(Operation[Page]):
-    """The next entries in the byte order of their keys."""
+    """The next entries in the order of their keys' hashes."""
 
-    after: bytes
+    from_hash: int
     with_values: bool = False
 
 
 class CountSegment(Operation[Counted]):
-    pass
+    is_exact: bool = True  # if not, it may count keys that were written again, or hidden
 
 
 class Compare(Operation[Overlap]):
@@ -110,12 +114,21 @@ class Request(Message):
     session: int = 0
     serial: int = 0
     resent: bool = False  # it may have reached a primary through another node
+    topology: tuple[int, int] | None = None  # by which the caller chose the node; see `Routes`
 
     @classmethod
     def of(
         cls, cache: str, segment_count: int, operations: Mapping[int, Operation[R]], pin: Pin | None
     ) -> "Request":
         return cls(cache, segment_count, cast("dict[int, AnyOperation]", operations), pin)
+
+    @property
+    def reply_bytes(self) -> int:
+        """The room that it asks for, and may have to wait for. A short reply needs none."""
+        first = next(iter(self.operations.values()), None)
+        if type(first) is Get:
+            return first.reply_bytes
+        return LONG_REPLY_BYTES if type(first) is Scan else 0
 
     @property
     def is_read(self) -> bool:
@@ -127,6 +140,21 @@ class Results(Message):
 
     by_segment: dict[int, AnyResult]
     pin: Pin | None = None
+
+
+class AskRoutes(Message):
+    cache: str
+
+
+class Routes(Message):
+    """Where a caller can reach the primaries of a cache's segments."""
+
+    topology: tuple[int, int]  # the ids of the cluster, and of its topology
+    primaries: list[tuple[str, int] | None]  # by segment
+
+
+class Misrouted(Message):
+    """The node is in another topology, and has done nothing."""
 
 
 def gather(

@@ -29,6 +29,10 @@ class DataLostError(GridError):
     """Every copy of a segment is gone for good."""
 
 
+class DamagedDataError(GridError):
+    """Stored or sent bytes fail their checksum."""
+
+
 class OutcomeUnknownError(GridError):
     """A write was sent but never confirmed: it may or may not have been applied."""
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from ...membership.pins import hidden_versions, pinned_cache
 from ...transport.encoding.batch import Batch
+from ...transport.encoding.pages import page_of, pages_of
 from ...transport.errors import LinkError
 from ...transport.wire.frames import expect
 from ..grid import Grid
@@ -13,6 +14,7 @@ from ..messages.worker import Chunks, Parcel, SegmentBatch
 from ..spec import JobSpec
 
 _PARCEL_BYTES = 1 << 20
+_PAGE_BYTES = 8 << 20  # to cut blocks is to copy them
 _FETCHES_AHEAD = 8
 
 Feed = AsyncGenerator[Parcel | Chunks]
@@ -39,17 +41,17 @@ def read_segments(
         # Missing is not empty: a segment that has moved or is lost must not count as mapped.
         if entries is None or segment in cache.lost:
             continue
-        if job.settings.sample:
-            step = len(entries) // job.settings.sample + 1
-            entries = entries.slice(slice(None, None, step))
+        if job.settings.sample:  # the order of hashes is as good as random
+            wanted_bytes = entries.size * job.settings.sample // max(len(entries), 1)
+            entries, _ = page_of(entries, 0, max(wanted_bytes, 1))
         yield segment, entries
 
 
 def _cut(segment: int, entries: Batch) -> Iterator[tuple[SegmentBatch, int]]:
     """Into parts that fit a parcel, each with its size."""
-    size = entries.size
-    if size <= _PARCEL_BYTES:  # as a rule, so it is measured only once
-        yield SegmentBatch(segment, entries, ends_segment=True), size
+    if entries.blocks:
+        for page, is_last in pages_of(entries, _PAGE_BYTES):
+            yield SegmentBatch(segment, page, ends_segment=is_last), page.size
         return
     remaining = len(entries)
     for part in entries.split(_PARCEL_BYTES):

@@ -139,9 +139,11 @@ class MasterDriver:
         match effect:
             case effects.AwaitView():
                 return events.CurrentView(await self._grid.wait_for_view())
-            case effects.CountEntries(cache, segments, pin):
+            case effects.CountEntries(cache, segments, pin, is_exact):
                 try:
-                    return events.EntriesCounted(await self._grid.count(cache, segments, pin))
+                    return events.EntriesCounted(
+                        await self._grid.count(cache, segments, pin, is_exact)
+                    )
                 except GridError as error:
                     return events.CountFailed(error)
             case effects.ReleaseNodes(nodes):

@@ -37,6 +37,7 @@ class CountEntries:
     cache: str
     segments: list[int]
     pin: Pin | None
+    is_exact: bool = True  # if not, a count may be too high
 
 
 @dataclass(frozen=True)

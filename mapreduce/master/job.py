@@ -157,7 +157,7 @@ class JobMaster(Master):
         self._step = Step.SURVEYING
         self._plan = replace(self._plan, segment_count=self._input_cache(view).layout.segment_count)
         segments = segments_to_count(job.input, self._plan.segment_count)
-        return [*effects, CountEntries(job.cache, segments, job.pins.of(job.cache))]
+        return [*effects, CountEntries(job.cache, segments, job.pins.of(job.cache), is_exact=False)]
 
     def _input_cache(self, view: View) -> CacheInfo:
         """Raises if it is no longer what the job is pinned to."""

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+from ...transport.encoding.batch import Batch
+from ...transport.encoding.bulk import decoded
 from ...transport.encoding.entry import keys_of, value_of, values_of
 from ...transport.encoding.keys import check_keys, encode_keys, segments_of
 from ...transport.encoding.values import ATOMS, snapshot
@@ -63,16 +65,24 @@ class MapTask:
     def _map_segments(self) -> Iterator[int]:
         task = self._task
         for batch in segment_batches(task):
-            entries = batch.entries
             task.component, task.key = "mapper", NO_KEY
-            keys = keys_of(entries.keys, entries.payloads)
-            task.count("map_input_bytes", sum(map(len, entries.payloads)))
+            task.count("map_input_bytes", batch.entries.size)
             if task.is_guarded:
-                self._map_guarded(keys, entries.keys, entries.payloads, value_of)
+                loose = batch.entries.unpacked()
+                keys = keys_of(loose.keys, loose.payloads)
+                self._map_guarded(keys, loose.keys, loose.payloads, value_of)
             else:
-                self._map_all(keys, self._values(keys, entries.payloads))
+                self._map_entries(batch.entries)
             if batch.ends_segment:
                 yield batch.segment
+
+    def _map_entries(self, entries: Batch) -> None:
+        for some in decoded(entries):
+            if isinstance(some, Batch):
+                keys = keys_of(some.keys, some.payloads)
+                self._map_all(keys, self._values(keys, some.payloads))
+            else:
+                self._map_all(list(some.keys), some.values)
 
     def _values(self, keys: list[Any], payloads: list[bytes]) -> list[Any]:
         try:

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import make_payloads
+from ...transport.encoding import bulk
+from ...transport.encoding.entry import make_contents
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import ATOMS, snapshot
 from ...transport.wire.frames import encode, expect
@@ -24,6 +24,7 @@ from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = 4 * _CHUNK_BYTES
+_GATHERED_BYTES, _ENTRY_OVERHEAD_BYTES = 48 << 20, 100
 _MAX_BATCH = 1 << 15
 
 Groups = Iterator[tuple[Any, Iterator[Any]]]
@@ -37,10 +38,15 @@ class ReduceTask:
         self._grouping = Grouping(task)
         self._totals: dict[Any, Any] = {}
         self._batch_size = 1
+        self._keys_to_store: list[bytes] = []
+        self._contents_to_store: list[bytes] = []
+        self._bytes_to_store = 0
 
     def run(self) -> None:
         try:
             self._run()
+            for chunk in self._as_blocks() if self._keys_to_store else ():
+                self._task.send(0, chunk)
         finally:
             self._grouping.close_runs()
 
@@ -188,12 +194,20 @@ class ReduceTask:
                 yield text[start : start + _MAX_CHUNK_BYTES]
 
     def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
-        """Each chunk is a batch for each segment, so the node has no work to do for each entry."""
-        if not keys:
-            return
-        entries = Batch(encode_keys(keys), make_payloads(keys, values, self._plan.store_version))
-        size = entries.size
-        parts = [entries] if size <= _MAX_CHUNK_BYTES else entries.split(_MAX_CHUNK_BYTES)
-        for part in parts:
-            yield encode(part.by_segment(self._plan.store_segment_count))
-        self._fit_batches(len(entries), size)
+        encoded, contents = encode_keys(keys), make_contents(keys, values)
+        size = sum(map(len, encoded)) + sum(map(len, contents))
+        self._fit_batches(len(keys), size)
+        self._keys_to_store += encoded
+        self._contents_to_store += contents
+        self._bytes_to_store += size + _ENTRY_OVERHEAD_BYTES * len(keys)
+        if self._bytes_to_store >= min(
+            _GATHERED_BYTES, self._task.worker.watchdog.buffer_bytes // 4
+        ):
+            yield from self._as_blocks()
+
+    def _as_blocks(self) -> Iterator[bytes]:
+        """Each chunk has a batch for some segments, so the node has no work for each entry."""
+        plan, keys, contents = self._plan, self._keys_to_store, self._contents_to_store
+        self._keys_to_store, self._contents_to_store, self._bytes_to_store = [], [], 0
+        batches = bulk.by_segment(keys, contents, plan.store_version, plan.store_segment_count)
+        return map(encode, bulk.in_messages(batches, _CHUNK_BYTES))

@@ -9,7 +9,13 @@ from typing import Any
 from ...membership.catalog import Clear
 from ...membership.pins import Pin
 from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import make_payload, pickled_value, value_of, version_of
+from ...transport.encoding.entry import (
+    encode_value,
+    encoded_value,
+    make_payload,
+    value_of,
+    version_of,
+)
 from ...transport.encoding.keys import encode_key
 from ...transport.encoding.values import dump_value, snapshot
 from ...transport.errors import UnsupportedValueError
@@ -47,7 +53,7 @@ def _holds(payload: bytes, expected: Any) -> bool:
             return True
     try:
         # A copy may pickle differently from its original, but not from another copy.
-        is_same = dump_value(expected) == pickled_value(payload)
+        is_same = encode_value(expected) == encoded_value(payload)
         return is_same or dump_value(stored) in map(dump_value, (expected, snapshot(expected)))
     except UnsupportedValueError:
         return False
@@ -72,9 +78,11 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
 
     def put_all(self, entries: Any, lifespan: Lifespan = None) -> None:
         """From a mapping or from pairs, in batches. An error leaves the earlier entries stored."""
-        BulkWriter(self._perform, self._segment_count, Pin()).put_all(
-            _pairs(entries), _seconds(lifespan)
-        )
+        writer = BulkWriter(self._perform, self._segment_count, Pin())
+        if type(entries) is dict:
+            writer.put_dict(entries, _seconds(lifespan))
+        else:
+            writer.put_all(_pairs(entries), _seconds(lifespan))
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         self.put_all(other)

@@ -24,6 +24,7 @@ from ..codec import CODEC
 from ..config.model import Config
 from ..messages import AskCommand, Describe, Description
 from ..operations import Operation, R, Request, gather
+from .direct import DirectRoutes, Links, close_all
 from .finding import find_node
 
 SEARCH_S = 2.0
@@ -40,8 +41,10 @@ class _Session:
         self.serial = 0
         self.link: BlockingLink | None = None
         self.address: Address = ("", 0)
+        self.direct: Links = {}
 
     def hang_up(self) -> None:
+        close_all(self.direct)
         if self.link is not None:
             self.link.close()
             self.link = None
@@ -55,6 +58,7 @@ class Connections:
         self._only_lineage = 0
         with between_forks:
             self._tls = config.secret().client_tls
+        self._direct = DirectRoutes(config.cluster, self._tls, self.ask)
         self._idle: list[_Session] = []
         self._pid = os.getpid()
         self._is_closed = self._takes_any_node = False
@@ -201,10 +205,10 @@ class Connections:
         session = self._take()
         session.serial += 1
         request.session, request.serial, request.resent = session.id, session.serial, False
-        if request.pin is not None or not request.is_read:
-            self._drop_if_ended(session)  # a loss from before it began is none of its concern
         try:
-            replies = self._exchange(session, request)
+            replies = self._direct.exchange(session.direct, request)
+            if replies is None:
+                replies = self._exchange(session, request)
         except BaseException as error:
             session.hang_up()
             may_show = request.resent and not request.is_read and not fill_of(request.cache)
@@ -218,6 +222,10 @@ class Connections:
 
     def _exchange(self, session: _Session, request: Request) -> list[Message]:
         """Each try asks for all segments, so only the replies to the last one count."""
+        if request.pin is not None and request.resent:
+            request.pin.fill_in(self.lineage)
+        if request.pin is not None or not request.is_read:
+            self._drop_if_ended(session)  # a loss from before it began is none of its concern
         for tries_left in reversed(range(_MAX_FAILOVERS)):
             lineage = 0
             try:
@@ -227,7 +235,7 @@ class Connections:
                     return replies
                 error = replies[-1].error()
                 is_cut_off = isinstance(error, NoQuorumError | OutcomeUnknownError)
-                if not (is_cut_off and self._turn_to_majority(session)):
+                if not (is_cut_off and self._find_majority(session)):
                     return replies
                 request.resent |= isinstance(error, OutcomeUnknownError)
             except LinkError:
@@ -243,11 +251,11 @@ class Connections:
         session = self._take()
         session.hang_up()
         session.address = self._known[0]
-        has_turned = self._turn_to_majority(session)
+        has_turned = self._find_majority(session)
         self._give_back(session)
         return has_turned
 
-    def _turn_to_majority(self, session: _Session) -> bool:
+    def _find_majority(self, session: _Session) -> bool:
         """A caller that asked for no node in particular leaves one that is cut off, if it can."""
         if not self._takes_any_node:
             return False

@@ -2,16 +2,16 @@
 
 Format 1 is the line `gridnode dump 1`, and then msgpack arrays: batches of
 `["entries", keys, contents, expiries]`, and last `["end", entries, python, digest]`. A key is in
-its canonical encoding, a content is a payload without its version, and an expiry is a Unix time or
-nil. `python` is the minor version if any pickle holds bytecode, else nil. `digest` is the XXH3-128
-of the batches.
+its canonical encoding. A content is the length of the pickled key in four little-endian bytes, that
+key unless it is plain, and the pickled value. An expiry is a Unix time or nil. `python` is the
+minor version if any pickle holds bytecode, else nil. `digest` is the XXH3-128 of the batches.
 """
 
 import importlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -20,7 +20,15 @@ import xxhash
 
 from ...mapreduce.formats.streams import compression_of
 from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import content_of, with_version
+from ...transport.encoding.entry import (
+    PICKLE,
+    encoded_value,
+    joined_content,
+    pickled_key,
+    value_of,
+    with_version,
+)
+from ...transport.encoding.values import dump_value
 from ...transport.errors import InputError
 from ...transport.wire.frames import MAX_FRAME_BYTES
 from ...transport.wire.hello import VERSION
@@ -33,8 +41,21 @@ _BATCH_BYTES = 2 << 20
 _PYTHON = f"{VERSION.python_major}.{VERSION.python_minor}"
 
 
+def _content_to_dump(payload: bytes) -> bytes:
+    key, value = pickled_key(payload), encoded_value(payload)
+    pickled = value if value[0] == PICKLE else dump_value(value_of(payload))
+    return b"".join([len(key).to_bytes(4, "little"), key, pickled])
+
+
+def _payload_of(dumped: bytes, version: int) -> bytes:
+    value_at = 4 + int.from_bytes(dumped[:4], "little")
+    if dumped[value_at] != PICKLE:
+        raise ValueError("no pickle")
+    return with_version(joined_content(dumped[4:value_at], dumped[value_at:]), version)
+
+
 def _packed(batch: Batch) -> bytes:
-    contents = list(map(content_of, batch.payloads))
+    contents = list(map(_content_to_dump, batch.payloads))
     expiries = batch.expiries or [None] * len(batch)
     return cast(bytes, msgpack.packb(["entries", batch.keys, contents, expiries]))
 
@@ -97,17 +118,23 @@ def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
             count += len(keys)
             if not len(keys) == len(contents) == len(expiries):
                 break
-            payloads = [with_version(content, version) for content in contents]
+            payloads = [_payload_of(content, version) for content in contents]
             yield Batch(keys, payloads, expiries if any(expiries) else None)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
         pass
     raise InputError(f"{label} is damaged or cut short, after {count:,} entries")
 
 
-def restore(writer: BulkWriter, batch: Batch) -> int:
-    """Entries whose time has passed are left out."""
-    batch = batch.shifted(-time.time())
-    if batch.expiries:
-        batch = batch.take(n for n, left in enumerate(batch.expiries) if left is None or left > 0)
-    writer.put_batch(batch)
-    return len(batch)
+def restore(writer: BulkWriter, batches: Iterable[Batch]) -> int:
+    """Returns how many entries it has written. Those whose time has passed are left out."""
+    count = 0
+    for batch in batches:
+        batch = batch.shifted(-time.time())
+        if batch.expiries:
+            batch = batch.take(
+                n for n, left in enumerate(batch.expiries) if left is None or left > 0
+            )
+        writer.add_encoded(batch)
+        count += len(batch)
+    writer.flush()
+    return count

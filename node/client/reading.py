@@ -7,13 +7,16 @@ from typing import Any, Protocol, TypeVar
 from ...mapreduce.api.functions import several_keys
 from ...membership.pins import Pin
 from ...transport.encoding.batch import Batch
+from ...transport.encoding.block import HASH_END
+from ...transport.encoding.bulk import decoded
 from ...transport.encoding.entry import keys_of, value_of
 from ...transport.encoding.keys import encode_key, encode_keys, keys_by_segment, segment_of
 from ...transport.errors import CacheChangedError, GridError
-from ..operations import CountSegment, Get, Operation, R, Scan
+from ..operations import LONG_REPLY_BYTES, CountSegment, Get, Operation, R, Scan
 
 _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20
+_KEYS_PER_SHORT_REPLY = 256
 _SEGMENTS_PER_SCAN = 32
 _TRIES = 4
 
@@ -64,7 +67,10 @@ class CacheReader(Mapping[Any, Any]):
         return self._perform({segment: operation}, self._pin)[segment]
 
     def _payload(self, encoded_key: bytes) -> bytes | None:
-        return self._do(encoded_key, Get([encoded_key])).payloads[0]
+        found = self._do(encoded_key, Get([encoded_key]))
+        while not found.payloads:  # with some room to spare, in case the value is growing
+            found = self._do(encoded_key, Get([encoded_key], found.next_bytes * 9 // 8))
+        return found.payloads[0]
 
     def __getitem__(self, key: Any) -> Any:
         payload = self._payload(encode_key(key))
@@ -98,8 +104,9 @@ class CacheReader(Mapping[Any, Any]):
         step = min(_KEYS_PER_REQUEST, _KEY_BYTES_PER_REQUEST // max(map(len, encoded), default=1))
         for start in range(0, len(encoded), step):
             wanted = keys_by_segment(encoded[start : start + step], self._segment_count)
+            room = LONG_REPLY_BYTES if len(encoded) > _KEYS_PER_SHORT_REPLY else 0
             while wanted:
-                gets = {segment: Get(keys) for segment, keys in wanted.items()}
+                gets = {segment: Get(keys, room) for segment, keys in wanted.items()}
                 for segment, found in self._perform(gets, pin).items():
                     keys = wanted.pop(segment)
                     for key, payload in zip(keys, found.payloads, strict=False):
@@ -107,32 +114,40 @@ class CacheReader(Mapping[Any, Any]):
                             yield key, payload
                     if unanswered := keys[len(found.payloads) :]:
                         wanted[segment] = unanswered
+                        room = max(room, LONG_REPLY_BYTES, found.next_bytes * 9 // 8)
 
-    def batches(self, with_values: bool = True) -> Iterator[Batch]:
-        """All entries, with expiries in Unix time. Nothing is unpickled."""
-        # Keys go by in byte order, so a scan holds no state on a node and survives a failover.
+    def _pages(self, with_values: bool) -> Iterator[Batch]:
+        """With expiries in Unix time."""
+        # Keys go by in the order of their hashes, so a scan holds no state on a node.
         pin = self._pin or Pin()
         for first in range(0, self._segment_count, _SEGMENTS_PER_SCAN):
             segments = range(self._segment_count)[first : first + _SEGMENTS_PER_SCAN]
-            scans = dict.fromkeys(segments, Scan(b"", with_values))
+            scans = dict.fromkeys(segments, Scan(0, with_values))
             while scans:
                 pages, now = self._perform(scans, pin), time.time()
                 for segment, page in pages.items():
-                    if not page.has_more:
+                    if page.next_hash == HASH_END:
                         del scans[segment]
-                    elif page.batch:
-                        scans[segment] = Scan(page.batch.keys[-1], with_values)
+                    else:
+                        scans[segment] = Scan(page.next_hash, with_values)
                     if page.batch:
                         yield page.batch.shifted(now)
 
-    def __iter__(self) -> Iterator[Any]:
-        for batch in self.batches(with_values=False):
-            yield from keys_of(batch.keys, batch.payloads)
+    def batches(self) -> Iterator[Batch]:
+        """All entries, loose, and with expiries in Unix time. Nothing is unpickled."""
+        return (page.unpacked() for page in self._pages(with_values=True))
 
-    def _entries(self) -> Iterator[tuple[Any, Any]]:
-        for batch in self.batches():
-            keys = keys_of(batch.keys, batch.payloads)
-            yield from zip(keys, map(value_of, batch.payloads), strict=True)
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key, _ in self._entries(with_values=False))
+
+    def _entries(self, with_values: bool = True) -> Iterator[tuple[Any, Any]]:
+        for page in self._pages(with_values):
+            for some in decoded(page):
+                if isinstance(some, Batch):
+                    keys = keys_of(some.keys, some.payloads)
+                    yield from zip(keys, map(value_of, some.payloads), strict=True)
+                else:
+                    yield from zip(some.keys, some.values, strict=True)
 
     def items(self) -> ItemsView[Any, Any]:
         return _Items(self)

@@ -1,52 +1,99 @@
-"""Many entries into a cache, in batches."""
+"""Many entries into a cache, in blocks."""
 
 import itertools
 from collections.abc import Iterable
 from typing import Any
 
 from ...membership.pins import Pin
+from ...transport.encoding import bulk
 from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import make_payload
-from ...transport.encoding.keys import encode_keys, keys_by_segment
+from ...transport.encoding.entry import (
+    all_with_version,
+    contents_of,
+    make_content,
+    make_contents,
+    new_version,
+)
+from ...transport.encoding.keys import encode_key, encode_keys, keys_by_segment
 from ..operations import Put
 from .reading import Perform
 
-_BATCH_ENTRIES = 16_384
-_BATCH_BYTES = 4 << 20
+# Every segment gets a block of what is gathered, so the more, the larger the blocks.
+_GATHERED_ENTRIES, _GATHERED_BYTES = 1 << 17, 16 << 20
+_REQUEST_ENTRIES, _REQUEST_BYTES = 8192, 2 << 20  # the entries are the loose ones
+_STRIDE_ENTRIES, _STRIDE_BYTES = 1024, 1 << 20
 
 
 class BulkWriter:
-    """The pin keeps later batches from going to a cluster that has lost the earlier ones."""
+    """The pin keeps later requests from going to a cluster that has lost the earlier ones."""
 
     def __init__(self, perform: Perform, segment_count: int, pin: Pin, version: int = 0) -> None:
+        """The entries of a fill have its version."""
         self.version = version
         self._perform, self._segment_count, self._pin = perform, segment_count, pin
+        self._keys: list[bytes] = []
+        self._contents: list[bytes] = []
+        self._bytes = 0
+
+    def put_dict(self, entries: dict[Any, Any], lifespan_s: float | None) -> None:
+        """Quicker than `put_all`, as nothing changes its values while they are read."""
+        keys, values, stride = iter(entries), iter(entries.values()), 1
+        while some := list(itertools.islice(keys, stride)):
+            contents = make_contents(some, list(itertools.islice(values, stride)))
+            size = self._add(encode_keys(some), contents, lifespan_s)
+            stride = max(1, min(8 * stride, _STRIDE_ENTRIES, stride * _STRIDE_BYTES // size))
+        self.flush(lifespan_s)
 
     def put_all(self, entries: Iterable[tuple[Any, Any]], lifespan_s: float | None) -> None:
-        pairs, version = iter(entries), self.version
+        pairs = iter(entries)
         while True:
-            keys, payloads, size = [], [], 0
-            for key, value in itertools.islice(pairs, _BATCH_ENTRIES):
-                payload = make_payload(key, value, version)
-                keys.append(key)
-                payloads.append(payload)
-                size += len(payload)
-                if size > _BATCH_BYTES:
+            keys, contents, size = [], [], 0
+            # Each at once: a generator may yield one object again and again.
+            for key, value in itertools.islice(pairs, _STRIDE_ENTRIES):
+                keys.append(encode_key(key))
+                contents.append(make_content(key, value))
+                size += len(contents[-1])
+                if size > _STRIDE_BYTES:
                     break
             if not keys:
-                return
-            self.put_batch(Batch.lasting(encode_keys(keys), payloads, lifespan_s))
+                break
+            self._add(keys, contents, lifespan_s)
+        self.flush(lifespan_s)
 
-    def put_batch(self, batch: Batch) -> None:
-        # Twice the usual size: only long keys should make it take more than one request.
-        for some in batch.split(2 * _BATCH_BYTES):
-            puts = {
-                segment: Put(part) for segment, part in some.by_segment(self._segment_count).items()
-            }
-            self._perform(puts, self._pin)
+    def add_encoded(self, batch: Batch) -> None:
+        """Loose entries that have this writer's version. Then `flush`."""
+        if batch.expiries:
+            self.flush()  # so that of two entries with one key, the later counts
+            self._send(batch.by_segment(self._segment_count))
+        else:
+            self._add(batch.keys, contents_of(batch.payloads), None)
+
+    def _add(self, keys: list[bytes], contents: list[bytes], lifespan_s: float | None) -> int:
+        """Returns their size."""
+        size = sum(map(len, keys)) + sum(map(len, contents))
+        self._keys += keys
+        self._contents += contents
+        self._bytes += size
+        most = _GATHERED_ENTRIES if lifespan_s is None else _REQUEST_ENTRIES
+        if len(self._keys) >= most or self._bytes >= _GATHERED_BYTES:
+            self.flush(lifespan_s)
+        return size
+
+    def flush(self, lifespan_s: float | None = None) -> None:
+        keys, contents, version = self._keys, self._contents, self.version or new_version()
+        self._keys, self._contents, self._bytes = [], [], 0
+        if lifespan_s is None:
+            self._send(bulk.by_segment(keys, contents, version, self._segment_count))
+        else:
+            batch = Batch.lasting(keys, all_with_version(contents, version), lifespan_s)
+            self._send(batch.by_segment(self._segment_count))
+
+    def _send(self, batches: dict[int, Batch]) -> None:
+        for some in bulk.in_messages(batches, _REQUEST_BYTES):
+            self._perform({segment: Put(batch) for segment, batch in some.items()}, self._pin)
 
     def note_files(self, files: list[bytes]) -> None:
-        for start in range(0, len(files), _BATCH_ENTRIES):
-            groups = keys_by_segment(files[start : start + _BATCH_ENTRIES], self._segment_count)
+        for start in range(0, len(files), _REQUEST_ENTRIES):
+            groups = keys_by_segment(files[start : start + _REQUEST_ENTRIES], self._segment_count)
             puts = {segment: Put(Batch(), some) for segment, some in groups.items()}
             self._perform(puts, self._pin)

@@ -75,9 +75,9 @@ class AsyncCore:
         return results
 
     async def count(
-        self, cache: str, segments: Collection[int], pin: Pin | None
+        self, cache: str, segments: Collection[int], pin: Pin | None, is_exact: bool = True
     ) -> dict[int, Counted]:
-        return await self.perform(cache, dict.fromkeys(segments, CountSegment()), pin)
+        return await self.perform(cache, dict.fromkeys(segments, CountSegment(is_exact)), pin)
 
     async def command(self, action: Action) -> None:
         (reply,) = await self._replies(action)

@@ -1,43 +1,98 @@
 """Answers callers and workers about caches and their entries."""
 
 import functools
-import time
 
 from ...mapreduce.fills import Filled, FillReceipt, FillSpec, MayCommit, OccupiedError, Settled
 from ...membership.catalog import CacheAction
+from ...membership.pins import pinned_cache
 from ...transport.errors import NoQuorumError
 from ...transport.wire.frames import PARTIAL, REPLY, Done, Message, expect
 from ...transport.wire.link import Link
 from ..console.monitored import Latency
 from ..messages import Description
-from ..operations import Request
+from ..operations import Misrouted, Request, Routes
 from ..requests.effects import Reply
+from .admission import Admission
 from .async_core import AsyncCore
-from .driver import CoreDriver
+from .driver import CoreDriver, now
 from .fills import Fills
 
 
 class CacheService:
-    def __init__(self, driver: CoreDriver, async_core: AsyncCore, fills: Fills) -> None:
+    def __init__(
+        self, driver: CoreDriver, async_core: AsyncCore, fills: Fills, admission: Admission
+    ) -> None:
         self.latencies = {"read": Latency(), "write": Latency()}  # of callers' requests
         self._driver, self._async_core, self._fills = driver, async_core, fills
+        self._admission = admission
+        self._tickets: dict[Link, int] = {}  # of the request that each has open
 
-    def submit(self, link: Link, call: int, request: Request) -> int:
-        """Returns its ticket."""
-        latency, began = self.latencies["read" if request.is_read else "write"], time.perf_counter()
+    def submit(self, link: Link, call: int, request: Request, is_callers: bool = True) -> None:
+        core, began = self._driver.core, now()
+        if request.topology is not None:
+            view = core.standing.joined
+            if view is None or request.topology != (view.cluster, view.topology_id):
+                self._reply(link, call, Misrouted())
+                return
+        if (results := core.read_at_once(request, began)) is not None:
+            self._reply(link, call, results)
+            if is_callers:
+                self.latencies["read"].add(now() - began)
+        elif size := request.reply_bytes:
+            start = functools.partial(self._start, link, call, request, is_callers, began)
+            self._admission.ask(link, size, start)
+        else:
+            self._start(link, call, request, is_callers, began)
+
+    def _start(
+        self, link: Link, call: int, request: Request, is_callers: bool, began: float
+    ) -> None:
+        if link.closed:  # while it waited its turn
+            return
+        latency = self.latencies["read" if request.is_read else "write"]
 
         def on_reply(reply: Reply) -> None:
-            _pass_on(link, call, reply)
-            if reply.is_last:
-                latency.add(time.perf_counter() - began)
+            if not reply.is_last:
+                link.write(PARTIAL, call, reply.message)
+                return
+            self._tickets.pop(link, None)
+            self._reply(link, call, reply.message)
+            if is_callers:
+                latency.add(now() - began)
 
-        return self._driver.submit(request, on_reply)
+        self._admission.note_stage(link, is_with_cluster=True)
+        ticket = self._driver.submit(request, on_reply)
+        if self._driver.is_open(ticket):
+            self._tickets[link] = ticket
+
+    def _reply(self, link: Link, call: int, message: Message) -> None:
+        link.write(REPLY, call, message)
+        if self._admission.has_turn(link):
+            self._admission.note_stage(link, is_with_cluster=False)
+            link.outbox.when_down_to(0, functools.partial(self._admission.release, link))
+
+    def is_serving(self, link: Link) -> bool:
+        return link in self._tickets or self._admission.is_waiting(link)
+
+    def cancel(self, link: Link) -> None:
+        """A caller that hung up has tried elsewhere, so its operation must not be sent on late."""
+        self._driver.cancel(self._tickets.pop(link, 0))
+        self._admission.release(link)
 
     def on_worker_message(self, link: Link, call: int, message: Message) -> None:
         if isinstance(message, Request):
-            self._driver.submit(message, functools.partial(_pass_on, link, call))
+            self.submit(link, call, message, is_callers=False)
         else:
             link.serve(call, self.describe())
+
+    async def routes(self, cache: str) -> Routes:
+        view = await self._async_core.wait_for_view()
+        members = (
+            view.by_id.get(view.primaries[s])
+            for s in view.slots_of(pinned_cache(view, cache, None))
+        )
+        primaries = [member and (member.host, member.port) for member in members]
+        return Routes((view.cluster, view.topology_id), primaries)
 
     async def describe(self) -> Description:
         try:
@@ -65,7 +120,3 @@ class CacheService:
     async def command(self, action: CacheAction) -> Done:
         await self._async_core.command(action)
         return Done()
-
-
-def _pass_on(link: Link, call: int, reply: Reply) -> None:
-    link.write(REPLY if reply.is_last else PARTIAL, call, reply.message)

@@ -12,10 +12,12 @@ from ...transport.network.mesh import Mesh
 from ...transport.wire.frames import Message
 from ..core import Core, HostReport
 from ..operations import Request
+from ..replication.messages import InTopology, NotHeld, Outcome
 from ..requests.effects import Reply
 from .state_dir import StateDir
 
 _WAKE_S = 0.002
+_ABOUT_DATA = InTopology, Outcome, NotHeld  # these keep their order, and votes and leases pass them
 # Linux's monotonic clock stops during suspend, and a lease would outlive it. That of macOS runs on.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -46,7 +48,8 @@ class CoreDriver:
             if type(effect) is Send and effect.node == self._me:
                 effects += self.core.receive(self._me, effect.message, now())
             elif type(effect) is Send:
-                self._mesh.send(effect.node, effect.message)
+                is_about_data = isinstance(effect.message, _ABOUT_DATA)
+                self._mesh.send(effect.node, effect.message, is_urgent=not is_about_data)
             elif type(effect) is Reply:
                 self._reply(effect)
             elif type(effect) is Broadcast:

@@ -44,9 +44,9 @@ class NodeGrid:
         return None if held is None else held.read(hidden, keys)
 
     async def count(
-        self, cache: str, segments: Collection[int], pin: Pin | None
+        self, cache: str, segments: Collection[int], pin: Pin | None, is_exact: bool
     ) -> dict[int, SegmentSize]:
-        counts = await self._awaitable.count(cache, segments, pin)
+        counts = await self._awaitable.count(cache, segments, pin, is_exact)
         return {segment: SegmentSize(each.entries, each.size) for segment, each in counts.items()}
 
     async def write(self, staging: Staging, by_segment: dict[int, Batch]) -> None:

@@ -27,6 +27,7 @@ from ..config.model import Config, usable_cores
 from ..console.server import Console
 from ..core import Core, CoreSettings
 from ..messages import AskUsage
+from .admission import Admission
 from .async_core import AsyncCore
 from .cache_service import CacheService
 from .clients import Clients
@@ -69,13 +70,16 @@ class Node:
         awaitable = AsyncCore(self.driver)
         self._fills = Fills(awaitable)
         self._peers = PeerRequests(self._standing, self.mesh, self._answer)
-        caches = CacheService(self.driver, awaitable, self._fills)
+        admission = Admission()
+        caches = CacheService(self.driver, awaitable, self._fills, admission)
         grid = NodeGrid(self._core, awaitable, self._fills, self._peers)
         setup = _worker_setup(config, self.me, self._state_dir)
         self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message)
         operator = OperatorService(config.cluster, self.driver, awaitable, self._peers)
-        self._clients = Clients(self.driver, caches, self._jobs, operator)
-        self.local = LocalListener(self._state_dir.scratch, CODEC, self._clients.add)
+        self._clients = Clients(admission, caches, self._jobs, operator)
+        self.local = LocalListener(
+            self._state_dir.scratch, CODEC, self._clients.add, self.mesh.accept
+        )
         monitor = Monitor(
             config.cluster, self._core, self._peers, self._jobs, self._view_log, caches.latencies
         )
@@ -135,8 +139,8 @@ class Node:
     def lineage(self) -> int:
         return self._standing.view.lineage if self._standing.view else 0
 
-    def local_socket(self) -> LocalSocket | None:
-        return self.local.address
+    def local_socket(self, to_peer: bool) -> LocalSocket | None:
+        return self.local.offer(to_peer)
 
     def known_addresses(self) -> Iterable[Address]:
         view, final_votes = self._standing.view, self._standing.peers.deaths.witnessed.values()

@@ -21,7 +21,7 @@ class CacheCounters:
 
     def note_edit(self, edit: Write | Removal) -> None:
         if isinstance(edit, Write):
-            self.stores += len(edit.batch.keys)
+            self.stores += len(edit.batch)
         else:
             self.removes += len(edit.keys)
 

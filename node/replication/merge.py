@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ...membership.catalog import Action, Create, MergeSent, ResumeMerge
 from ...membership.view import View
 from ...transport.encoding.batch import Batch
+from ...transport.encoding.pages import pages_of
 from ...transport.wire.frames import Message
 from ..operations import Conflicts, Merge, Request, Results
 from ..storage.log import MoveIn
@@ -20,6 +21,7 @@ log = logging.getLogger("gridnode")
 
 CONFLICTS = ".conflicts-"
 _WINDOW = 16
+_PART_BYTES = 256 << 10
 
 Order = tuple[int, Request | Action]  # with its ticket
 
@@ -64,8 +66,12 @@ class MergeSource:
         for name, info in self.ended.caches.items():
             for segment, slot in enumerate(() if info.owner else self.ended.slots_of(info)):
                 if slot in self._replicas:
-                    for write in self._replicas[slot].contents(info.generation):
-                        yield _Part(name, segment, write.batch, write.files)
+                    held = self._replicas[slot].segment(info.generation)
+                    if held.files:
+                        yield _Part(name, segment, Batch(), sorted(held.files))
+                    for page, _ in pages_of(held.read(), _PART_BYTES):
+                        if page:
+                            yield _Part(name, segment, page.unpacked(), [])
 
     def awaits(self, ticket: int) -> bool:
         return ticket in self._open
@@ -123,7 +129,10 @@ class MergeSource:
         return [(ticket, action)]
 
     def _next_part(self, view: View) -> _Part | None:
-        while part := self._again.popleft() if self._again else next(self._unsent, None):
+        while True:
+            part = self._again.popleft() if self._again else next(self._unsent, None)
+            if part is None:
+                return None
             if part.cache in self._origins:
                 return part
             slot = self.ended.slots_of(self.ended.caches[part.cache])[part.segment]
@@ -132,7 +141,6 @@ class MergeSource:
             if view.takes_in(self.ended, part.cache):
                 return part
             self._set_aside(part, part.batch)
-        return None
 
     def _set_aside(self, part: _Part, batch: Batch) -> None:
         beside = f"{part.cache}{CONFLICTS}{self.ended.cluster % 16**6:06x}"

@@ -29,6 +29,20 @@ class Outcome(Message):
     failure: Failure | None = None
 
 
+class Inquiry(InTopology):
+    """Whether a forward is still in hand. To send it again would clog a link that is just slow."""
+
+    ticket: int
+    round: int  # which sending of the request it is about
+
+
+class NotHeld(Message):
+    """As links keep their order, the forward or its outcome is lost."""
+
+    ticket: int
+    round: int
+
+
 class Replicate(InTopology):
     changes: list[Change]
     sent_at: float  # on the clock that the expiries go by, which is the sender's own

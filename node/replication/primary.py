@@ -7,13 +7,17 @@ from msgspec.structs import replace
 from ...membership.effects import Effect, Send, Wake
 from ...membership.standing import Standing
 from ...membership.view import CacheInfo, View
-from ...transport.errors import MemoryFullError
+from ...transport.encoding.batch import Batch
+from ...transport.encoding.block import check
+from ...transport.errors import DamagedDataError, MemoryFullError
 from ...transport.wire.frames import Failure
+from .. import operations
 from ..operations import (
     AnyOperation,
     AnyResult,
     Compare,
     CountSegment,
+    Found,
     Get,
     Merge,
     Put,
@@ -21,23 +25,20 @@ from ..operations import (
     Swap,
     Written,
 )
-from ..storage.log import Drop, MoveIn, Removal, RetryRecord, Write
+from ..storage.log import RetryRecord, Write
 from ..storage.segment import Segment
 from ..storage.store import Store
 from .counters import CacheCounters, Counters
 from .lease_wait import LeaseWaits
-from .messages import Ack, Forward, Outcome, SnapshotAck
+from .messages import Ack, Forward, Inquiry, NotHeld, Outcome, SnapshotAck
 from .reads import Reading
 from .replicator import Asker, Replicator
+from .segments import Segments
+from .turn import NotYetError, Turn
 from .writes import plan_merge, plan_write
 
-_EXPIRED_KEYS_PER_CHANGE = 50_000
-_BULK_ENTRIES_PER_TURN = 100_000  # moved in or compared, before the loop gets a turn
 _REFUSALS_KEPT = 10_000
-
-
-class _NotYetError(Exception):
-    """The operation has changed nothing, and is tried again at the next `resume`."""
+_CHECKED_BYTES_PER_UNIT = 512  # a bulk write is checked, and copied on its way to the backups
 
 
 class Primary:
@@ -62,10 +63,7 @@ class Primary:
         self._held: dict[Asker, Forward] = {}
         self._refusals: OrderedDict[Asker, Failure] = OrderedDict()  # the oldest first
         self._caches: dict[int, tuple[CacheInfo, CacheCounters]] = {}  # by generation
-        self._generations: set[int] | None = None  # all that belong to some cache
-        self._to_move_in: list[tuple[int, CacheInfo]] = []  # each with a slot
-        self._bulk_entries_left = _BULK_ENTRIES_PER_TURN
-        self._freed_at = float("-inf")
+        self._segments, self._turn = Segments(store, self._replicator), Turn()
         self._has_moved = False
         self._effects: list[Effect] = []
 
@@ -74,7 +72,7 @@ class Primary:
         return bool(self._held)
 
     def has_moved(self, now: float) -> bool:
-        """Whether a view may make the targets of its slots their holders. It stays so."""
+        """Whether a view may make the targets of its slots their holders. Once true, it stays."""
         replicator = self._replicator
         # A new primary that has only just joined would not know whose leases to wait for.
         self._has_moved = self._has_moved or all(
@@ -98,20 +96,7 @@ class Primary:
         self._view = view
         self._replicator.enter(view)
         self._caches = {c.generation: (c, counters[name]) for name, c in view.caches.items()}
-        replicas, slots = self._store.replicas, self._replicator.slots
-        generations = {each for info in view.caches.values() for each in info.generations}
-        if self._generations is None or not generations.issuperset(self._generations):
-            for slot in slots:
-                if dropped := sorted(replicas[slot].generations - generations):
-                    self._replicator.log(slot, Drop(dropped), now)
-                    self._freed_at = now
-        self._generations = generations
-        appends = {c.appended.generation: c for c in view.caches.values() if c.appended}
-        self._to_move_in = [
-            (slot, appends[generation])
-            for slot in (slots if appends else ())
-            for generation in replicas[slot].generations & appends.keys()
-        ]
+        self._segments.enter(view, now)
 
     def on_ack(self, node: int, ack: Ack | SnapshotAck, now: float) -> None:
         if not isinstance(ack, Ack):
@@ -123,22 +108,44 @@ class Primary:
 
     def tick(self, now: float) -> None:
         self._replicator.tick(now)
+        self._turn = Turn()
         self.resume(now)
 
     def sweep(self, now: float) -> None:
-        """Remove the expired entries that nobody asks for."""
-        for slot in self._replicator.slots:
-            replica = self._store.replicas[slot]
-            for generation in replica.generations:
-                self._expire(slot, generation, replica.segment(generation), now)
+        self._segments.sweep(now)
+        self.resume(now)
 
     def resume(self, now: float) -> None:
-        self._bulk_entries_left = _BULK_ENTRIES_PER_TURN
+        """It begins a new turn only at a tick, since several events may come in one."""
         held, self._held = self._held, {}
         for (origin, _), forward in held.items():
             self.execute(origin, forward, now)
-        while self._to_move_in and self._bulk_entries_left > 0:
-            self._move_in(*self._to_move_in.pop(), now)
+        self._segments.catch_up(self._turn, now)
+        if self._turn.is_over:
+            self._effects.append(Wake())
+
+    def read_at_once(self, info: CacheInfo, slot: int, get: Get, now: float) -> Found | None:
+        """As `execute` would answer, if it need wait for nothing. The caller has a lease."""
+        if not self._replicator.is_stable(slot) or self._lease_waits.blocks(slot, now):
+            return None
+        segment = self._store.replicas[slot].segment(info.generation)
+        if info.appended and info.appended.generation in self._store.replicas[slot].generations:
+            return None
+        if segment.has_expired_entries(now):
+            return None
+        payload, counters = segment.get(get.keys[0]), self._caches[info.generation][1]
+        if payload is None:
+            counters.misses += 1
+        elif len(payload) > operations.SHORT_REPLY_BYTES:
+            return None
+        else:
+            counters.hits += 1
+        return Found([payload])
+
+    def on_inquiry(self, origin: int, inquiry: Inquiry) -> None:
+        asker = origin, inquiry.ticket
+        if asker not in self._held and not self._replicator.owes(asker):
+            self._effects.append(Send(origin, NotHeld(inquiry.ticket, inquiry.round)))
 
     def execute(self, origin: int, forward: Forward, now: float) -> None:
         asker, cache = (origin, forward.ticket), self._caches.get(forward.generation)
@@ -153,59 +160,29 @@ class Primary:
         reading, later = Reading(forward.hidden), {}
         for slot, operation in forward.operations.items():
             try:
-                segment = self._segment(slot, cache[0], now)
+                if self._lease_waits.blocks(slot, now):  # a former primary may still answer reads
+                    raise NotYetError
+                segment = self._segments.ready_for(operation, slot, cache[0], self._turn, now)
                 result = self._perform(slot, segment, forward, operation, reading, now)
-            except _NotYetError:
+            except NotYetError:
                 later[slot] = operation
-            except MemoryFullError as error:
+            except (MemoryFullError, DamagedDataError) as error:
                 self._refuse(asker, Failure.of(error))
                 return
             else:
                 self._replicator.answer(asker, slot, result)
         if later:
             self._held[asker] = replace(forward, operations=later)
+            if self._turn.is_over:
+                self._effects.append(Wake())
 
     def _refuse(self, asker: Asker, failure: Failure) -> None:
-        """For good, as a late duplicate might find room. In a later topology, it is void anyway."""
+        """The refusal is kept for this topology, or a late copy of the write might find room."""
         origin, ticket = asker
         self._refusals[asker] = failure
         if len(self._refusals) > _REFUSALS_KEPT:
             self._refusals.popitem(last=False)
         self._effects.append(Send(origin, Outcome(ticket, {}, failure)))
-
-    def _segment(self, slot: int, info: CacheInfo, now: float) -> Segment:
-        """The cache's entries in this slot, as every operation must find them."""
-        if self._lease_waits.blocks(slot, now):  # a former primary may still answer reads
-            raise _NotYetError
-        if info.appended:
-            self._move_in(slot, info, now)
-        segment = self._store.replicas[slot].segment(info.generation)
-        if segment.has_expiries:
-            self._expire(slot, info.generation, segment, now)
-        return segment
-
-    def _move_in(self, slot: int, info: CacheInfo, now: float) -> None:
-        replica, appended = self._store.replicas[slot], info.appended
-        if appended is None or appended.generation not in replica.generations:
-            return
-        must_copy = replica.segment(info.generation).count() > 0
-        self._spend(replica.segment(appended.generation).count() if must_copy else 0)
-        move = MoveIn(info.generation, appended.generation, appended.overwrites)
-        self._replicator.log(slot, move, now)
-
-    def _expire(self, slot: int, generation: int, segment: Segment, now: float) -> None:
-        # Logged like any removal, so that a backup with a slower clock cannot bring an entry back.
-        expired = segment.take_expired(now)
-        while expired:
-            keys, expired = expired[:_EXPIRED_KEYS_PER_CHANGE], expired[_EXPIRED_KEYS_PER_CHANGE:]
-            self._replicator.log(slot, Removal(generation, keys), now)
-
-    def _spend(self, entries: int) -> None:
-        if self._bulk_entries_left <= 0:
-            raise _NotYetError
-        self._bulk_entries_left -= entries
-        if self._bulk_entries_left <= 0:
-            self._effects.append(Wake())
 
     def _perform(
         self,
@@ -216,23 +193,31 @@ class Primary:
         reading: Reading,
         now: float,
     ) -> AnyResult:
+        turn = self._turn
         if type(operation) is Get:
+            if len(operation.keys) > 1:
+                turn.spend(2 * segment.search_units(len(operation.keys)))
             found = reading.get(segment, operation)
             self._caches[forward.generation][1].note_read(found)
             return found
         if type(operation) is Put or type(operation) is Swap:
             return self._write(slot, segment, forward, operation, now)
         match operation:  # which is slower, so it is for the rarer ones
-            case CountSegment():
-                self._spend(segment.count() if forward.hidden else 0)
-                return reading.count(segment)
+            case CountSegment(is_exact):
+                if is_exact:
+                    self._segments.resolve(segment, turn)
+                turn.spend(segment.most_entries // 4 if is_exact and forward.hidden else 0)
+                return reading.count(segment, operation)
             case Scan():
+                turn.spend(segment.loose_entries + segment.most_entries // 16)
                 return reading.scan(segment, operation, now)
             case Compare():
                 staged = self._store.replicas[slot].segment(operation.staged)
-                self._spend(min(segment.count(), staged.count()))
+                self._segments.resolve(segment, turn)
+                turn.spend(segment.search_units(min(segment.most_entries, staged.most_entries)))
                 return reading.compare(segment, staged)
             case Merge():
+                turn.spend(2 * segment.search_units(len(operation.batch)))
                 write, conflicts = plan_merge(segment, forward.generation, operation, now)
                 self._replicator.log(slot, write, now)
                 return conflicts
@@ -245,8 +230,12 @@ class Primary:
         if last is not None and last.serial >= forward.serial:
             return Written(last.is_applied)  # a retry, or a late copy that nobody awaits
         edit = plan_write(segment, forward.generation, operation, now)
-        if isinstance(edit, Write) and edit.batch.payloads:
-            self._check_room(slot, edit.batch.payloads, now)
+        if self._replicator.is_log_full(slot):
+            raise NotYetError
+        if isinstance(edit, Write) and (size := edit.batch.size):
+            if edit.batch.blocks or len(edit.batch.keys) > 1:
+                self._spend_on(edit.batch, segment, size)
+            self._check_room(slot, size, now)
         if edit is not None:
             self._caches[forward.generation][1].note_edit(edit)
         # A swap that failed is logged as well, or a late duplicate of it might succeed.
@@ -254,14 +243,24 @@ class Primary:
         self._replicator.log(slot, edit, now, retry if retry.session else None)
         return Written(retry.is_applied)
 
-    def _check_room(self, slot: int, payloads: list[bytes], now: float) -> None:
+    def _spend_on(self, batch: Batch, segment: Segment, size: int) -> None:
+        searches = segment.search_units(len(batch.keys))
+        evictions = len(batch) // 4 if segment.loose_entries else 0
+        self._turn.spend(32 + searches + evictions + size // _CHECKED_BYTES_PER_UNIT)
+        for block in batch.blocks:
+            check(block)
+
+    def _check_room(self, slot: int, size: int, now: float) -> None:
         store, standing = self._store, self._standing
         reports, backups = standing.peers.detector.reports, self._replicator.backups_of(slot)
         full = [node for node in backups if node in reports and reports[node].full]
-        if store.size + sum(map(len, payloads)) > store.limit_bytes:
+        if store.used_bytes + size > store.limit_bytes:
+            if store.may_shrink():
+                self._turn.spend(self._turn.units_left)  # upkeep goes on at the next tick
+                raise NotYetError
             full = [standing.me.id]
-        if full and now - self._freed_at < standing.timing.heartbeat_s:
-            raise _NotYetError  # a cache has just gone, and each primary frees its own part of it
+        if full and now - self._segments.freed_at < standing.timing.heartbeat_s:
+            raise NotYetError  # a cache has just gone, and each primary frees its own part of it
         if full:
             raise MemoryFullError(
                 f"node {self._view.by_id[full[0]].name} is at its memory limit; "

@@ -20,7 +20,7 @@ class _BackupProgress:
 
 
 class SlotProgress:
-    __slots__ = ("_backups", "_tail", "position", "stable")
+    __slots__ = ("_backups", "_kept", "_tail", "kept_bytes", "position", "stable")
 
     def __init__(
         self, position: int, holders: Collection[int], targets: Iterable[int], now: float
@@ -30,7 +30,9 @@ class SlotProgress:
         self._backups = {
             node: _BackupProgress(node in holders, now) for node in (*holders, *targets)
         }
-        self._tail: deque[Change] = deque()  # the changes that some backup may lack
+        self._tail: deque[Change] = deque()  # the changes that are not yet stable
+        self._kept: deque[Change] = deque()  # stable ones before those, which some backup may lack
+        self.kept_bytes = 0
 
     @property
     def backups(self) -> Collection[int]:
@@ -38,12 +40,12 @@ class SlotProgress:
 
     @property
     def is_settled(self) -> bool:
-        return not self._tail
+        return all(each.position == self.position for each in self._backups.values())
 
     @property
     def has_moved(self) -> bool:
         """Every target holds all that was acknowledged, and will hold all that is from now on."""
-        least = max(self.stable, 0)
+        least = max(self.stable, 0)  # while nothing is stable, an unknown position must not pass
         return all(each.is_awaited and each.position >= least for each in self._backups.values())
 
     def needs_snapshot(self, node: int) -> bool:
@@ -52,7 +54,7 @@ class SlotProgress:
     def inherit(self, former: "SlotProgress") -> None:
         """From this node's last topology, so that a backup that lags needs no snapshot."""
         if former.position == self.position:
-            self._tail = former._tail
+            self._tail = former._kept + former._tail
 
     def append(self, change: Change, now: float) -> list[int]:
         """Returns the backups to send it to."""
@@ -87,8 +89,9 @@ class SlotProgress:
         if backup.needs_snapshot or is_old_news:
             return []
         backup.repaired_at = now
-        if any(change.after == position for change in self._tail) or position == self.position:
-            return self._since(position)
+        changes = self._since(position)
+        if position == self.position or (changes and changes[0].after == position):
+            return changes
         # Its position is not on this log, or further back than the tail goes.
         backup.needs_snapshot = True
         return None
@@ -103,8 +106,12 @@ class SlotProgress:
                 overdue.append(node)
         return overdue
 
+    def trim(self, limit_bytes: int) -> None:
+        while self.kept_bytes > limit_bytes:
+            self.kept_bytes -= self._kept.popleft().size
+
     def _since(self, position: int) -> list[Change]:
-        return [change for change in self._tail if change.position > position]
+        return [change for change in (*self._kept, *self._tail) if change.position > position]
 
     def _stabilise(self) -> None:
         stable = everywhere = self.position
@@ -113,7 +120,12 @@ class SlotProgress:
                 everywhere = backup.position
             if backup.is_awaited and backup.position < stable:
                 stable = backup.position
-        while self._tail and self._tail[0].position <= everywhere:
-            self._tail.popleft()
+        while self._kept and self._kept[0].position <= everywhere:
+            self.kept_bytes -= self._kept.popleft().size
+        while self._tail and self._tail[0].position <= stable:
+            change = self._tail.popleft()
+            if change.position > everywhere:
+                self._kept.append(change)
+                self.kept_bytes += change.size
         # Not simply `stable`: a target that has just become awaited may be behind.
         self.stable = max(self.stable, stable)

@@ -2,11 +2,12 @@
 
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import without_value
-from ..operations import Counted, Found, Get, Overlap, Page, Scan
+from ...transport.encoding.pages import page_of, without_values
+from .. import operations
+from ..operations import Counted, CountSegment, Found, Get, Overlap, Page, Scan
 from ..storage.segment import Hidden, Segment
 
-_REPLY_BYTES = 8 << 20
-_SCAN_KEYS = 50_000
+_KEYS_PER_GET = 4096
 
 
 class Reading:
@@ -17,32 +18,29 @@ class Reading:
         self._reply_bytes = 0
 
     def get(self, segment: Segment, get: Get) -> Found:
-        payloads = []
-        for key in get.keys:
-            if self._reply_bytes > _REPLY_BYTES:
-                break
+        payloads, room = [], max(get.reply_bytes, operations.SHORT_REPLY_BYTES)
+        for key in get.keys[:_KEYS_PER_GET]:
             payload = segment.get(key, self._hidden)
-            payloads.append(payload)
             if payload is not None:
+                if self._reply_bytes + len(payload) > room:
+                    return Found(payloads, len(payload))
                 self._reply_bytes += len(payload)
+            payloads.append(payload)
         return Found(payloads)
 
-    def count(self, segment: Segment) -> Counted:
-        return Counted(segment.count(self._hidden), segment.size)
+    def count(self, segment: Segment, count: CountSegment) -> Counted:
+        entries = segment.count(self._hidden) if count.is_exact else segment.most_entries
+        return Counted(entries, segment.size)
 
     def scan(self, segment: Segment, scan: Scan, now: float) -> Page:
-        if self._reply_bytes > _REPLY_BYTES:
-            return Page(Batch(), segment.count() > 0)
-        keys = segment.keys_after(scan.after, _SCAN_KEYS + 1, self._hidden)
-        batch, taken = segment.read(keys=keys[:_SCAN_KEYS]), 0
+        if self._reply_bytes > operations.LONG_REPLY_BYTES // 2:
+            return Page(Batch(), scan.from_hash)
+        entries = segment.read(self._hidden)
+        page, next_hash = page_of(entries, scan.from_hash, operations.LONG_REPLY_BYTES)
         if not scan.with_values:
-            batch.payloads = list(map(without_value, batch.payloads))
-        for key, payload in zip(batch.keys, batch.payloads, strict=True):
-            taken += 1
-            self._reply_bytes += len(key) + len(payload)
-            if self._reply_bytes > _REPLY_BYTES:
-                break
-        return Page(batch.slice(slice(taken)).shifted(-now), taken < len(keys))
+            page = without_values(page)
+        self._reply_bytes += page.size
+        return Page(page.shifted(-now), next_hash)
 
     def compare(self, segment: Segment, staged: Segment) -> Overlap:
         duplicates = segment.common_keys(staged)

@@ -11,14 +11,16 @@ from typing import NamedTuple
 from ...membership.effects import Send
 from ...membership.view import View
 from ..operations import AnyResult
-from ..storage.log import UNKNOWN, Change, Edit, Removal, RetryRecord, Write, first_position
+from ..storage.log import UNKNOWN, Change, Edit, RetryRecord, first_position
 from ..storage.store import Store
 from .messages import Ack, Outcome, Replicate, SnapshotAck
 from .progress import SlotProgress
 from .transfer import Transfer
 
 _MAX_TRANSFERS = 8
-_MESSAGE_BYTES = 4 << 20
+_MESSAGE_BYTES = 1 << 20
+# Of a slot's stable changes, for targets that lack them. Without them, one needs a snapshot.
+_KEPT_BYTES, _KEPT_FOR_TRANSFER_BYTES = 64 << 10, 8 << 20
 
 Asker = tuple[int, int]  # the node that forwarded a request, and its ticket there
 
@@ -67,6 +69,19 @@ class Replicator:
 
     def backups_of(self, slot: int) -> Collection[int]:
         return self._progress[slot].backups
+
+    def is_stable(self, slot: int) -> bool:
+        """Whether it is the primary, and all owners have all that it has."""
+        progress = self._progress.get(slot)
+        return progress is not None and progress.stable == progress.position
+
+    def is_log_full(self, slot: int) -> bool:
+        """Writes must wait for a transfer, which needs all that was logged since it began."""
+        return bool(self._transfers) and self._progress[slot].kept_bytes > _KEPT_FOR_TRANSFER_BYTES
+
+    def owes(self, asker: Asker) -> bool:
+        waiting = (each for slot in self._unsettled for each in self._unstable.get(slot, ()))
+        return asker in self._results_for or any(each.asker == asker for each in waiting)
 
     def has_moved(self, slot: int) -> bool:
         return self._progress[slot].has_moved
@@ -136,8 +151,11 @@ class Replicator:
             self._parts.append(Send(node, transfer.part(now)))
 
     def tick(self, now: float) -> None:
+        in_transfer = {slot for slot, _ in self._transfers}
         for slot in self._unsettled:
             progress = self._progress[slot]
+            if slot not in in_transfer:
+                progress.trim(_KEPT_BYTES)
             for node in progress.take_overdue(now):
                 # Only ask where it is: sending data again would clog a link that is just slow.
                 self._changes_for[node].append(Change(slot, UNKNOWN, progress.position))
@@ -160,10 +178,7 @@ class Replicator:
 def _in_messages(changes: list[Change]) -> Iterator[list[Change]]:
     start = size = 0
     for end, change in enumerate(changes[:-1], 1):
-        if isinstance(change.edit, Write):
-            size += change.edit.batch.size
-        elif isinstance(change.edit, Removal):
-            size += sum(map(len, change.edit.keys))
+        size += change.size
         if size >= _MESSAGE_BYTES:
             yield changes[start:end]
             start, size = end, 0

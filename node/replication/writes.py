@@ -1,7 +1,7 @@
 """What the writing operations would change in a segment."""
 
 from ...transport.encoding.batch import Batch
-from ...transport.encoding.entry import pickled_value, version_of
+from ...transport.encoding.entry import encoded_value, version_of
 from ..operations import Conflicts, Merge, Put, Swap
 from ..storage.log import Removal, Write
 from ..storage.segment import Segment
@@ -33,7 +33,7 @@ def plan_merge(
         current = segment.get(key)
         if current is None:
             absent.append(index)
-        elif pickled_value(current) != pickled_value(merge.batch.payloads[index]):
+        elif encoded_value(current) != encoded_value(merge.batch.payloads[index]):
             conflicts.append(index)
     write = Write(generation, merge.batch.take(absent).shifted(now), merge.files)
     return write, Conflicts(conflicts)

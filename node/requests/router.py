@@ -8,18 +8,17 @@ from ...membership.view import CacheInfo, View, is_same_topology
 from ...transport.errors import CacheStateError, GridError, OutcomeUnknownError, UnavailableError
 from ...transport.wire.frames import Failure
 from ..operations import AnyOperation, Merge, Request, Results
-from ..replication.messages import Forward, Outcome
+from ..replication.messages import Forward, Inquiry, NotHeld, Outcome
 from .availability import long_merge_error, no_quorum_error, segment_error
 from .effects import Reply
 
-_FIRST_RETRY_S = 0.5
-_LONGEST_RETRY_S = 4.0
+_INQUIRY_S = 0.25
 
 
 class _Pending:
     __slots__ = (
-        *("deadline", "first_slot", "is_merge", "is_read", "request"),
-        *("retry_at", "sends", "sent_in", "unanswered"),
+        *("deadline", "first_slot", "inquire_at", "is_merge", "is_read", "is_sent", "open_sends"),
+        *("request", "round", "sent_in", "unanswered"),
     )
 
     def __init__(self, request: Request, deadline: float) -> None:
@@ -27,15 +26,17 @@ class _Pending:
         self.unanswered = request.operations.copy()
         self.is_read = request.is_read
         self.is_merge = type(next(iter(self.unanswered.values()))) is Merge
-        self.sends = int(request.resent)  # that may have taken effect
+        self.is_sent = False  # in a form that its primaries would still honour
+        self.open_sends = int(request.resent)  # all that may have taken effect
+        self.round = 0  # counts its sendings
         self.first_slot = 0  # of its cache
         self.sent_in = 0  # the number of the view
-        self.retry_at = 0.0  # zero while it waits here, and no primary would honour what was sent
+        self.inquire_at = 0.0
 
     @property
     def may_have_applied(self) -> bool:
         # What is staged shows nowhere, so it does not matter whether it was written.
-        return self.sends > 0 and not self.is_read and not fill_of(self.request.cache)
+        return self.open_sends > 0 and not self.is_read and not fill_of(self.request.cache)
 
 
 class Router:
@@ -62,7 +63,7 @@ class Router:
         if pending is None:
             return []
         if outcome.failure is not None:
-            pending.sends -= 1  # this one is known to have been refused
+            pending.open_sends -= 1  # this one is known to have been refused
             return [self._fail(outcome.ticket, outcome.failure.error())]
         results = {}
         for slot, result in outcome.results.items():
@@ -81,7 +82,7 @@ class Router:
         for ticket, pending in list(self._pending.items()):
             info = new and new.caches.get(pending.request.cache)
             if not (is_same_data and new and info and new.honours(pending.sent_in, info)):
-                pending.retry_at = 0.0
+                pending.is_sent = False
             # What keeps a retry from applying twice does not carry over to another cluster.
             if old is not None and not is_same_data and pending.may_have_applied:
                 error = UnavailableError("this node moved to another cluster")
@@ -94,9 +95,30 @@ class Router:
     def resume(self, now: float, resend: bool = False) -> list[Effect]:
         effects: list[Effect] = []
         for ticket, pending in list(self._pending.items()):
-            if resend or now >= pending.retry_at:
+            if resend:
+                pending.is_sent = False
+            if not pending.is_sent:
                 effects += self._dispatch(ticket, pending, now)
+            elif now >= pending.inquire_at:
+                effects += self._inquire(ticket, pending, now)
         return effects
+
+    def _inquire(self, ticket: int, pending: _Pending, now: float) -> list[Effect]:
+        view, pending.inquire_at = self._standing.joined, now + _INQUIRY_S
+        if view is None:
+            return []
+        nodes = {view.primaries[pending.first_slot + segment] for segment in pending.unanswered}
+        inquiry = Inquiry(view.cluster, view.number, ticket, pending.round)
+        return [Send(node, inquiry) for node in sorted(nodes)]
+
+    def on_not_held(self, sender: int, answer: NotHeld, now: float) -> list[Effect]:
+        view, pending = self._standing.joined, self._pending.get(answer.ticket)
+        if view is None or pending is None or pending.round != answer.round:
+            return []
+        if all(view.primaries[pending.first_slot + s] != sender for s in pending.unanswered):
+            return []  # its outcome has come meanwhile
+        pending.is_sent = False
+        return self._dispatch(answer.ticket, pending, now)
 
     def tick(self, is_cut_off: bool, now: float) -> list[Effect]:
         effects: list[Effect] = []
@@ -138,17 +160,25 @@ class Router:
         by_primary: dict[int, dict[int, AnyOperation]] = {}
         for segment, operation in pending.unanswered.items():
             by_primary.setdefault(view.primaries[first + segment], {})[first + segment] = operation
-        pending.retry_at = now + min(_FIRST_RETRY_S * 2 ** min(pending.sends, 8), _LONGEST_RETRY_S)
-        pending.sent_in = view.number
-        pending.sends += 1
-        header = view.cluster, view.number, ticket, request.session, request.serial, info.generation
-        hidden = hidden_versions(info, pin)
+        pending.is_sent, pending.sent_in, pending.inquire_at = True, view.number, now + _INQUIRY_S
+        pending.round += 1
+        pending.open_sends += 1
+        me, hidden = self._standing.me.id, hidden_versions(info, pin)
+        if len(by_primary) > 1 and me in by_primary:  # last, so that the others work meanwhile
+            by_primary[me] = by_primary.pop(me)
         sends: list[Effect] = []
-        own = by_primary.pop(self._standing.me.id, None)
         for node, operations in by_primary.items():
-            sends.append(Send(node, Forward(*header, operations, hidden)))
-        if own:  # last, so that the others work meanwhile
-            sends.append(Send(self._standing.me.id, Forward(*header, own, hidden)))
+            forward = Forward(
+                cluster=view.cluster,
+                number=view.number,
+                ticket=ticket,
+                session=request.session,
+                serial=request.serial,
+                generation=info.generation,
+                operations=operations,
+                hidden=hidden,
+            )
+            sends.append(Send(node, forward))
         return sends
 
     def _fail(self, ticket: int, error: GridError) -> Reply:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from ...transport.encoding.batch import Batch
 
 _COUNT_BITS = 32
+_CHANGE_BYTES = 500  # Python's objects for one
 UNKNOWN = -1  # before every position
 
 
@@ -63,3 +64,10 @@ class Change(Struct, array_like=True, gc=False):
     position: int
     edit: Edit | None = None
     retry: RetryRecord | None = None
+
+    @property
+    def size(self) -> int:
+        """About so many bytes."""
+        if type(self.edit) is Write:
+            return _CHANGE_BYTES + self.edit.batch.size
+        return _CHANGE_BYTES + (sum(map(len, self.edit.keys)) if type(self.edit) is Removal else 0)

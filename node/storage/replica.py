@@ -8,6 +8,7 @@ from .log import Change, Drop, Edit, MoveIn, Removal, RetryRecord, Write
 from .segment import Segment
 
 _PART_BYTES = 1 << 20
+_RETRY_RECORD_BYTES = 200
 _EMPTY = Segment()
 
 
@@ -26,6 +27,10 @@ class Replica:
         return sum(segment.size for segment in self._segments.values())
 
     @property
+    def retry_bytes(self) -> int:
+        return _RETRY_RECORD_BYTES * len(self._retries)
+
+    @property
     def generations(self) -> KeysView[int]:
         return self._segments.keys()
 
@@ -40,7 +45,7 @@ class Replica:
         return [retry for retry, _ in self._retries.values()]
 
     def contents(self, generation: int) -> Iterator[Write]:
-        """As they are now, in parts of at most about a megabyte."""
+        """As they are now, in parts of about a megabyte, to be written in this order."""
         segment = self.segment(generation)
         batch = segment.read()
         files = [Write(generation, Batch(), sorted(segment.files))] if segment.files else []
@@ -77,7 +82,7 @@ class Replica:
     def _move_in(self, segment: Segment, move: MoveIn) -> int:
         staged = self._segments.pop(move.staged, Segment())
         before = segment.size + staged.size
-        if segment.count():
+        if segment.most_entries:
             segment.take_in(staged, move.overwrites)
         else:  # no entry need be copied
             staged.note_files(segment.files)

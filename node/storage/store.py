@@ -1,16 +1,26 @@
-"""All the replicas that a node holds, and the memory that they take."""
+"""All the replicas that a node holds, the memory that they take, and their upkeep."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 
-from .log import Change, first_position
+from .log import Change, Drop, first_position
 from .replica import Replica
+from .segment import Segment
+
+_UPKEEP_UNITS_PER_TURN = 3000
+_DOUBTFUL_EXCESS = 1.05
+_LOOSE_ENTRIES_PER_UNIT = 8  # when they are freed
 
 
 class Store:
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
-        self.size = self.snapshots_received = self.bytes_received = 0
+        self.size = 0  # of the entries
+        self.snapshots_received = self.bytes_received = 0
         self._replicas: dict[int, Replica] = {}
+        self._retry_bytes = 0
+        self._untidy: deque[tuple[int, int]] = deque()  # each segment's slot and generation
+        self._dropped: list[Segment] = []  # to free millions of objects at once takes too long
 
     @property
     def replicas(self) -> Mapping[int, Replica]:
@@ -18,8 +28,16 @@ class Store:
         return self._replicas
 
     @property
+    def used_bytes(self) -> int:
+        """What counts against the limit."""
+        return self.size + self._retry_bytes
+
+    @property
     def is_full(self) -> bool:
-        return self.size >= self.limit_bytes
+        """Just past the limit, not while upkeep may yet find that it has counted keys twice."""
+        if self.used_bytes < self.limit_bytes:
+            return False
+        return not self.may_shrink() or self.used_bytes > _DOUBTFUL_EXCESS * self.limit_bytes
 
     def keep_only(self, epochs: Mapping[int, int]) -> None:
         """These slots, each with its epoch. Any that it lacks starts empty."""
@@ -29,24 +47,87 @@ class Store:
             if replica is None or replica.epoch != epoch:
                 replica = Replica(epoch, first_position(epoch))
             kept[slot] = replica
+        for slot, replica in self._replicas.items():
+            if kept.get(slot) is not replica:
+                self._drop(replica, replica.generations)
         self._replicas = kept
         self.size = sum(replica.size for replica in kept.values())
+        self._count_retries()
 
     def take_all(self) -> dict[int, Replica]:
-        replicas, self._replicas, self.size = self._replicas, {}, 0
+        replicas, self._replicas = self._replicas, {}
+        self.size = self._retry_bytes = 0
         return replicas
 
     def apply(self, change: Change, now: float, clock_lead_s: float = 0) -> None:
-        self.size += self._replicas[change.slot].apply(change, now, clock_lead_s)
+        replica = self._replicas[change.slot]
+        if type(change.edit) is Drop:
+            self._drop(replica, change.edit.generations)
+        retry_bytes = replica.retry_bytes
+        self.size += replica.apply(change, now, clock_lead_s)
+        self._retry_bytes += replica.retry_bytes - retry_bytes
+
+    def take_expired(self, segment: Segment, now: float, limit: int) -> list[bytes]:
+        size = segment.size
+        expired = segment.take_expired(now, limit)
+        self.size += segment.size - size
+        return expired
 
     def install(self, slot: int, snapshot: Replica) -> None:
         old = self._replicas[slot]
         assert snapshot.epoch == old.epoch and snapshot.position > old.position
         self._replicas[slot] = snapshot
         self.size += snapshot.size - old.size
+        self._retry_bytes += snapshot.retry_bytes - old.retry_bytes
         self.snapshots_received += 1
         self.bytes_received += snapshot.size
 
     def forget_sessions(self, before: float) -> None:
         for replica in self._replicas.values():
             replica.forget_sessions(before)
+        self._count_retries()
+
+    def _count_retries(self) -> None:
+        self._retry_bytes = sum(replica.retry_bytes for replica in self._replicas.values())
+
+    def _drop(self, replica: Replica, generations: Iterable[int]) -> None:
+        self._dropped += [each for each in map(replica.segment, generations) if each.loose_entries]
+
+    # Upkeep
+
+    def _segments(self) -> Iterable[tuple[int, int, Segment]]:
+        for slot, replica in self._replicas.items():
+            for generation in replica.generations:
+                yield slot, generation, replica.segment(generation)
+
+    def plan_upkeep(self) -> None:
+        if not self._untidy:
+            self._untidy += [(s, g) for s, g, segment in self._segments() if segment.wants_upkeep()]
+
+    def may_shrink(self) -> bool:
+        """Whether any segment is unresolved. If so, upkeep turns to those first."""
+        unresolved = [(s, g) for s, g, segment in self._segments() if not segment.is_resolved]
+        if unresolved:
+            self._untidy = deque(unresolved)
+        return bool(unresolved)
+
+    def keep_up(self) -> bool:
+        """For one turn of the loop. True if there is more to do."""
+        units = 0
+        while self._dropped and units < _UPKEEP_UNITS_PER_TURN:
+            units += 1 + self._dropped.pop().loose_entries // _LOOSE_ENTRIES_PER_UNIT
+        while self._untidy and units < _UPKEEP_UNITS_PER_TURN:
+            slot, generation = self._untidy[0]
+            replica = self._replicas.get(slot)
+            done = 0 if replica is None else self.step(replica.segment(generation))
+            if not done:
+                self._untidy.popleft()
+            units += 1 + done
+        return bool(self._untidy or self._dropped)
+
+    def step(self, segment: Segment) -> int:
+        """Of the upkeep of one of its segments. Returns what `Segment.keep_up` does."""
+        size = segment.size
+        units = segment.keep_up()
+        self.size += segment.size - size
+        return units

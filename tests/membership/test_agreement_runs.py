@@ -70,8 +70,8 @@ class Run:
                     self.pending.append((receiver, node, message))
                 case Broadcast(message):
                     self.pending += [(n, node, message) for n in self.view.ids if n != node]
-                case SaveVotes(record):
-                    self.pending.append((node, node, record))
+                case SaveVotes(votes):
+                    self.pending.append((node, node, votes))
                 case Prepared():
                     draft = replace(self.view, number=2, nonce=self.random.getrandbits(63))
                     self._follow(node, self.living[node].propose(draft, self.now))

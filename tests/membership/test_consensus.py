@@ -213,9 +213,9 @@ def test_a_node_that_was_only_known_to_be_dead_leaves_the_electorate_once_its_vo
 @pytest.mark.parametrize(("ahead", "is_counted"), [(-1, False), (0, False), (1, True)])
 def test_a_record_shows_the_votes_on_its_own_view_alone(ahead, is_counted):
     deaths, view = Deaths(), Script(2).view
-    record = Votes(replace(view, number=view.number + ahead), (1, 1), (1, 1), view)
-    deaths.add(view.ids[0], record)
-    expected = {} if is_counted else {view.ids[0]: record if ahead == 0 else Votes()}
+    votes = Votes(replace(view, number=view.number + ahead), (1, 1), (1, 1), view)
+    deaths.add(view.ids[0], votes)
+    expected = {} if is_counted else {view.ids[0]: votes if ahead == 0 else Votes()}
     assert deaths.final_votes(view) == expected
 
 

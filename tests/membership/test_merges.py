@@ -10,7 +10,7 @@ from gridnode.node.operations import Put, Request
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, NoQuorumError, UnavailableError
-from simulator.clients import Session, record
+from simulator.clients import Session, payload
 from simulator.world import World
 
 KEYS = [f"k{number}" for number in range(24)]
@@ -207,7 +207,7 @@ def test_an_entry_that_is_set_aside_keeps_its_lifespan(seed):
     large, (small,) = clusters_apart(world, [2, 1])
     session = Session(world)
     session.do(large[0], "put", "k", 1)
-    puts = {session.segment("k"): Put(Batch.lasting([encode_key("k")], [record(2)], 20))}
+    puts = {session.segment("k"): Put(Batch.lasting([encode_key("k")], [payload(2)], 20))}
     small.submit(Request("default", 8, puts, session=1, serial=1))
     world.run(1)
     world.heal()

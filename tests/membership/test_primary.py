@@ -7,7 +7,7 @@ from gridnode.node.replication import replicator
 from gridnode.node.replication.messages import Ack, Replicate, SnapshotPart
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
-from simulator.clients import Session, record
+from simulator.clients import Session, payload
 from simulator.script import Script
 
 
@@ -21,7 +21,7 @@ def run(script, order):
 
 
 def put_in_each_segment(script, cache, key, lifespan_s=None):
-    put = Put(Batch.lasting([encode_key(key)], [record(key)], lifespan_s))
+    put = Put(Batch.lasting([encode_key(key)], [payload(key)], lifespan_s))
     run(script, Request(cache, 8, dict.fromkeys(range(8), put), session=key, serial=1))
 
 
@@ -50,7 +50,7 @@ def test_an_append_shows_in_every_segment_at_once_though_it_is_moved_in_by_turns
     outcomes, get = [], Get([encode_key(1), encode_key(2)])
     node.submit(Request("default", 8, dict.fromkeys(range(8), get)), outcomes.append)
     script.flow(seconds=0.5)
-    assert [found.payloads for found in outcomes[0].values()] == [[record(1), record(2)]] * 8
+    assert [found.payloads for found in outcomes[0].values()] == [[payload(1), payload(2)]] * 8
 
 
 def test_appends_are_moved_in_unasked_and_all_that_goes_gives_its_memory_back():
@@ -85,9 +85,9 @@ def test_only_the_retry_records_of_long_silent_sessions_are_forgotten():
 def test_changes_that_outgrow_a_message_go_in_several_each_once(monkeypatch):
     script = Script(2)
     put_in_each_segment(script, "default", 1)  # for the leases
-    size = len(encode_key(2)) + len(record(2))
+    size = len(encode_key(2)) + len(payload(2))
     monkeypatch.setattr(replicator, "_MESSAGE_BYTES", 1.5 * size)
-    node, put = script.members[0], Put(Batch([encode_key(2)], [record(2)]))
+    node, put = script.members[0], Put(Batch([encode_key(2)], [payload(2)]))
     node.submit(Request("default", 8, dict.fromkeys(range(8), put), session=2, serial=1))
     script.finish_steps()
     sent = [[change.slot for change in each.message.changes] for each in script.sent(Replicate)]

@@ -34,8 +34,8 @@ def held_by(node, key):
     """In its own copy, whatever a read would say."""
     generation = node.standing.view.caches["default"].generation
     copy = node.core.store.replicas[Session(node.world).segment(key)]
-    record = copy.segment(generation).get(encode_key(key))
-    return record and version_of(record)
+    payload = copy.segment(generation).get(encode_key(key))
+    return payload and version_of(payload)
 
 
 def exclude(script, gone, among=None):

@@ -10,7 +10,7 @@ from gridnode.node.replication.messages import SnapshotPart
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, NoQuorumError, RefusedError, UnavailableError
-from simulator.clients import Session, record
+from simulator.clients import Session, payload
 from simulator.world import World
 
 KEYS = [f"k{number}" for number in range(24)]
@@ -260,7 +260,7 @@ def test_a_lifespan_ends_on_time_after_a_failover_whatever_the_clocks_say(seed):
     world = World(seed)
     nodes = world.cluster(3)  # their clocks are up to 1,000 s apart
     session = Session(world)
-    puts = {session.segment("k"): Put(Batch.lasting([encode_key("k")], [record(7)], 20))}
+    puts = {session.segment("k"): Put(Batch.lasting([encode_key("k")], [payload(7)], 20))}
     nodes[0].submit(Request("default", 8, puts, session=1, serial=1))
     ends_at = world.time + 20
     world.run(1)

@@ -12,8 +12,8 @@ class Ambushes:
         self._voter_moment = None
         self._awaits_proposer = False
         self._interrupted = None  # a proposer, and the number of its view
-        world.watch(SAVING, lambda node, record: self._on_save(SAVING, node, record))
-        world.watch(SAVED, lambda node, record: self._on_save(SAVED, node, record))
+        world.watch(SAVING, lambda node, votes: self._on_save(SAVING, node, votes))
+        world.watch(SAVED, lambda node, votes: self._on_save(SAVED, node, votes))
         world.watch(Accept, self._on_accept)
         world.watch(Prepare, self._on_prepare)
 
@@ -29,10 +29,10 @@ class Ambushes:
         self._awaits_proposer = True
         self._provoke_ballot()
 
-    def _on_save(self, moment, node, record):
-        if moment != self._voter_moment or record.promised == NO_BALLOT or not self._may_go(node):
+    def _on_save(self, moment, node, votes):
+        if moment != self._voter_moment or votes.promised == NO_BALLOT or not self._may_go(node):
             return
-        if self._random.random() < (0.5 if record.accepted else 0.1):
+        if self._random.random() < (0.5 if votes.accepted else 0.1):
             self._voter_moment = None
             when = "before saving a vote" if moment == SAVING else "between saving and sending one"
             self._world.tally[f"crashes {when}"] += 1

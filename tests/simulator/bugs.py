@@ -1,6 +1,7 @@
 """Faults to plant in the shipped code, each of which the simulator must catch."""
 
 import dataclasses
+import sys
 from unittest import mock
 
 from gridnode.mapreduce.master import roster
@@ -22,10 +23,14 @@ from gridnode.node.replication.primary import Primary
 from gridnode.node.replication.replicator import Replicator
 from gridnode.node.replication.transfer import Transfer
 from gridnode.node.requests import commands, router
+from gridnode.node.storage import blocks
 from gridnode.node.storage.log import Removal
 from gridnode.node.storage.replica import Replica
 from gridnode.node.storage.segment import Segment
 from gridnode.node.storage.store import Store
+from gridnode.transport.encoding.block import HASH_END, Block, Rows
+from gridnode.transport.encoding.overwrites import replaced_rows
+from gridnode.transport.encoding.pages import page_of
 from gridnode.transport.errors import UnavailableError
 
 
@@ -115,18 +120,38 @@ def transfers_skip_a_part():
 
 
 def pages_overlap():
-    keys_after = Segment.keys_after
+    def from_start(batch, start, limit_bytes):
+        page, stop = page_of(batch, start, limit_bytes)
+        return (batch if start and stop == HASH_END else page), stop
 
-    def from_key(self, after, limit, hidden):
-        later = keys_after(self, after, limit - 1, hidden)
-        return [after, *later] if self.get(after) else keys_after(self, after, limit, hidden)
+    return [mock.patch.object(reads, "page_of", from_start)]
 
-    return [mock.patch.object(Segment, "keys_after", from_key)]
+
+def compaction_revives_dead_rows():
+    columns = Rows.columns
+
+    def of_all_rows(self, start, stop):
+        is_compacting = sys._getframe(1).f_code.co_name == "_merge"
+        return columns(Rows(Block(self.data)) if is_compacting else self, start, stop)
+
+    return [mock.patch.object(Rows, "columns", of_all_rows)]
+
+
+def reads_at_once_what_is_unstable():
+    return [mock.patch.object(Replicator, "is_stable", lambda self, slot: slot in self.slots)]
+
+
+def older_blocks_win():
+    return [mock.patch.object(blocks, "replaced_rows", lambda some: replaced_rows(some[::-1]))]
+
+
+def blocks_leave_loose_entries():
+    return [mock.patch.object(Rows, "keys", lambda self: [])]
 
 
 def scans_end_early():
     """A page that the size of the reply cuts short counts as the last."""
-    return [mock.patch.object(reads, "Page", lambda b, more: Page(b, more and len(b) > 1))]
+    return [mock.patch.object(reads, "Page", lambda b, to: Page(b, to if len(b) > 1 else HASH_END))]
 
 
 def expires_early():
@@ -221,7 +246,7 @@ def stores_what_it_refuses():
     def checks_afterwards(self, slot, segment, forward, operation, now):
         written = write(self, slot, segment, forward, operation, now)
         if isinstance(operation, Put):
-            check_room(self, slot, [], now)
+            check_room(self, slot, 0, now)
         return written
 
     return [
@@ -254,7 +279,8 @@ BUGS = {
         *(first_setback_ends_job, plan_is_never_sent_again, one_lost_holder_ends_job),
         *(appends_show_early, appends_are_not_moved_in),
         *(no_wait_for_leases, endless_leases, votes_before_saving, transfers_skip_a_part),
-        *(pages_overlap, scans_end_early),
+        *(pages_overlap, scans_end_early, reads_at_once_what_is_unstable),
+        *(compaction_revives_dead_rows, older_blocks_win, blocks_leave_loose_entries),
         *(expires_early, expiries_keep_the_primarys_clock, expiry_is_not_logged, no_sweep),
         *(
             commands_await_no_laggards,

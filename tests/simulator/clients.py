@@ -4,7 +4,8 @@ import struct
 
 from gridnode.node.operations import Get, Put, Request, Swap
 from gridnode.transport.encoding.batch import Batch
-from gridnode.transport.encoding.entry import version_of
+from gridnode.transport.encoding.block import Columns, hashes_of, pack
+from gridnode.transport.encoding.entry import contents_of, version_of
 from gridnode.transport.encoding.keys import encode_key, segment_of
 from gridnode.transport.errors import GridError, OutcomeUnknownError
 
@@ -12,19 +13,30 @@ from .history import Event
 from .world import Violation
 
 
-def record(value):
+def payload(value):
     return struct.pack("<QIQ", value, 0, value)
+
+
+def batch_of(keys, value):
+    """In a block for half of all values, as a bulk write would have them."""
+    payloads = [payload(value)] * len(keys)
+    if value // 2 % 2 or not keys:
+        return Batch(keys, payloads)
+    columns = Columns(hashes_of(keys), keys, contents_of(payloads), [value] * len(keys))
+    return Batch(blocks=(pack(columns),))
 
 
 def operation(key, event, lifespan_s=None):
     encoded = encode_key(key)
     if event.kind == "get":
         return Get([encoded])
+    if event.kind == "put" and lifespan_s is None:
+        return Put(batch_of([encoded], event.value))
     if event.kind == "put":
-        return Put(Batch.lasting([encoded], [record(event.value)], lifespan_s))
+        return Put(Batch.lasting([encoded], [payload(event.value)], lifespan_s))
     if event.kind == "remove":
         return Swap(encoded, None, None)
-    return Swap(encoded, event.expected or 0, record(event.value), lifespan_s)
+    return Swap(encoded, event.expected or 0, payload(event.value), lifespan_s)
 
 
 class Session:

@@ -59,8 +59,8 @@ class Expiry(Workload):
             generation = node.standing.view.caches[self.cache].generation
             for replica in node.core.store.replicas.values():
                 batch = replica.segment(generation).read()
-                for key, record, expiry in columns(batch):
-                    self._check_entry(node, keys[key], version_of(record), expiry)
+                for key, payload, expiry in columns(batch):
+                    self._check_entry(node, keys[key], version_of(payload), expiry)
 
     def _check_entry(self, node, key, value, expiry):
         began, lifespan_s = self._writes[value]

@@ -6,10 +6,9 @@ Each fill has keys of its own, so a scan must find exactly those of the fills up
 from gridnode.membership.catalog import AbortFill, BeginFill, CommitFill, Seal, staging_name
 from gridnode.membership.pins import Pin
 from gridnode.node.operations import Compare, Put, Request
-from gridnode.transport.encoding.batch import Batch
-from gridnode.transport.encoding.keys import encode_key
+from gridnode.transport.encoding.keys import encode_key, keys_by_segment
 
-from .clients import record
+from .clients import batch_of
 from .workload import Workload, is_error
 from .world import Violation
 
@@ -17,8 +16,8 @@ from .world import Violation
 def stage(workload, node, commit, keys):
     """All of a fill up to its commit, which may follow if this returns True."""
     fill, cache, segments = commit.fill, commit.target, workload.segments
-    batch = Batch(list(map(encode_key, keys)), [record(fill)] * len(keys))
-    puts = {segment: Put(part) for segment, part in batch.by_segment(segments).items()}
+    by_segment = keys_by_segment(list(map(encode_key, keys)), segments)
+    puts = {segment: Put(batch_of(some, fill)) for segment, some in by_segment.items()}
     orders = [BeginFill(fill, cache, node.id)]
     orders += [Request(staging_name(fill), segments, puts, session=fill, serial=1)]
     orders += [] if commit.how == "replace" else [Seal(fill, cache)]

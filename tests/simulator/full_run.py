@@ -17,8 +17,8 @@ from .workload import Workload
 from .world import MAX_DRIFT, Violation, World
 
 _KEYS = range(32)
-_LIMIT_BYTES = 1200  # eight entries
-_MARGIN_BYTES = 150  # within one event a node may take an entry, refuse another, and free one
+_LIMIT_BYTES = 1280  # eight entries
+_MARGIN_BYTES = 160  # within one event a node may take an entry, refuse another, and free one
 _STEP_S = 0.1
 _NEWS_S = 2.5  # twelve heartbeats
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from gridnode.membership.messages import Accepted, Prepare, Promise
 from gridnode.node.replication.messages import Outcome, SnapshotPart
-from gridnode.node.storage.segment import ENTRY_OVERHEAD_BYTES
 
 from .world import Violation
 
@@ -48,23 +47,24 @@ def _check_no_older_lease(node, outcome):
 
 def _check_vote_is_saved(node, vote):
     """Should the node crash now, its record stands in for it."""
-    record = node.final_votes()
-    if record.view and (record.view.cluster, record.view.number) == (vote.cluster, vote.number):
-        saved = record.accepted_ballot if isinstance(vote, Accepted) else record.promised
+    votes = node.final_votes()
+    if votes.view and (votes.view.cluster, votes.view.number) == (vote.cluster, vote.number):
+        saved = votes.accepted_ballot if isinstance(vote, Accepted) else votes.promised
         if saved >= vote.ballot:
             return
     raise Violation(f"{node} sent a vote that it has not saved")
 
 
 def columns(batch):
+    batch = batch.unpacked()
     return zip(batch.keys, batch.payloads, batch.expiries or [None] * len(batch), strict=True)
 
 
 def _entries(replica):
     return {
-        (generation, key): (record, expiry is None)
+        (generation, key): (payload, expiry is None)
         for generation in replica.generations
-        for key, record, expiry in columns(replica.segment(generation).read())
+        for key, payload, expiry in columns(replica.segment(generation).read())
     }
 
 
@@ -79,9 +79,9 @@ def check_copies_agree(world):
             raise Violation(f"the copies of slot {slot} differ, or keep what no cache has")
     for node in world.running():
         store = node.core.store
-        entries = [
-            each for replica in store.replicas.values() for each in _entries(replica).items()
-        ]
-        size = sum(len(k) + len(record) + ENTRY_OVERHEAD_BYTES for (_, k), (record, _) in entries)
-        if size != store.size:
-            raise Violation(f"{node} counts {store.size} bytes, and holds {size}")
+        segments = [r.segment(each) for r in store.replicas.values() for each in r.generations]
+        if (size := sum(segment.size for segment in segments)) != store.size:
+            raise Violation(f"{node} counts {store.size} bytes, and its segments {size}")
+        for segment in segments:
+            if segment.count() != len(segment.read().unpacked()):
+                raise Violation(f"{node} miscounts a segment's entries")

@@ -117,7 +117,7 @@ class MasterDriver:
             )
 
         segments = self.world.settings.layout_of(count.cache).segment_count
-        operations = dict.fromkeys(count.segments, CountSegment())
+        operations = dict.fromkeys(count.segments, CountSegment(count.is_exact))
         self.node.submit(Request(count.cache, segments, operations, count.pin), on_done)
 
     # Links to the other nodes

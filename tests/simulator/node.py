@@ -71,7 +71,11 @@ class Node:
         """The outcome is an error, the results of a request, or None for a command."""
         ticket = self.core.new_ticket()
         self._requests[ticket] = order, [], on_done
-        self.handle(self.core.submit, ticket, order)
+        if type(order) is Request and (results := self.core.read_at_once(order, self.now())):
+            self.world.tally["reads at once"] += 1
+            _PERFORMERS[Reply](self, Reply(ticket, results))
+        else:
+            self.handle(self.core.submit, ticket, order)
 
     def leave(self):
         self.handle(self.core.leave, 0)
@@ -139,12 +143,12 @@ class Node:
         self.world.notify(SAVING, self, save.votes)
 
     def _write(self):
-        record, is_saved = self._saving.popleft(), not self.is_disk_full
+        votes, is_saved = self._saving.popleft(), not self.is_disk_full
         if is_saved:
-            self._on_disk = encode(record)
-            self.world.notify(SAVED, self, record)
+            self._on_disk = encode(votes)
+            self.world.notify(SAVED, self, votes)
         delay_s = self.random.uniform(0, self.world.save_s)
-        self.world.after(delay_s, self, self.handle, self.core.saved, record, is_saved)
+        self.world.after(delay_s, self, self.handle, self.core.saved, votes, is_saved)
 
     def _wake(self, _):
         if not self._wake_due:

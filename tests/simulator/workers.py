@@ -89,7 +89,7 @@ class Agent:
         pairs, done = [], []
         job = self._plan.job
         for segment, entries in read_segments(grid_of(self.node), job, order.segments, None):
-            numbers = [n for n in map(version_of, entries.payloads) if n >= FIRST_RECORD]
+            numbers = [n for n in map(version_of, entries.unpacked().payloads) if n >= FIRST_RECORD]
             pairs += [(self._random.randrange(_KEYS), number) for number in numbers]
             done.append(segment)
             if self._random.random() < 0.3:

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 from gridnode.membership.catalog import Create
 from gridnode.node.operations import Request, Scan
+from gridnode.transport.encoding.block import HASH_END
 from gridnode.transport.encoding.entry import version_of
 from gridnode.transport.encoding.keys import encode_key, segment_of
 from gridnode.transport.errors import DataLostError, GridError, OutcomeUnknownError
@@ -158,20 +159,22 @@ class Workload:
 
     def scan(self, segments, pin):
         """Returns all keys found, each with its value, or an error. Any node may get each page."""
-        after, found, tries = dict.fromkeys(segments, b""), [], 5
+        after, found, tries = dict.fromkeys(segments, 0), [], 5
         while after:
-            scans = {segment: Scan(key, with_values=True) for segment, key in after.items()}
+            scans = {segment: Scan(start, with_values=True) for segment, start in after.items()}
             pages = yield self.any_node(), Request(self.cache, self.segments, scans, pin)
             if is_error(pages):
                 if not (tries := tries - 1):
                     return pages
                 continue
             for segment, page in pages.items():
-                found += zip(page.batch.keys, map(version_of, page.batch.payloads), strict=True)
-                if not page.has_more:
+                batch = page.batch.unpacked()
+                found += zip(batch.keys, map(version_of, batch.payloads), strict=True)
+                self.tally["pages with blocks"] += bool(page.batch.blocks)
+                if page.next_hash == HASH_END:
                     del after[segment]
-                elif page.batch.keys:
-                    after[segment] = page.batch.keys[-1]
+                elif page.next_hash > after[segment]:
+                    after[segment] = page.next_hash
                     self.tally["pages that a scan went on from"] += 1
             yield self.random.uniform(0, 0.1)
         return found

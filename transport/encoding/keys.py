@@ -42,7 +42,10 @@ def encode_key(key: Any) -> bytes:
 
 
 def encode_keys(keys: Sequence[Any]) -> list[bytes]:
-    if set(map(type, keys)) <= {str, bytes} and max(map(len, keys), default=0) < MAX_KEY_BYTES // 8:
+    kinds = set(map(type, keys))
+    if kinds <= {str, bytes} and max(map(len, keys), default=0) < MAX_KEY_BYTES // 8:
+        return list(map(_pack, keys))
+    if kinds == {int} and min(keys) >= _SMALLEST_INT and max(keys) <= _LARGEST_INT:
         return list(map(_pack, keys))
     return list(map(encode_key, keys))
 
@@ -63,8 +66,14 @@ def is_plain(key: Any) -> bool:
     return kind is tuple and all(map(is_plain, key))
 
 
-def decode_plain_keys(encoded: Sequence[bytes]) -> Sequence[Any]:
-    array = b"".join([b"\xdd", len(encoded).to_bytes(4), *encoded])
+def array_header(count: int) -> bytes:
+    """What makes one msgpack array of so many encoded items."""
+    return b"\xdd" + count.to_bytes(4)
+
+
+def decode_plain_keys(count: int, pieces: Sequence[bytes | memoryview]) -> Sequence[Any]:
+    """So many of them, which lie end to end in the pieces."""
+    array = b"".join([array_header(count), *pieces])
     return msgpack.unpackb(array, use_list=False, unicode_errors="surrogatepass")
 
 

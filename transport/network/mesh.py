@@ -15,6 +15,7 @@ from typing import Protocol
 
 from ..errors import LinkError, RefusedError, printable
 from ..host.rare_warnings import warn_rarely
+from ..wire.blocking import local_socket
 from ..wire.datagram import MAX_BODY_BYTES, Datagram, ReplayWindow, Role, Sealer
 from ..wire.frames import Codec, Failure, Message, encode, expect
 from ..wire.hello import (
@@ -42,7 +43,7 @@ class Events(Protocol):
     def is_member(self) -> bool: ...
     def has_quorum(self) -> bool: ...
     def lineage(self) -> int: ...
-    def local_socket(self) -> LocalSocket | None: ...
+    def local_socket(self, to_peer: bool) -> LocalSocket | None: ...
     def known_addresses(self) -> Iterable[Address]: ...
     def peer_sighted(self) -> None: ...
     def peer_linked(self, peer: int) -> None: ...
@@ -107,10 +108,10 @@ class Mesh:
         finally:
             server.close()
 
-    def send(self, peer: int, message: Message) -> None:
+    def send(self, peer: int, message: Message, is_urgent: bool) -> None:
         """Lost if there is no link: every protocol above repeats what matters."""
         if link := self.links.get(peer):
-            link.notify(message)
+            link.notify(message, is_urgent)
 
     def broadcast(self, message: Message) -> None:
         if self._multicast:
@@ -120,7 +121,11 @@ class Mesh:
             if fits and not self._network.initial_hosts:
                 return
         for link in list(self.links.values()):
-            link.notify(message)
+            link.notify(message, is_urgent=True)
+
+    def accept(self, link: Link) -> None:
+        """From a peer on this host, which has shown that it holds the key."""
+        link.hand_to(self._greet)
 
     def drop(self, peer: int) -> None:
         """Close both links, so that whatever waits on the peer fails now."""
@@ -233,19 +238,20 @@ class Mesh:
         return True
 
     async def _handshake(self, address: Address, who: str) -> bool:
-        _, link = await asyncio.get_running_loop().create_connection(
-            lambda: Link(self._codec, self._events.peer_request),
+        loop = asyncio.get_running_loop()
+        new_link = functools.partial(Link, self._codec, self._events.peer_request)
+        _, link = await loop.create_connection(
+            new_link,
             *address,
             ssl=self._secret.client_tls,
             local_addr=(self._network.bind_addr, 0),
         )
-        try:
-            self._tune(link, 2 * self._failure_timeout_s)
-            hello = expect(await link.request(self._hello()), Hello)
-            check_hello(hello, self._cluster, who)
-        except BaseException:
+        hello = await self._introduce(link, who)
+        remote = link.transport.get_extra_info("socket")
+        if hello.local and not link.closed and (local := local_socket(remote, hello.local, 0)):
             link.abort()
-            raise
+            _, link = await loop.create_unix_connection(new_link, sock=local)
+            hello = await self._introduce(link, who)
         if hello.node == self._node or hello.node in self.links or link.closed:
             link.abort()
             return False
@@ -258,6 +264,17 @@ class Mesh:
             for other in hello.peers:
                 self._dial(other)
         return True
+
+    async def _introduce(self, link: Link, who: str) -> Hello:
+        try:
+            self._tune(link, 2 * self._failure_timeout_s)
+            link.outbox.let_urgent_frames_pass()
+            hello = expect(await link.request(self._hello()), Hello)
+            check_hello(hello, self._cluster, who)
+        except BaseException:
+            link.abort()
+            raise
+        return hello
 
     def _tune(self, link: Link, silence_s: float | None) -> None:
         tune_stream(link.transport.get_extra_info("socket"), self._network, silence_s)
@@ -276,7 +293,7 @@ class Mesh:
             link.transport.close()
             return
         hello = self._hello()
-        hello.local = None if message.node else self._events.local_socket()
+        hello.local = self._events.local_socket(to_peer=bool(message.node))
         link.reply(call, hello)  # also to a stranger, who can then name the difference
         try:
             check_hello(

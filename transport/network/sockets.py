@@ -12,6 +12,8 @@ from ..wire.hello import Address
 
 _IP_MULTICAST_ALL = 49  # Linux only; the socket module has no name for it
 
+_UNSENT_BYTES = 256 << 10
+
 
 class Network(msgspec.Struct, kw_only=True):
     bind_addr: str = "127.0.0.1"
@@ -89,6 +91,8 @@ def listener(network: Network) -> socket.socket:
 
 def tune_stream(sock: socket.socket, network: Network, silence_s: float | None) -> None:
     """With `silence_s`, the kernel ends a connection whose other host has gone quiet."""
+    if sock.family == socket.AF_UNIX:
+        return
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     _set(sock, socket.IPPROTO_IP, socket.IP_TOS, network.tos)
     _set(sock, socket.SOL_SOCKET, socket.SO_RCVBUF, network.ucast_recv_buf_size)
@@ -97,5 +101,7 @@ def tune_stream(sock: socket.socket, network: Network, silence_s: float | None) 
     if sys.platform == "linux":
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+        # No vote can pass what the kernel has been given to send.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         if silence_s is not None:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(silence_s * 1000))

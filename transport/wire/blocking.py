@@ -11,11 +11,22 @@ from collections import deque
 from ..errors import LinkError, RefusedError
 from ..host.folders import short_path
 from ..host.forks import between_forks
-from .frames import CANCEL, KEEPALIVE, REPLY, REQUEST, Codec, FrameReader, Message, expect, frame
+from .frames import (
+    CANCEL,
+    KEEPALIVE,
+    REPLY,
+    REQUEST,
+    Codec,
+    Frame,
+    FrameReader,
+    Message,
+    expect,
+    frame,
+)
 from .hello import VERSION, Address, Hello, LocalSocket, check_hello, show_address
 
-_READ_BYTES = 1 << 16
-_WRITE_BYTES = 1 << 20
+_SHORT_BYTES = _READ_BYTES = 1 << 16
+_LONG_BYTES = 1 << 20
 
 
 _links: "weakref.WeakSet[BlockingLink]" = weakref.WeakSet()
@@ -36,23 +47,34 @@ class BlockingLink:
         self.socket = sock
         self._codec = codec
         self._reader = FrameReader()
-        self._frames: deque[tuple[int, int, memoryview]] = deque()
+        self._frames: deque[Frame] = deque()
         _links.add(self)
 
     def write(self, kind: int, call: int, message: Message | None) -> None:
         data = frame(kind, call, message)
         try:
-            # In pieces, because the socket's timeout covers a whole `sendall`.
-            for start in range(0, len(data), _WRITE_BYTES):
-                self.socket.sendall(data[start : start + _WRITE_BYTES])
+            if len(data) <= _SHORT_BYTES:
+                self.socket.sendall(data)
+            else:
+                self._write_long(memoryview(data))
         except OSError as error:
             raise LinkError(f"the connection broke: {error}") from error
+
+    def _write_long(self, rest: memoryview) -> None:
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest[:_LONG_BYTES]) :]
+            except TimeoutError:
+                # A node that makes a long request wait its turn keeps saying that it is there.
+                frames = len(self._frames)
+                if self.has_ended() or len(self._frames) == frames:
+                    raise
 
     def read(self) -> tuple[int, int, Message]:
         while True:
             while not self._frames:
                 try:
-                    data = self.socket.recv(_READ_BYTES)
+                    data = self.socket.recv(_LONG_BYTES if self._reader.begun else _READ_BYTES)
                 except OSError as error:
                     raise LinkError(f"the connection broke: {error}") from error
                 if not data:
@@ -70,8 +92,11 @@ class BlockingLink:
         return reply
 
     def request_in_parts(self, message: Message) -> list[Message]:
-        """Any partial replies, and then the last."""
         self.write(REQUEST, 1, message)
+        return self.read_replies()
+
+    def read_replies(self) -> list[Message]:
+        """Any partial ones, and then the last."""
         replies = []
         while True:
             kind, _, reply = self.read()
@@ -160,13 +185,13 @@ def dial(
     except RefusedError:
         link.close()
         raise
-    if hello.local and (local := _local_socket(link.socket, hello.local, timeout_s)):
+    if hello.local and (local := local_socket(link.socket, hello.local, timeout_s)):
         link.close()
         link = BlockingLink(local, codec)
     return link, hello
 
 
-def _local_socket(
+def local_socket(
     remote: socket.socket, offer: LocalSocket, timeout_s: float
 ) -> socket.socket | None:
     """None unless the node runs on this host, and as this user."""

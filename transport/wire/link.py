@@ -12,6 +12,7 @@ from .frames import (
     CANCEL,
     KEEPALIVE,
     NOTICE,
+    PIECE_BYTES,
     REPLY,
     REQUEST,
     Codec,
@@ -20,10 +21,12 @@ from .frames import (
     Message,
     frame,
 )
+from .outbox import Outbox
 
 log = logging.getLogger("gridnode")
 
 MAX_UNSENT_BYTES = 1 << 30
+_DRAINED_BYTES = 8 << 20
 MAX_OPEN_CALLS = 10_000
 
 # The call's number is zero for a notice, which gets no reply.
@@ -40,8 +43,9 @@ class Link(asyncio.Protocol):
         self._numbers = itertools.count()
         self._awaited: dict[int, asyncio.Future[Message]] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
-        self._writable = asyncio.Event()
-        self._writable.set()
+        self._reads = 0
+        self._on_long_request: Callable[[Link, int], None] | None = None
+        self._is_admitted = False  # the long request that is arriving
 
     def hand_to(self, handler: Handler) -> None:
         """It gets all later notices and requests."""
@@ -50,12 +54,26 @@ class Link(asyncio.Protocol):
     def when_closed(self, callback: Callable[[], None]) -> None:
         self._on_close.append(callback)
 
+    def hold_long_requests(self, on_long_request: Callable[["Link", int], None]) -> None:
+        """It is told the length of each, of which no more is read until `go_on_reading`."""
+        self._on_long_request = on_long_request
+
+    def go_on_reading(self) -> None:
+        if not self.closed and not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    @property
+    def progress(self) -> int:
+        """It grows while long frames move in either direction."""
+        return self._reads + self.outbox.pieces_written
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.outbox = Outbox(self.transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed = True
-        self._writable.set()
+        self.outbox.close()
         for future in self._awaited.values():
             if not future.done():
                 future.set_exception(LinkError("the connection closed"))
@@ -65,17 +83,25 @@ class Link(asyncio.Protocol):
             self._on_close.pop()()
 
     def pause_writing(self) -> None:
-        self._writable.clear()
+        self.outbox.pause()
 
     def resume_writing(self) -> None:
-        self._writable.set()
+        self.outbox.resume()
 
     def data_received(self, data: bytes) -> None:
+        self._reads += 1
         try:
             for kind, call, body in self._reader.feed(data):
                 if self.closed:
                     return
+                self._is_admitted = False
                 self._dispatch(kind, call, body)
+            if self._reader.begun and self._on_long_request and not self._is_admitted:
+                kind, length = self._reader.begun
+                if kind == REQUEST and length > PIECE_BYTES and not self.closed:
+                    self._is_admitted = True
+                    self.transport.pause_reading()
+                    self._on_long_request(self, length)
         except LinkError as error:
             warn_rarely("malformed", f"closing a link: {error}")
             self.abort()
@@ -93,27 +119,30 @@ class Link(asyncio.Protocol):
         elif kind != KEEPALIVE:
             raise LinkError(f"a frame of unknown kind {kind} came")
 
-    def write(self, kind: int, call: int, message: Message | None) -> None:
+    def write(self, kind: int, call: int, message: Message | None, is_urgent: bool = False) -> None:
         if self.closed or self.transport.is_closing():
             return
-        if self.transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+        if self.outbox.queued_bytes > MAX_UNSENT_BYTES:
             log.warning("closing a link whose other end has stopped reading")
             self.abort()
             return
-        self.transport.write(frame(kind, call, message))
+        self.outbox.write(frame(kind, call, message), is_urgent)
 
     @property
     def is_serving(self) -> bool:
         return bool(self._serving)
 
-    def notify(self, message: Message) -> None:
-        self.write(NOTICE, 0, message)
+    def notify(self, message: Message, is_urgent: bool = False) -> None:
+        """An urgent one may pass those that wait to be written."""
+        self.write(NOTICE, 0, message, is_urgent)
 
     def reply(self, call: int, message: Message) -> None:
         self.write(REPLY, call, message)
 
     async def drain(self) -> None:
-        await self._writable.wait()
+        has_room = asyncio.Event()
+        self.outbox.when_down_to(_DRAINED_BYTES, has_room.set)
+        await has_room.wait()
 
     async def request(self, message: Message) -> Message:
         """The reply, which may be a `Failure`. Cancelling this cancels the other side's work."""
