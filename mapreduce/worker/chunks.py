@@ -15,6 +15,7 @@ from typing import Any
 from ...transport.encoding.entry import check_size
 from ...transport.encoding.values import ATOMS, PROTOCOL, dump_value, load_value
 
+ARROW_MARK = b"Arrow..."  # begins a chunk of the fast path, and keeps its buffers aligned
 _MAX_VALUES = 1 << 16
 
 Columns = tuple[Sequence[Any], Sequence[int] | None, list[Any]]
@@ -42,6 +43,13 @@ def groups_of(columns: Columns) -> Iterator[tuple[Any, list[Any]]]:
         return zip(keys, map(list, zip(values)), strict=True)
     ends = list(itertools.accumulate(counts))
     return zip(keys, map(values.__getitem__, map(slice, [0, *ends], ends)), strict=True)
+
+
+def iterators_of(columns: Columns) -> Iterator[tuple[Any, Iterator[Any]]]:
+    keys, counts, values = columns
+    if counts is None:
+        return zip(keys, map(iter, zip(values)), strict=True)
+    return zip(keys, map(iter, map(operator.itemgetter(1), groups_of(columns))), strict=True)
 
 
 class Chunker:

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -116,6 +116,21 @@ class Buffer(Collector):
             raise
         self.uncounted.clear()
 
+    def keep_pairs_loose(self) -> None:
+        """For them to be taken into columns."""
+        self._is_grouping, self._has_judged = False, True
+        self._choose_paths()
+
+    def group_loose_pairs(self) -> None:
+        try:
+            lists = map(self.groups.__getitem__, self.loose_keys)
+            deque(map(list.append, lists, self.loose_values), maxlen=0)
+        except TypeError:
+            check_keys(self.loose_keys)
+            raise
+        self.loose_keys.clear()
+        self.loose_values.clear()
+
     def adapt(self) -> None:
         """For a job without a combiner, between records. Grouping unique keys is time lost."""
         if not self._has_judged and len(self.groups) > _KEYS_TO_JUDGE_BY:
@@ -126,7 +141,6 @@ class Buffer(Collector):
             self.flush()  # while they are still in the processor's cache
 
     def flush(self) -> None:
-        self.count()
         self._flush(self)
         for held in (self.counts, self.groups, self.loose_keys, self.loose_values):
             held.clear()

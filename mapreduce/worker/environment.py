@@ -30,3 +30,8 @@ class WorkerEnvironment:
         self.open_cache = open_cache
         self.resting_bytes = watchdog.resident_bytes()  # before any job
         self.leftovers = Leftovers()
+
+    def note_libraries(self, size: int) -> None:
+        """So many bytes will stay in the process."""
+        self.resting_bytes += size
+        self.watchdog.allow(size)

@@ -1,34 +1,25 @@
 """A map task: as many whole segments as fit a slice of time."""
 
 import functools
-import itertools
-import operator
 import time
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.bulk import decoded
 from ...transport.encoding.entry import keys_of, value_of, values_of
-from ...transport.encoding.keys import check_keys, encode_keys, segments_of
-from ...transport.encoding.values import ATOMS, snapshot
-from ...transport.errors import JobError, UnsupportedValueError
-from ..api.aggregates import BUILTIN_FOLDS, Sum, partial_sums
-from ..api.ordering import RangePartitioner, sole_natural_type
-from ..api.shapes import JobCode, check_map_result, map_function, maps_batches, reduce_function
+from ...transport.encoding.keys import encode_keys
+from ...transport.errors import UnsupportedValueError
+from ..api.shapes import JobCode, check_map_result, map_function, maps_batches
 from ..formats.parsing import InputRecords, value_or_error
 from ..messages.tasks import SLICE_S
 from ..spec import FromCache
-from .chunks import Chunker
-from .claims import send_claims
-from .collector import Buffer, Groups, RecordBuffer
+from .collector import RecordBuffer
 from .feeding import segment_batches, split_batches
+from .map_output import MapOutput
 from .task import NO_KEY, Task
 
-_CHUNK_BYTES = 1 << 20
-_COUNT_EVERY = 2048  # keys; few enough to be still in the processor's cache
+_GATHER_EVERY = 8192  # pairs; few enough to be still in the processor's cache
 
 
 class MapTask:
@@ -37,8 +28,8 @@ class MapTask:
         self._code: JobCode = task.job.code
         self._map = map_function(self._code.mapper)
         self._in_batches = maps_batches(self._code.mapper)
-        self._buffer = Buffer(self._flush, self._code.counts_values)
-        self._chunker = Chunker(_CHUNK_BYTES)
+        self._output = MapOutput(task)
+        self._buffer = self._output.buffer
         self._until_check = 1
 
     def run(self) -> list[int]:
@@ -120,15 +111,16 @@ class MapTask:
     def _map_each(self, keys: list[Any], values: list[Any]) -> None:
         # The hottest loop, so all that it needs is in local variables.
         task, buffer, map_one = self._task, self._buffer, self._map
-        uncounted, until_check = buffer.uncounted, self._until_check
+        uncounted, loose, until_check = buffer.uncounted, buffer.loose_keys, self._until_check
+        gather_at = len(loose) + _GATHER_EVERY
         for key, value in zip(keys, values, strict=True):
             task.key = key
             result = map_one(key, value, buffer)
             if result is not None:
                 check_map_result(result)
-            if len(uncounted) > _COUNT_EVERY:
-                task.key = NO_KEY
-                buffer.count()
+            if len(uncounted) + len(loose) > gather_at:
+                self._between_batches()
+                gather_at = len(loose) + _GATHER_EVERY
             until_check -= 1
             if not until_check:
                 until_check = task.worker.watchdog.check()
@@ -136,9 +128,7 @@ class MapTask:
 
     def _between_batches(self) -> None:
         self._task.key = NO_KEY
-        self._buffer.count()
-        if self._code.combiner is None:
-            self._buffer.adapt()
+        self._output.gather()
 
     def _map_guarded(
         self, keys: list[Any], encoded: list[bytes], items: list[Any], load: Callable[[Any], Any]
@@ -156,118 +146,3 @@ class MapTask:
                 for pair in held.close():
                     self._buffer.emit(*pair)
         self._between_batches()
-
-    def _flush(self, buffer: Buffer) -> None:
-        task, combiner = self._task, self._code.combiner
-        ones, groups = buffer.counts, buffer.groups
-        interrupted = task.component, task.key
-        task.count("spills", int(buffer.is_full))
-        grouped = sum(ones.values()) + sum(map(len, groups.values()))
-        task.count("map_output_records", grouped + len(buffer.loose_keys))
-        if combiner is None:
-            self._chunker.is_flat = buffer.has_only_atoms
-            self._send(buffer.loose_keys, buffer.loose_values, "values")
-            self._send(list(ones), list(ones.values()), "ones")
-            self._send(list(groups), list(groups.values()), "lists")
-        else:
-            self._send(list(ones), self._combine_ones(ones), "values")
-            if type(combiner) is Sum and type(self._code.reducer) is Sum:
-                self._send_sums(groups)
-            else:
-                self._send(list(groups), self._combine(groups), "values")
-        task.component, task.key = interrupted
-
-    def _combine_ones(self, ones: Counter[Any]) -> list[Any]:
-        if (fold := type(self._code.combiner)) in BUILTIN_FOLDS:
-            return list(ones.values()) if fold is Sum else [1] * len(ones)
-        task, combine = self._task, reduce_function(self._code.combiner, "combiner")
-        task.component = "combiner"
-        combined = []
-        for key, count in ones.items():
-            task.key = key
-            value = 1 if count == 1 else combine(key, itertools.repeat(1, count))
-            combined.append(value if type(value) in ATOMS else snapshot(value))
-        return combined
-
-    def _combine(self, groups: Groups) -> list[Any]:
-        task, combine = self._task, reduce_function(self._code.combiner, "combiner")
-        task.component = "combiner"
-        combined = []
-        for key, values in groups.items():
-            task.key = key
-            combined.append(values[0] if len(values) == 1 else snapshot(combine(key, iter(values))))
-        return combined
-
-    def _send_sums(self, groups: Groups) -> None:
-        """A sum of floats travels as several, so that nothing is rounded before the end."""
-        task, totals, terms = self._task, {}, {}
-        task.component = "combiner"
-        for key, values in groups.items():
-            task.key = key
-            if len(values) == 1:
-                totals[key] = values[0]
-            elif float in map(type, values):
-                terms[key] = list(map(snapshot, partial_sums(values)))
-            else:
-                totals[key] = snapshot(sum(values))
-        self._send(list(totals), list(totals.values()), "values")
-        self._send(list(terms), list(terms.values()), "lists")
-
-    def _send(
-        self, keys: list[Any], items: list[Any], form: Literal["ones", "lists", "values"]
-    ) -> None:
-        """Each key's item is its count of ones, its list of values, or its one value."""
-        task = self._task
-        task.component, task.key = "mapper", NO_KEY
-        for partition, (some_keys, some) in self._partitioned(keys, items):
-            counts: Iterable[int] | None = None
-            values: Iterable[Any] = some
-            if form == "ones":
-                counts, values = some, itertools.repeat(1, sum(some))
-            elif form == "lists":
-                values = itertools.chain.from_iterable(some)
-                if sum(map(len, some)) > len(some):
-                    counts = map(len, some)
-            for chunk in self._chunker.cut(some_keys, counts, values):
-                task.count("shuffle_bytes", len(chunk))
-                task.send(partition, chunk)
-
-    def _partitioned(
-        self, keys: list[Any], items: list[Any]
-    ) -> Iterable[tuple[int, tuple[list[Any], list[Any]]]]:
-        count = self._plan.partitions
-        if not keys or (count == 1 and self._code.partitioner is None):
-            check_keys(keys)
-            return [(0, (keys, items))]
-        columns: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
-        add_key = [some_keys.append for some_keys, _ in columns]
-        add_item = [some_items.append for _, some_items in columns]
-        for partition, key, item in zip(self._partitions_of(keys), keys, items, strict=True):
-            add_key[partition](key)
-            add_item[partition](item)
-        return enumerate(columns)
-
-    def _partitions_of(self, keys: Sequence[Any]) -> Iterable[int]:
-        task, partitioner, count = self._task, self._code.partitioner, self._plan.partitions
-        if partitioner is None:
-            table = self._plan.partition_table
-            return map(table.__getitem__, segments_of(encode_keys(keys), len(table)))
-        check_keys(keys)
-        if isinstance(partitioner, RangePartitioner):
-            bounds = partitioner.bounds(count)
-            if sole_natural_type(itertools.chain(keys, bounds)):
-                return map(functools.partial(bisect_right, bounds), keys)
-        task.component = "partitioner"
-        partitions = []
-        for key in keys:
-            task.key = key
-            partition = operator.index(partitioner(key, count))
-            if not 0 <= partition < count:
-                raise JobError(f"it gave partition {partition}, but they run from 0 to {count - 1}")
-            partitions.append(partition)
-        task.component, task.key = "mapper", NO_KEY
-        # With no reducer, every pair is written wherever it goes.
-        could_reduce_apart = count > 1 and self._code.reducer is not None
-        if could_reduce_apart and type(partitioner) is not RangePartitioner:
-            send_claims(task, keys, partitions)
-        return partitions

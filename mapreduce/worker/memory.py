@@ -51,6 +51,9 @@ class Watchdog:
         gc.disable()
         self._armed.set()
 
+    def allow(self, more_bytes: int) -> None:
+        self._limit += more_bytes
+
     def check(self) -> int:
         """Returns how many records may pass until the next check."""
         resident, before = self.resident_bytes(), self._checked_bytes
@@ -92,6 +95,9 @@ class NoBudget:
         return 0
 
     def arm(self, baseline_bytes: int, on_full: Callable[[], None] | None) -> None:
+        pass
+
+    def allow(self, more_bytes: int) -> None:
         pass
 
     def check(self) -> int:

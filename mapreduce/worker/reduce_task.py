@@ -3,8 +3,9 @@
 import functools
 import itertools
 import operator
+from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...transport.encoding import bulk
 from ...transport.encoding.entry import make_contents
@@ -17,7 +18,8 @@ from ..api.shapes import JobCode, ReduceFunction, reduce_function
 from ..formats.rendering import render
 from ..messages.worker import Chunks, NextInput
 from ..spec import ToCache, ToCaller, ToText
-from .chunks import Chunker, load_chunk
+from . import fast_path
+from .chunks import ARROW_MARK, Chunker, Columns, iterators_of, load_chunk
 from .claims import without_claims
 from .external_sort import Grouping
 from .task import NO_KEY, Task
@@ -25,9 +27,32 @@ from .task import NO_KEY, Task
 _CHUNK_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = 4 * _CHUNK_BYTES
 _GATHERED_BYTES, _ENTRY_OVERHEAD_BYTES = 48 << 20, 100
+_MAX_HELD_BYTES = 512 << 20  # Arrow's offsets have 32 bits
+_PIECE_BYTES = 256 << 10  # of columns, made into objects at a time
+_BYTES_PER_GROUPED_VALUE = 48
 _MAX_BATCH = 1 << 15
 
 Groups = Iterator[tuple[Any, Iterator[Any]]]
+
+
+class _Held(NamedTuple):
+    chunks: deque[bytes]
+    is_all: bool
+
+
+def _some_of(chunks: Iterator[bytes], limit_bytes: int) -> _Held:
+    held: deque[bytes] = deque()
+    for chunk in chunks:
+        held.append(chunk)
+        limit_bytes -= len(chunk)
+        if limit_bytes < 0:
+            return _Held(held, is_all=False)
+    return _Held(held, is_all=True)
+
+
+def _handing_over(chunks: deque[bytes]) -> Iterator[bytes]:
+    while chunks:
+        yield chunks.popleft()
 
 
 class ReduceTask:
@@ -55,12 +80,57 @@ class ReduceTask:
         task.component = "shuffle"
         task.watch_memory(grouping.mark_full)
         chunks = without_claims(task, self._chunks())
+        held = _some_of(chunks, min(task.worker.watchdog.buffer_bytes // 6, _MAX_HELD_BYTES))
+        if held.is_all and self._reduce_in_columns(held.chunks):
+            return
+        chunks = itertools.chain(_handing_over(held.chunks), chunks)
         if self._can_add_up() and self._add_up(chunks):
             return
         for chunk in chunks:
-            grouping.add(load_chunk(chunk), len(chunk))
+            grouping.add(self._load(chunk), len(chunk))
         task.count("reduce_input_records", grouping.values)
-        groups = self._groups(grouping)
+        self._reduce_all(self._groups(grouping))
+
+    def _load(self, chunk: bytes) -> Columns:
+        if not chunk.startswith(ARROW_MARK):
+            return load_chunk(chunk)
+        fast_path.load(self._task)
+        from .columns.runs import from_chunk
+
+        return from_chunk(chunk).as_lists()
+
+    def _reduce_in_columns(self, chunks: deque[bytes]) -> bool:
+        """False, with nothing done, if they are not all of one kind, or are too many."""
+        task, code = self._task, self._code
+        if not any(chunk.startswith(ARROW_MARK) for chunk in chunks):
+            return False
+        fast_path.load(task)
+        from .columns.runs import concatenated, from_chunk, from_lists
+
+        parts = []
+        for chunk in chunks:
+            is_arrow = chunk.startswith(ARROW_MARK)
+            parts.append(from_chunk(chunk) if is_arrow else from_lists(load_chunk(chunk)))
+            if parts[-1] is None:
+                return False
+        count = sum(len(part.values) for part in parts)
+        fits = count * _BYTES_PER_GROUPED_VALUE < task.worker.watchdog.buffer_bytes
+        if not fits or (runs := concatenated(parts)) is None:
+            return False
+        chunks.clear()
+        del parts
+        task.count("reduce_input_records", count)
+        runs = runs.in_order() if self._plan.job.settings.ordered else runs.grouped()
+        if not task.is_guarded and (folded := runs.folded(type(code.reducer))) is not None:
+            self._chunker.is_flat = True
+            for keys, _, values in (piece.as_lists() for piece in folded.pieces(_PIECE_BYTES)):
+                self._output(list(keys), values)
+        else:
+            lists = (piece.as_lists() for piece in runs.pieces(_PIECE_BYTES))
+            self._reduce_all(itertools.chain.from_iterable(map(iterators_of, lists)))
+        return True
+
+    def _reduce_all(self, groups: Groups) -> None:
         if self._code.reducer is None:
             pairs = ((key, value) for key, values in groups for value in values)
             while batch := list(itertools.islice(pairs, self._batch_size)):
@@ -78,8 +148,8 @@ class ReduceTask:
         """`Sum` of ints at C speed. For other values, or too many, grouping takes over."""
         totals, count, size = self._totals, 0, 0
         for chunk in chunks:
-            columns = load_chunk(chunk)
-            keys, counts, values = columns  # combined, so no key is there twice
+            columns = self._load(chunk)
+            keys, counts, values = columns
             size += len(chunk)
             is_whole = counts is None and set(map(type, values)) <= {int}
             if not is_whole or not self._grouping.would_hold(size, len(totals) + len(keys)):
@@ -88,6 +158,7 @@ class ReduceTask:
                 totals.clear()
                 self._grouping.add(columns, len(chunk))
                 return False
+            # Lazily, so that a key that comes twice finds its total so far.
             sums = map(operator.add, map(totals.get, keys, itertools.repeat(0)), values)
             totals.update(zip(keys, sums, strict=True))
             count += len(values)

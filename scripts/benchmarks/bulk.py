@@ -1,5 +1,6 @@
 """Jobs that move a lot: a sort beside PySpark, and a shuffle far past the memory budget."""
 
+import base64
 import hashlib
 import random
 import time
@@ -24,16 +25,30 @@ def _records(seed):
     return [(data[at : at + 10], data[at + 10 : at + 100]) for at in range(0, len(data), 100)]
 
 
+def _text_records(seed):
+    """100 bytes on average: a key of 12 to 20 letters, and a value of up to 168."""
+    source = random.Random(seed)
+    text, at, records = base64.b64encode(source.randbytes(80 * _RECORDS_PER_SEED)).decode(), 0, []
+    for _ in range(_RECORDS_PER_SEED):
+        middle = at + source.randint(12, 20)
+        end = middle + source.randint(0, 168)
+        records.append((text[at:middle], text[middle:end]))
+        at = end
+    return records
+
+
 def _digest(key, value):
-    return int.from_bytes(hashlib.blake2b(key + value, digest_size=6).digest())
+    both = key + value
+    data = both.encode() if isinstance(both, str) else both
+    return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
 
 
-def _sort_on_gridnode(seeds):
-    with cluster() as (manager, _):
+def _sort_on_gridnode(records, seeds):
+    with cluster() as (manager, nodes):
         source, result = manager.get_cache("unsorted"), manager.get_cache("sorted")
-        source.put_all(pair for seed in seeds for pair in _records(seed))
+        source.put_all(pair for seed in seeds for pair in records(seed))
         task = MapReduceTask(source).mapped_with(lambda key, value, out: out.emit(key, value))
-        last = [b""]
+        last = [records(0)[0][0][:0]]
 
         def reducer(key, values):
             if key < last[0]:  # only where a worker begins another partition
@@ -41,18 +56,23 @@ def _sort_on_gridnode(seeds):
             last[0] = key
             return next(values)
 
+        def nodes_s():
+            return sum(sum(psutil.Process(node.pid).cpu_times()[:2]) for node in nodes.values())
+
         task.reduced_with(reducer).partitioned_with(RangePartitioner())
-        began = time.perf_counter()
+        began, nodes_before_s = time.perf_counter(), nodes_s()
         task.store_in(result)
         seconds = time.perf_counter() - began
+        share = (nodes_s() - nodes_before_s) / (WORKERS * seconds)
+        target("the nodes' share of the cores, %", 100 * share, at_most=15)
         check(task.counters["descents"] < 256, "the order")
         summing = MapReduceTask(result).mapped_with(lambda k, v: [(0, _digest(k, v))])
         return seconds, summing.reduced_with(Sum()).execute()[0]
 
 
-def _sort_on_spark(seeds):
+def _sort_on_spark(records, seeds):
     with peers.spark_context("8g") as context:
-        source = context.parallelize(seeds, 4 * WORKERS).flatMap(_records).cache()
+        source = context.parallelize(seeds, 4 * WORKERS).flatMap(records).cache()
         source.count()
         began = time.perf_counter()
         result = source.sortByKey().cache()
@@ -62,15 +82,17 @@ def _sort_on_spark(seeds):
 
 
 def sort(options):
-    heading(f"Sort {options.sort_mb:,} MB of 100-byte records, from memory into memory")
-    seeds = range(options.sort_mb)
-    expected = sum(_digest(*pair) for seed in seeds for pair in _records(seed))
-    seconds = {}
-    for name, run in (("gridnode", _sort_on_gridnode), ("spark", _sort_on_spark)):
-        seconds[name], digest = run(seeds)
-        check(digest == expected, f"sort on {name}")
-        figure(f"{name}, seconds", f"{seconds[name]:.1f}")
-    target("times as fast as spark", seconds["spark"] / seconds["gridnode"], at_least=1.5)
+    for what, records in (("100-byte records", _records), ("uneven text", _text_records)):
+        heading(f"Sort {options.sort_mb:,} MB of {what}, from memory into memory")
+        seeds = range(options.sort_mb)
+        expected = sum(_digest(*pair) for seed in seeds for pair in records(seed))
+        seconds = {}
+        for name, run in (("gridnode", _sort_on_gridnode), ("spark", _sort_on_spark)):
+            seconds[name], digest = run(records, seeds)
+            check(digest == expected, f"sort on {name}")
+            figure(f"{name}, seconds", f"{seconds[name]:.1f}")
+        ratio = seconds["spark"] / seconds["gridnode"]
+        target(f"{what}: times as fast as spark", ratio, at_least=1.5)
 
 
 def _kilobytes(seed):

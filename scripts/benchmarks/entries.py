@@ -62,7 +62,7 @@ def rates(options):
             theirs = _rates(server.set, server.get, mset, server.flushall)
             rounds.append((theirs, _rates(cache.put, cache.get, cache.put_all, cache.clear)))
         check(len(cache) == _MANY, "put_all")
-    for name, share in (("get", 0.4), ("put", 0.2), ("put_all", 0.5)):
+    for name, share in (("get", 1), ("put", 0.4), ("put_all", 2)):
         theirs, ours = (statistics.median(pair[side][name] for pair in rounds) for side in (0, 1))
         figure(f"{name}: gridnode, Redis", f"{ours:,.0f}, {theirs:,.0f}")
         target(f"{name}: share of Redis's rate", ours / theirs, at_least=share)
@@ -91,4 +91,4 @@ def footprint(options):
         manager.get_cache().put_all((f"key{number}", _VALUE) for number in range(1_000_000))
         check(len(manager.get_cache()) == 1_000_000, "put_all")
         growth = sum(node.memory_info().rss for node in nodes) - empty
-        target("a million entries: bytes for each entry and copy", growth / 2_000_000, at_most=300)
+        target("a million entries: bytes for each entry and copy", growth / 2_000_000, at_most=150)

@@ -102,5 +102,5 @@ def files(options):
 
             theirs = timed(on_spark)
     figure("seconds: gridnode, spark", f"{ours:.1f}, {theirs:.1f}")
-    target("times as fast as spark's textFile", theirs / ours, at_least=1.5)
+    target("times as fast as spark's textFile", theirs / ours, at_least=3.5)
     target("the submitter's peak with --output, MB", megabytes, at_most=300)

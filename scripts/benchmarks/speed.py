@@ -53,12 +53,12 @@ def jobs(options):
         ratio = others[peer][job.removesuffix(" with Sum")] / ours[job]
         target(f"{job}: times as fast as {peer}", ratio, at_least=at_least)
 
-    versus("count", "spark", 1.6)
-    versus("count with Sum", "dask", 1)
-    versus("count with Sum", "ray", 1)
+    versus("count", "spark", 2.3)
+    for peer, at_least in (("dask", 1.5), ("ray", 1.5), ("loop", 1), ("pool", 1)):
+        versus("count with Sum", peer, at_least)
     for peer in others:
-        versus("index", peer, 2 if peer == "spark" else 1)
-    versus("tiny", "ray", 1)
+        versus("index", peer, 2.4 if peer == "spark" else 1.2)
+    versus("tiny", "ray", 1.2)
     versus("start and load", "dask", 1)
     if options.plot:
         plot.draw(seconds, options.plot)

@@ -1,5 +1,6 @@
 """The inputs, the plain-loop answers, and the clock."""
 
+import gc
 import gzip
 import statistics
 import time
@@ -19,7 +20,11 @@ def documents(copies=1):
     return dict(enumerate("".join(lines[s : s + LINES_PER_DOCUMENT]) for s in starts))
 
 
+# The peers run these. Each stops the cycle collector, as gridnode's workers do.
+
+
 def count_words(pairs):
+    gc.disable()
     counts = Counter()
     for _, text in pairs:
         counts.update(text.split())
@@ -27,6 +32,7 @@ def count_words(pairs):
 
 
 def list_documents(pairs):
+    gc.disable()
     postings = defaultdict(list)
     for number, text in pairs:
         for word in set(text.split()):
@@ -35,6 +41,7 @@ def list_documents(pairs):
 
 
 def add_counts(parts):
+    gc.disable()
     first, *rest = parts
     for part in rest:
         first.update(part)
@@ -42,6 +49,7 @@ def add_counts(parts):
 
 
 def join_lists(parts):
+    gc.disable()
     first, *rest = parts
     for part in rest:
         for word, numbers in part.items():

@@ -2,8 +2,7 @@
 
 from gridnode.membership.catalog import BeginFill, Clear, CommitFill, Create, Seal, staging_name
 from gridnode.node.operations import Get, Put, Request
-from gridnode.node.replication import primary as primary_module
-from gridnode.node.replication import replicator
+from gridnode.node.replication import replicator, turn
 from gridnode.node.replication.messages import Ack, Replicate, SnapshotPart
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
@@ -40,7 +39,7 @@ def entries_and_errors_of_account(node):
 
 
 def test_an_append_shows_in_every_segment_at_once_though_it_is_moved_in_by_turns(monkeypatch):
-    monkeypatch.setattr(primary_module, "_BULK_ENTRIES_PER_TURN", 1)
+    monkeypatch.setattr(turn, "_UNITS_PER_TURN", 1)
     script = Script(1)
     (node,) = script.members
     put_in_each_segment(script, "default", 1)
@@ -85,7 +84,7 @@ def test_only_the_retry_records_of_long_silent_sessions_are_forgotten():
 def test_changes_that_outgrow_a_message_go_in_several_each_once(monkeypatch):
     script = Script(2)
     put_in_each_segment(script, "default", 1)  # for the leases
-    size = len(encode_key(2)) + len(payload(2))
+    size = Change(0, 0, 0, Write(0, Batch([encode_key(2)], [payload(2)]))).size
     monkeypatch.setattr(replicator, "_MESSAGE_BYTES", 1.5 * size)
     node, put = script.members[0], Put(Batch([encode_key(2)], [payload(2)]))
     node.submit(Request("default", 8, dict.fromkeys(range(8), put), session=2, serial=1))

@@ -79,7 +79,9 @@ class Trial:
         assert as_dict(held.read()) == model and held.count() == len(model) <= held.most_entries
         assert all(held.get(key) == model.get(key) for key in self.some_keys())
         pages = [page for page, _ in pages_of(held.read(), self.random.choice([300, 5000]))]
-        assert sorted(item for page in pages for item in as_dict(page).items()) == sorted(model.items())
+        assert sorted(item for page in pages for item in as_dict(page).items()) == sorted(
+            model.items()
+        )
         assert as_dict(without_values(held.read())).keys() == model.keys()
 
     def check_hidden(self):

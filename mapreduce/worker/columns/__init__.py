@@ -1,0 +1,1 @@
+"""The shuffle's fast path: plain keys and values in Arrow arrays. Only large jobs import it."""

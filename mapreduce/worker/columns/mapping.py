@@ -1,0 +1,92 @@
+"""A map task's output in columns: it is held, counted or grouped, and partitioned."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy
+import pyarrow
+
+from ...api.aggregates import Max, Min, Sum
+from ..chunks import groups_of
+from . import arrays
+from .arrays import KEY_TYPES, Array, Numbers, call, from_numbers, take, to_list, to_numbers
+from .runs import Runs, concatenated, from_lists
+
+# To combine fewer ones than this takes longer than to send them.
+_ONES_WORTH_COMBINING = 32
+_BYTES_PER_PAIR = 32  # while they are grouped
+
+
+class HeldColumns:
+    def __init__(self, combiner: Any) -> None:
+        self.pairs = self.size = 0
+        self._combiner = combiner
+        self._ones: defaultdict[Any, list[Array]] = defaultdict(list)  # by the type of the keys
+        self._runs: defaultdict[Any, list[Runs]] = defaultdict(list)  # and that of the values
+        self._keys_repeat = True
+
+    def add_ones(self, keys: list[Any]) -> bool:
+        """Each with the value 1. False if they do not fit in a column."""
+        if (column := arrays.from_list(keys, KEY_TYPES)) is not None:
+            self._ones[column.type].append(column)
+            self._note(len(keys), column.nbytes)
+        return column is not None
+
+    def add_pairs(self, keys: list[Any], values: list[Any]) -> bool:
+        if (runs := from_lists((keys, None, values))) is not None:
+            self._runs[runs.keys.type, runs.values.type].append(runs)
+            self._note(len(keys), runs.size + _BYTES_PER_PAIR * len(keys))
+        return runs is not None
+
+    def _note(self, pairs: int, size: int) -> None:
+        self.pairs += pairs
+        self.size += size
+
+    def take(self, ones: Counter[Any], groups: defaultdict[Any, list[Any]]) -> Iterator[Runs]:
+        """What needs a combiner in Python goes to `ones` and `groups` instead."""
+        self.pairs = self.size = 0
+        while self._ones:
+            counted = call("value_counts", pyarrow.chunked_array(self._ones.popitem()[1]))
+            yield from self._combine_ones(counted.field(0), to_numbers(counted.field(1)), ones)
+        while self._runs:
+            runs = concatenated(self._runs.popitem()[1])
+            assert runs is not None
+            if self._keys_repeat:
+                runs = runs.grouped()
+                self._keys_repeat = len(runs.values) > 1.05 * len(runs.keys)
+            if self._combiner is None or runs.counts is None:
+                yield runs
+            elif (folded := runs.folded(type(self._combiner))) is not None:
+                yield folded
+            else:
+                for key, values in groups_of(runs.as_lists()):
+                    groups[key] += values
+
+    def _combine_ones(self, keys: Array, counts: Numbers, ones: Counter[Any]) -> Iterator[Runs]:
+        if type(self._combiner) is Sum:
+            yield Runs(keys, None, from_numbers(counts))
+            return
+        if type(self._combiner) in (Min, Max):
+            counts = numpy.ones_like(counts)
+        elif self._combiner is not None:
+            is_many = counts >= _ONES_WORTH_COMBINING
+            many, few = numpy.flatnonzero(is_many), numpy.flatnonzero(~is_many)
+            ones.update(dict(zip(to_list(take(keys, many)), counts[many].tolist(), strict=True)))
+            keys, counts = take(keys, few), counts[few]
+        if len(keys):
+            yield Runs(keys, counts, from_numbers(numpy.ones(counts.sum(), numpy.int8)))
+
+
+def partitioned(runs: Runs, partitions: Iterable[int]) -> Iterator[tuple[int, Runs]]:
+    """`partitions` has one for each key."""
+    numbers = numpy.fromiter(partitions, numpy.int64, len(runs.keys))
+    numbers = numbers.astype(numpy.min_scalar_type(numbers.max()))  # which sorts by radix
+    sizes = numpy.bincount(numbers)
+    used = numpy.flatnonzero(sizes)
+    parts = runs.taken(numbers.argsort(kind="stable")).cut_at([0, *sizes[used].cumsum().tolist()])
+    return zip(used.tolist(), parts, strict=True)
+
+
+def release_memory() -> None:
+    pyarrow.default_memory_pool().release_unused()

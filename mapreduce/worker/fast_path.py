@@ -1,0 +1,25 @@
+"""Decides whether a task's keys and values go into columns, and loads the libraries for that."""
+
+import importlib
+import sys
+
+from ...transport.host.forks import between_forks
+from .task import Task
+
+_MODULE = f"{__package__}.columns.mapping"
+# To import numpy and pyarrow takes as long as Python does for the first number of pairs.
+PAIRS_WORTH_IMPORTING, PAIRS_WORTH_COLUMNS = 300_000, 8192
+LEAST_BUFFER_BYTES = 48 << 20  # beside a smaller budget, the libraries themselves are too large
+
+
+def is_worthwhile(task: Task, pairs: int) -> bool:
+    least = PAIRS_WORTH_COLUMNS if _MODULE in sys.modules else PAIRS_WORTH_IMPORTING
+    return pairs >= least and task.worker.watchdog.buffer_bytes >= LEAST_BUFFER_BYTES
+
+
+def load(task: Task) -> None:
+    """Before any import of `columns`. What the libraries take is no part of the task's budget."""
+    before = task.worker.watchdog.resident_bytes()
+    with between_forks:  # or a child might find them half imported
+        importlib.import_module(_MODULE)
+    task.worker.note_libraries(max(0, task.worker.watchdog.resident_bytes() - before))
