@@ -21,6 +21,7 @@ DELETED = -1  # in place of a variable's place
 MAX_PART_BYTES = 16 << 20
 _MAX_SORTED_BYTES = 1 << 20
 MAPPINGS = dict, collections.defaultdict, collections.OrderedDict, collections.Counter
+THREADING = "_queue", "_thread", "concurrent.futures.thread", "queue", "threading"
 _PLAIN_MODULES = frozenset({"builtins", "collections", "datetime", "decimal", "fractions"})
 
 
@@ -57,6 +58,7 @@ class Part(Struct, array_like=True):
     problem: str = ""
     length: int | None = None  # of a container that is refused
     address: str | None = None  # of a connection
+    content: str | None = None  # of a connection, as a digest
     provenance: Provenance = Provenance.MODULE
 
 

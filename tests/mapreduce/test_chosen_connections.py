@@ -105,4 +105,5 @@ def test_a_connection_that_the_import_opens_must_lead_where_the_callers_does(pro
     conf = f'PATH, HOST = "{tmp_path}/dev.db", "localhost:1"'
     seen = project(script, {"conf.py": conf, "usual.py": source, "configured.py": source})
     assert seen[:2] == [0, 1]
-    assert "configured.link was set in" in seen[2] and "configured.web was set in" in seen[3]
+    assert "configured.link cannot" in seen[2] and "conf.PATH" in seen[2]
+    assert "configured.web cannot" in seen[3] and "conf.HOST" in seen[3]

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from ....transport.encoding.values import ATOMS, PROTOCOL
 from ....transport.errors import LimitError, UnsupportedValueError
-from ...shipping.addresses import address_of
+from ...shipping.addresses import address_of, content_of
 from ...shipping.module_state import (
     MAPPINGS,
+    THREADING,
     Form,
     Part,
     Provenance,
@@ -32,7 +33,6 @@ _MAX_DEPTH = 150
 
 _COLLECTIONS = list, tuple, set, frozenset
 _LOCKS = type(threading.Lock()), type(threading.RLock())
-_THREADING = "_queue", "_thread", "concurrent.futures.thread", "queue", "threading"
 _BARE_MODULES = "abc", "typing", "__main__"
 _PICKLING = "__getstate__", "__reduce__", "__reduce_ex__", "__slots__", "__del__"
 
@@ -69,7 +69,7 @@ class ObjectGraph:
 
     def spread_marks(self, variables: Container[int]) -> None:
         """What has a variable of its own was not made for the object that holds it."""
-        alike = {at for at, value in self._places.values() if type(value).__module__ in _THREADING}
+        alike = {at for at, value in self._places.values() if type(value).__module__ in THREADING}
         broken = [part for part in self.parts if not part.is_whole]
         for part in broken:  # holders come before what they hold
             for at in part.children if part.provenance >= Provenance.OWNER else ():
@@ -117,6 +117,8 @@ class ObjectGraph:
             part.length, part.address = length_of(shown), address_of(shown)
             if isinstance(error, LimitError):
                 _too_large[signature] = part.problem
+            elif part.address is not None:
+                part.content = content_of(shown)
         return place
 
     def _describe(self, part: Part, value: Any, depth: int) -> None:

@@ -4,18 +4,26 @@ from typing import Any, NoReturn
 
 from ....transport.errors import JobError
 
+_WAS_SET = "was set in the caller, and cannot travel"
+
 
 class Missing:
     """Stands for a value that could not travel. Only a job that uses it fails."""
 
-    def __init__(self, name: str, problem: str) -> None:
-        self.__dict__["_text"] = f"{name} was set in the caller, and cannot travel: {problem}"
+    def __init__(self, name: str, problem: str, what: str = _WAS_SET) -> None:
+        self.__dict__["_text"] = f"{name} {what}: {problem}"
 
     def _fail(self, *_: Any, **__: Any) -> NoReturn:
         raise JobError(self.__dict__["_text"])
 
     def __repr__(self) -> str:
         return f"<{self.__dict__['_text']}>"
+
+
+def unfit(name: str, problem: str) -> Missing:
+    """In place of what an import has made here."""
+    remedy = "make it on demand from a variable, or open it in `setup`"
+    return Missing(name, f"{problem}; {remedy}", "cannot travel, and the worker's own will not do")
 
 
 _USES = (

@@ -16,14 +16,13 @@ import pickle
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ....transport.encoding.decorated import is_dispatcher
 from ....transport.errors import LimitError, UnsupportedValueError
-from ...shipping.addresses import address_of
 from ...shipping.module_state import (
     DELETED,
     Form,
@@ -37,9 +36,10 @@ from ...shipping.module_state import (
     pickled_data,
     pickled_object,
 )
-from .missing import Missing
+from .missing import Missing, unfit
 from .patches import Patches, holds_the_same
 from .plain_data import ABSENT, DataPatcher
+from .substitutes import Substitutes, made_from
 
 # Tools rather than values: a copy would be cut off from what the original works with.
 _TOOLS = "ArgumentParser", "BytesIO", "StringIO", "WeakSet", "WeakValueDictionary", "memoryview"
@@ -52,9 +52,25 @@ class ModuleValues:
         self._paired: set[int] = set()  # the ids of those
         self.patches = Patches()
         self._data = DataPatcher(self.patches, self._on_this_host)
+        self.substitutes = Substitutes(state, self._on_this_host)
+        self._settings: list[str] = []
 
-    def apply(self, module: ModuleType, libraries: list[str]) -> None:
-        """`libraries` are the installed modules that it imports, which other jobs use too."""
+    @property
+    def needs_substitutes(self) -> bool:
+        return any(not part.is_whole or part.kind in _TOOLS for part in self._state.parts)
+
+    def apply(self, module: ModuleType, libraries: list[str], settings: Sequence[str] = ()) -> None:
+        """`libraries` are the installed modules that it imports, which other jobs use too.
+
+        `settings` are those that its import has read, and that are otherwise in the caller.
+        """
+        outer, self._settings = self._settings, list(settings)  # a value may import its module
+        try:
+            self._apply(module, libraries)
+        finally:
+            self._settings = outer
+
+    def _apply(self, module: ModuleType, libraries: list[str]) -> None:
         self._data.keep(each for name in libraries for _, each in containers_of(name).values())
         enums = [each for each in vars(module).values() if issubclass(type(each), enum.EnumType)]
         for cls in enums:
@@ -118,9 +134,9 @@ class ModuleValues:
                     return self._data.settle(here)
                 return self._data.patch(here, pickle.loads(part.pickled))
             case Form.PICKLE:
-                return self._unpickled(here, part)
+                return self._unpickled(here, part, label)
             case Form.REFUSED:
-                return here if self._will_do(here, part) else Missing(label, _explained(part))
+                return self._substitute(here, part, label)
             case Form.LOCK:
                 new = threading.RLock if part.kind == "RLock" else threading.Lock
                 return new() if here is ABSENT else here
@@ -135,15 +151,17 @@ class ModuleValues:
         is_alike = type(here) is cls and self._data.claim(here)
         return (fill or self._collection)(here if is_alike else ABSENT, cls, place, label)
 
-    def _will_do(self, here: Any, part: Part) -> bool:
+    def _substitute(self, here: Any, part: Part, label: str) -> Any:
         """In place of the caller's, which cannot travel."""
         if here is ABSENT or length_of(here) != part.length or part.provenance >= Provenance.OWNER:
-            return False
-        # The import ran with the module's defaults, where the caller's may have had its settings.
-        address = None if part.address is None else address_of(here)
-        return address is None or address in (part.address, self._on_this_host(part.address or ""))
+            return Missing(label, _explained(part))
+        problem = self.substitutes.objection(here, part, self._settings)
+        return unfit(label, problem) if problem else here
 
-    def _unpickled(self, here: Any, part: Part) -> Any:
+    def _unpickled(self, here: Any, part: Part, label: str) -> Any:
+        is_doubted = here is not ABSENT and part.kind in _TOOLS and self._settings
+        if is_doubted and not _is_pickled_as(part, here, pickled_object):
+            return unfit(label, made_from(self._settings))
         is_kept = part.kind.startswith("class ") or part.kind in _TOOLS
         if here is not ABSENT and (is_kept or _is_pickled_as(part, here, pickled_object)):
             return here

@@ -14,10 +14,13 @@ from typing import Any
 
 import msgspec
 
+from ....transport.errors import JobError
 from ...shipping.inheritance import Bundle, Module
 from ...shipping.installed import file_of, is_in_python, is_own, top_of
 from ...shipping.module_state import ModuleState
 from .module_values import ModuleValues
+from .reads import Reads
+from .settings import Settings
 from .trees import Trees
 
 
@@ -60,6 +63,9 @@ class JobModules(importlib.abc.MetaPathFinder):
         self._modules = _read_bundle(bundle).modules
         self._trees = Trees(_read_bundle(bundle).trees, trees)
         self._values = ModuleValues(state, self._trees.locate)
+        self._is_wary = self._values.needs_substitutes
+        self._reads = Reads(self._is_wary)
+        self._settings = Settings(state, self._reads)
         self._set_aside: dict[str, Any] = {}
         self._known: set[str] = set()
         self._finished: list[ModuleType] = []
@@ -143,11 +149,56 @@ class JobModules(importlib.abc.MetaPathFinder):
         An import that it has not run would have found them set, so none waits for that one.
         """
         self.on_import(module, bundled)
-        with self._repeating(module.__name__), self.around_import():
+        is_first_repeat = not self._is_repeating and module.__name__ in self._in_caller
+        blank = vars(module).copy()
+        try:
+            self._run(module, run)
+        except (Exception, SystemExit):
+            if not is_first_repeat or not (settings := self._settings_missed()):
+                raise
+            vars(module).clear()
+            vars(module).update(blank)
+            self._run_again(module, run, settings)
+        self._set_values(self._is_wary)
+        if is_first_repeat:
+            self._values.substitutes.review(self._settings.read_around)
+
+    def _run(self, module: ModuleType, run: Callable[[], None]) -> None:
+        is_watched = self._is_repeating or module.__name__ in self._in_caller
+        watching = self._reads.importing(module) if is_watched else nullcontext()
+        with self._repeating(module.__name__), self.around_import(), watching:
             run()
         self._finished.append(module)
-        while self._finished and not self._is_repeating:
+        if self._is_wary:
+            self._values.substitutes.note_made(module)
+
+    def _settings_missed(self) -> list[str]:
+        """By an import that has failed here, and not in the caller. They are set on return."""
+        failed = self._reads.failed
+        self._set_values(notes_changes=True)
+        return self._settings.read_by(failed) or self._settings.within_reach_of(failed)
+
+    def _run_again(self, module: ModuleType, run: Callable[[], None], settings: list[str]) -> None:
+        try:
+            self._run(module, run)
+        except ModuleNotFoundError:  # which has its own advice
+            raise
+        except (Exception, SystemExit) as error:
+            raise JobError(
+                f"the import of {self._reads.failed} fails in the worker ({error!r}), which cannot "
+                f"know what {', '.join(settings)} held when you imported it; use that on demand, "
+                "or in `setup`"
+            ) from error
+
+    def _set_values(self, notes_changes: bool) -> None:
+        if self._is_repeating:
+            return
+        for each in self._finished if notes_changes else ():
+            self._settings.note_defaults(each)
+        while self._finished:
             each = self._finished.pop(0)
-            imports = self._modules[each.__name__].imports
-            self._values.apply(each, [n for n in imports if n not in self._modules])
-            self.on_import(each, self._modules[each.__name__])
+            name = each.__name__
+            libraries = [n for n in self._modules[name].imports if n not in self._modules]
+            self._values.apply(each, libraries, self._settings.read_by(name))
+            self._settings.note_changes(each)
+            self.on_import(each, self._modules[name])
