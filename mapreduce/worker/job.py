@@ -72,6 +72,9 @@ class LoadedJob:
             for setup in self.code.hooks(phase, "setup"):
                 setup(self.context)
 
+    def explain(self, error: BaseException) -> None:
+        """Adds what may have caused an error that the caller's process would not have had."""
+
     def clean_up(self) -> None:
         for phase in self._phases:
             if phase == "call":
@@ -116,6 +119,9 @@ class ShippedJob(LoadedJob):
         self._state = process_state.capture()
         process_state.switch(self._state, self._outer)
         enter_scope(self._outer_scope)
+
+    def explain(self, error: BaseException) -> None:
+        self._modules.explain(error)
 
     def has_spoiled_process(self) -> bool:
         leftovers = self.worker.leftovers

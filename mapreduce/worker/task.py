@@ -90,4 +90,5 @@ class Task:
 
     def raised(self, error: BaseException) -> TaskRaised:
         key = None if self.key is NO_KEY else show_key(self.key)
+        self.job.explain(error)
         return describe(error, self.worker.node_name, self.component, key)

@@ -61,3 +61,38 @@ def test_what_cannot_travel_is_an_error_that_names_it(project, case):
     source, change, look, name = REFUSED[case]
     (error,) = project(f"import m\n{change}\nshow(run(lambda: {look}))", {"m.py": source})
     assert f"{name} was set in the caller, and cannot travel" in error
+
+
+GUARDED = """
+import sqlite3
+link = None
+class Held:
+    link = None
+def init():
+    global link
+    if link is None: link = sqlite3.connect("")
+    if Held.link is None: Held.link = sqlite3.connect("")
+def checked():
+    if link is None: raise RuntimeError("not ready")
+"""
+
+
+def test_an_error_names_what_the_caller_has_opened_and_the_job_has_not(project):
+    script = """
+        import m
+        m.init()
+        def error_of(look):
+            with CacheManager.connect() as manager:
+                (cache := manager.get_cache())[0] = 0
+                task = MapReduceTask(cache).mapped_with(lambda key, value: [(0, look())])
+                try:
+                    task.reduced_with(lambda key, values: 0).execute()
+                except JobError as error:
+                    return str(error).partition("Traceback")[0]
+        looks = [lambda: m.link.total_changes, lambda: m.Held.link.total_changes, m.checked]
+        show(*map(error_of, [*looks, lambda: m.sqlite3.none, lambda: m.init() or m.link.none]))
+    """
+    direct, held, checked, *unrelated = project(script, {"m.py": GUARDED})
+    for error, name in (direct, "m.link"), (held, "m.Held.link"), (checked, "m.link"):
+        assert name in error and "`setup`" in error
+    assert not any("`setup`" in error for error in unrelated)

@@ -54,6 +54,7 @@ class ModuleValues:
         self._data = DataPatcher(self.patches, self._on_this_host)
         self.substitutes = Substitutes(state, self._on_this_host)
         self._settings: list[str] = []
+        self.left_unset: list[str] = []  # in the hope that the job opens them
 
     @property
     def needs_substitutes(self) -> bool:
@@ -105,6 +106,7 @@ class ModuleValues:
             is_on_demand and part.provenance < Provenance.CALLER
         )
         if will_be_set and (is_unset or is_unfilled):
+            self.left_unset += [label] if here is None and not part.is_whole else []
             return here
         return self._value(here, place, label)
 

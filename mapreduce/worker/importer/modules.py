@@ -4,6 +4,7 @@ import importlib.abc
 import importlib.util
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
@@ -20,7 +21,7 @@ from ...shipping.installed import file_of, is_in_python, is_own, top_of
 from ...shipping.module_state import ModuleState
 from .module_values import ModuleValues
 from .reads import Reads
-from .settings import Settings
+from .settings import Settings, value_in
 from .trees import Trees
 
 
@@ -32,6 +33,11 @@ def _compile(source: bytes, path: str) -> CodeType:
 @lru_cache(maxsize=4)
 def _read_bundle(path: str | None) -> Bundle:
     return msgspec.msgpack.decode(Path(path).read_bytes(), type=Bundle) if path else Bundle()
+
+
+def _is_none(label: str) -> bool:
+    top, _, rest = label.partition(".")
+    return top in sys.modules and value_in(sys.modules[top], rest) is None
 
 
 class _Loader(SourceFileLoader):
@@ -116,6 +122,23 @@ class JobModules(importlib.abc.MetaPathFinder):
         is_within_own = name.partition(".")[0] in self._modules
         self._is_stuck |= is_within_own or (is_foreign and not name.startswith("gridnode"))
         return False
+
+    def explain(self, error: BaseException) -> None:
+        """Notes the variables that the error may be about: None here, and open in the caller."""
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [frame for frame, _ in frames if frame.f_globals.get("__name__") in self._modules]
+        named = {name for frame in own for name in frame.f_code.co_names}
+        is_about_none = isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
+        labels = [
+            label
+            for label in self._values.left_unset
+            if (is_about_none or label.rpartition(".")[2] in named) and _is_none(label)
+        ]
+        if labels:
+            error.add_note(
+                f"What you have opened cannot travel, so the worker has None for "
+                f"{', '.join(labels)}; call the function that opens it in `setup`."
+            )
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if (module := self._modules.get(fullname)) is None:
