@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from ...transport.errors import GridError, JobTimeoutError
+from ...transport.host.boot import boot_id
 from ...transport.wire.frames import Failure, Message
 from ..api.aggregates import Sum
 from ..api.ordering import RangePartitioner
@@ -198,6 +199,8 @@ class Launch:
         try:
             if request.found is not None:
                 source.note_read(request.found)
+            if length and request.boot and request.boot == boot_id():
+                return SplitData(split, b"", source.whereabouts())
             return SplitData(split, source.read(offset, length) if length else b"")
         except GridError as error:
             return Failure.of(error)

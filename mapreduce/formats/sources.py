@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from ...transport.errors import InputError
-from .split import Origin
+from .split import Origin, Whereabouts
 
 _END_BYTES = 4096
 
@@ -71,6 +71,13 @@ class Source:
         self.note_read([piece_of(offset, data)])
         return data
 
+    def whereabouts(self) -> Whereabouts:
+        path, start = self.identity, 0
+        if self._spool is not None:
+            path, start = f"/proc/{os.getpid()}/fd/{self._spool.file.fileno()}", self._spool.start
+        seen, changed_ns = self._seen, self._status().st_ctime_ns
+        return Whereabouts(os.fsencode(path), seen.st_dev, seen.st_ino, changed_ns, start)
+
     def note_read(self, pieces: list[Piece]) -> None:
         """Just after they were read, here or by a worker."""
         self._pieces.update(pieces)
@@ -117,6 +124,22 @@ def read_at(path: str, offset: int, length: int) -> bytes:
             return os.pread(file.fileno(), length, offset)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def open_if_same(where: Whereabouts) -> IO[bytes] | None:
+    """None unless this process can open that very file."""
+
+    def is_same(status: os.stat_result) -> bool:
+        found = status.st_dev, status.st_ino, status.st_ctime_ns
+        return found == (where.device, where.inode, where.changed_ns)
+
+    with contextlib.suppress(OSError):
+        if is_same(os.stat(where.path)):  # before it is opened, as a pipe would wait for ever
+            file = open(where.path, "rb", buffering=0)  # noqa: SIM115
+            if is_same(os.fstat(file.fileno())):
+                return file
+            file.close()
+    return None
 
 
 class SharedFile:

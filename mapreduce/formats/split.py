@@ -34,6 +34,16 @@ class TableHints(Struct, kw_only=True):
     quotes: bool = True
 
 
+class Whereabouts(Struct):
+    """Where a process of the caller's host may find a file, and how it knows it for the same."""
+
+    path: bytes
+    device: int
+    inode: int
+    changed_ns: int  # tells apart the clones of a virtual machine, which have all else in common
+    start: int  # a temporary copy is a stretch of a larger file
+
+
 class Split(Struct):
     label: bytes  # the path in keys and messages; as bytes, since a file's name may not be text
     path: bytes

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...transport.wire.frames import Message
 from ..fills import FillReceipt
-from ..formats.split import Split
+from ..formats.split import Split, Whereabouts
 from ..spec import JobSpec, Pins, SideFile
 from .tasks import Skipped
 
@@ -80,9 +80,11 @@ class ReadSplit(Message):
     index: int
     offset: int | None  # None: from its start
     length: int
-    found: list[tuple[int, int, int]] | None = None  # the pieces that it read of a shared file
+    found: list[tuple[int, int, int]] | None = None  # the pieces that it has read itself
+    boot: str = ""  # its host's; if that is the caller's too, it gets whereabouts and no data
 
 
 class SplitData(Message):
     split: Split
     data: bytes
+    whereabouts: Whereabouts | None = None

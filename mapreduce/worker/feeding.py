@@ -1,12 +1,16 @@
 """Where a map task's records come from: its node's segments, or the caller's files."""
 
+import contextlib
 import itertools
+import os
 from collections.abc import Iterator
+from typing import IO
 
 from ...transport.errors import InputError
+from ...transport.host.boot import boot_id
 from ...transport.wire.frames import expect
 from ..formats.parsing import InputRecords, Reader, batches_of
-from ..formats.sources import SharedFile
+from ..formats.sources import Piece, open_if_same, piece_of, read_at
 from ..formats.split import Split
 from ..formats.streams import FETCH_BYTES, Fetch, open_split
 from ..messages.caller import ReadSplit, SplitData
@@ -25,30 +29,50 @@ def segment_batches(task: Task) -> Iterator[SegmentBatch]:
 
 
 def split_batches(task: Task, index: int) -> Iterator[InputRecords]:
-    def ask(offset: int | None, length: int) -> SplitData:
-        request = ReadSplit(task.order.job, index, offset, length)
-        return expect(task.worker.ask_node(request), SplitData)
+    with contextlib.closing(_SplitBytes(task, index)) as source:
+        split, settings = source.split, task.job.plan.job.settings
+        task.count("map_input_bytes", split.stop - split.start)
+        yield from read_split(split, source.fetch, task.job.code.reader, settings)
 
-    first = ask(None, FETCH_BYTES)
-    split, shared = first.split, SharedFile(first.split.path)
 
-    def fetch(offset: int, length: int) -> bytes:
-        if split.is_shared:
-            return shared.read(offset, length)
-        return first.data if offset == split.start else ask(offset, length).data
+class _SplitBytes:
+    """Read here if the file is shared, or is provably the caller's. Otherwise pulled from there."""
 
-    def report_shared() -> None:
-        if split.is_shared:
-            request = ReadSplit(task.order.job, index, None, 0, shared.pieces)
-            expect(task.worker.ask_node(request), SplitData)
+    def __init__(self, task: Task, index: int) -> None:
+        self._task, self._index = task, index
+        self._first = self._ask(None, FETCH_BYTES, boot=boot_id())
+        self.split, where = self._first.split, self._first.whereabouts
+        self._file, self._start = (open_if_same(where), where.start) if where else (None, 0)
 
-    task.count("map_input_bytes", split.stop - split.start)
-    try:
-        yield from read_split(split, fetch, task.job.code.reader, task.job.plan.job.settings)
-    except InputError:  # a change of the file would explain it
-        report_shared()
-        raise
-    report_shared()
+    def fetch(self, offset: int, length: int) -> bytes:
+        if self._file is not None:
+            data = self._read(self._file, offset, length)
+        elif self.split.is_shared:
+            data = read_at(os.fsdecode(self.split.path), offset, length)
+        elif offset == self.split.start and self._first.data:
+            return self._first.data
+        else:
+            return self._ask(offset, length).data
+        # Before any of it is used, the caller checks the file as it does after a read of its own.
+        self._ask(None, 0, [piece_of(offset, data)])
+        return data
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _read(self, file: IO[bytes], offset: int, length: int) -> bytes:
+        try:
+            return os.pread(file.fileno(), length, self._start + offset)
+        except OSError as error:
+            label = os.fsdecode(self.split.label)
+            raise InputError(f"cannot read {label}: {error.strerror}") from None
+
+    def _ask(
+        self, offset: int | None, length: int, found: list[Piece] | None = None, boot: str = ""
+    ) -> SplitData:
+        request = ReadSplit(self._task.order.job, self._index, offset, length, found, boot)
+        return expect(self._task.worker.ask_node(request), SplitData)
 
 
 def read_split(
