@@ -57,6 +57,7 @@ class HostReport(NamedTuple):
 
     is_disk_full: bool = False
     starting: frozenset[int] = frozenset()  # its nodes that are yet to be in any view
+    memory_limit_bytes: int | None = None  # for this node's entries; None leaves it as it is
 
 
 class Core:
@@ -174,6 +175,8 @@ class Core:
         return self._settle(now)
 
     def tick(self, host: HostReport, now: float) -> list[Effect]:
+        if host.memory_limit_bytes is not None:
+            self.store.set_limit(host.memory_limit_bytes)
         self._renew_lease_if_needed(now)
         if self._primary:
             self._primary.tick(now)

@@ -143,7 +143,7 @@ class JobAgent:
 
     async def _hand_to(self, worker: WorkerProcess, order: RunTask) -> Message:
         death = self._pool.workers[worker]
-        order.plan = None
+        order.plan, order.budget_bytes = None, self._pool.budget_bytes
         if order.job not in worker.jobs:
             worker.jobs.add(order.job)
             order.plan = msgspec.structs.replace(self._plan, job=self.job.for_worker())

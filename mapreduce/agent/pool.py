@@ -43,6 +43,7 @@ class Pool:
     def __init__(self, setup: WorkerSetup) -> None:
         # Each with a task that ends when it has died.
         self.workers: dict[WorkerProcess, asyncio.Task[WorkerDied]] = {}
+        self.budget_bytes = setup.budget_bytes
         self._setup = setup
         self._idle: dict[WorkerProcess, float] = {}  # since when
         self._waiters: list[_Waiter] = []

@@ -29,7 +29,7 @@ class WorkerSetup:
     codec: Codec
     node_name: str
     count: int
-    budget_bytes: int
+    budget_bytes: int  # at first
     spill_folder: Path
     scratch: Path
     cores: int = 1  # of the host
@@ -49,7 +49,7 @@ def _kill_on_hangup(pipe: int, group: int) -> None:
 
 def _spawn(setup: WorkerSetup, descriptors: list[int], alarm: int) -> subprocess.Popen[bytes]:
     """The arguments are those that `worker.main.serve` reads."""
-    arguments = os.getpid(), *descriptors, setup.budget_bytes, setup.node_name, setup.spill_folder
+    arguments = os.getpid(), *descriptors, setup.node_name, setup.spill_folder
     process = subprocess.Popen(
         [*setup.command, *map(str, arguments)],
         stdin=subprocess.DEVNULL,

@@ -72,6 +72,11 @@ class Service:
     def running(self) -> int:
         return len(self._led)
 
+    def set_budget(self, budget_bytes: int) -> None:
+        """For each worker from its next task on, and for the shuffle's next chunks."""
+        self._space.free_bytes += budget_bytes - self.pool.budget_bytes
+        self.pool.budget_bytes = budget_bytes
+
     def tick(self) -> None:
         self.pool.tick()
         self._drop_orphans()

@@ -26,7 +26,7 @@ class _Extent(NamedTuple):
 class ShuffleSpace:
     """The memory that all jobs on a node may hold chunks in, and where the rest goes."""
 
-    free_bytes: int
+    free_bytes: int  # negative if the node's share has shrunk below what is held
     folder: Path
     node_name: str
 

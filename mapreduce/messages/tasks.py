@@ -27,6 +27,7 @@ class RunTask(Message, kw_only=True):
     skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
     paths: dict[str, str] = {}  # for the worker: where the side files are
     threads: int = 0  # for the worker: its share of the host's cores
+    budget_bytes: int = 0  # for the worker: its share of the host's memory
     first: Parcel | Chunks | None = None  # for the worker: the start of its input
 
 

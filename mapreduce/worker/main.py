@@ -42,15 +42,15 @@ def _die_with(parent: int) -> None:
 
 
 def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[Any, Any]]) -> None:
-    parent, link_fd, door_fd, marks_fd, budget_bytes = map(int, sys.argv[1:6])
-    node_name, spill_folder = sys.argv[6:8]
+    parent, link_fd, door_fd, marks_fd = map(int, sys.argv[1:5])
+    node_name, spill_folder = sys.argv[5:7]
     del sys.argv[1:]
     if sys.platform != "linux":
         _die_with(parent)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     node = NodeLink(link_fd, door_fd, codec)
     marks = Marks(marks_fd)
-    watchdog = Watchdog(budget_bytes)
+    watchdog = Watchdog()
     worker = WorkerEnvironment(
         node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
@@ -62,6 +62,7 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
             call, order = node.next_order()
             garbage: list[object] = []
             if isinstance(order, RunTask):
+                watchdog.set_budget(order.budget_bytes)
                 reply = jobs.run(order, garbage)
             else:
                 assert isinstance(order, Release)

@@ -21,8 +21,8 @@ class Watchdog:
     a mapper also calls `check` between records.
     """
 
-    def __init__(self, budget_bytes: int) -> None:
-        self.buffer_bytes = int(budget_bytes * _BUFFER_SHARE)
+    def __init__(self) -> None:
+        self.buffer_bytes = 0
         # Each system call costs this thread a wait for the GIL, during which the buffer grows.
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
         sys.setswitchinterval(_SHORTEST_SLEEP_S)
@@ -33,6 +33,10 @@ class Watchdog:
         self._armed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
         os.register_at_fork(after_in_child=gc.enable)  # a child has no thread to do that
+
+    def set_budget(self, budget_bytes: int) -> None:
+        """Before each task."""
+        self.buffer_bytes = int(budget_bytes * _BUFFER_SHARE)
 
     def resident_bytes(self) -> int:
         if self._statm is not None:

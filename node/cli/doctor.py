@@ -12,6 +12,7 @@ from ...transport.wire.hello import VERSION, Address, Hello, show_address
 from ..codec import CODEC
 from ..config.interfaces import resolve
 from ..config.model import Config
+from ..config.resources import usable_resources
 from .common import config_of
 
 _LISTEN_S = 1.5
@@ -36,6 +37,8 @@ class Examination:
     def run(self) -> None:
         config = self._config
         self.note(f"cluster {config.cluster!r}, {VERSION}, key in {self._key_file}")
+        cores, memory_bytes = usable_resources()
+        self.note(f"usable here: {cores} of the cores, and {memory_bytes >> 20} MiB of memory")
         network, choice = resolve(config.network)
         self.note(choice or f"bind_addr {network.bind_addr}")
         if network.host_only:

@@ -17,7 +17,7 @@ from ...transport.errors import CacheStateError, ConfigError, JobError, printabl
 from ...transport.wire.frames import Done, expect
 from ..client.cache import Cache
 from ..client.manager import CacheManager, existing_cache
-from ..config.model import usable_cores
+from ..config.resources import usable_resources
 from .common import connect, input_options, print_table, say
 from .job_file import JobFile
 from .output import print_result
@@ -62,7 +62,8 @@ def _runner(options: Namespace) -> Any:
         manager = connect(options)
         manager.gateway.refuse_restarts()
         return manager
-    say(f"no cluster is named, so using a private, temporary one of {usable_cores()} workers")
+    workers = usable_resources().workers
+    say(f"no cluster is named, so using a private, temporary one of {workers} workers")
     return CacheManager()
 
 

@@ -95,7 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_config_options(parser, "properties")
     parser.add_argument("--name", help="the node's name (default: host and port)")
-    parser.add_argument("--workers", type=_count, metavar="N", help="default: one for each core")
+    parser.add_argument(
+        "--workers", type=_count, metavar="N", help="default: one for each usable core"
+    )
     parser.add_argument("--log-format", choices=["plain", "json"])
     parser.set_defaults(run="nodes.node")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")

@@ -19,7 +19,8 @@ from ..client.child import ChildNode
 from ..client.connections import Connections
 from ..config.interfaces import resolve
 from ..config.loading import STARTER
-from ..config.model import Config, override, usable_cores
+from ..config.model import Config, override
+from ..config.resources import usable_resources
 from .common import config_of, say
 
 _MAX_NODES = 256
@@ -60,11 +61,9 @@ def local_nodes(
     config: Config, count: int, workers: int | None, log_level: int
 ) -> Iterator[dict[ChildNode, Address]]:
     """Nodes that share this host's cores and memory, and leave together."""
-    import psutil
-
     if count > _MAX_NODES:
         raise ConfigError(f"one host runs at most {_MAX_NODES} nodes")
-    memory = config.memory_limit_bytes or psutil.virtual_memory().total // (2 * count)
+    in_all = usable_resources().workers
     network = config.network
     network = replace(
         network, port_range=max(network.port_range, count - 1) * bool(network.bind_port)
@@ -72,15 +71,12 @@ def local_nodes(
     children: list[ChildNode] = []
     try:
         for index, name in zip(range(count), _free_names(config), strict=False):
-            share = (
-                workers or config.workers or max(1, (usable_cores() + count - 1 - index) // count)
-            )
+            share = workers or config.workers or max(1, (in_all + count - 1 - index) // count)
             own = replace(
                 config,
                 console=replace(
                     config.console, port_range=max(config.console.port_range, count - 1)
                 ),
-                memory_limit_bytes=memory,
                 network=network,
                 notes=config.notes * (not index),
             )

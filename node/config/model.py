@@ -75,7 +75,3 @@ def override(config: Config, name: str | None, workers: int | None) -> Config:
         node_name=checked("name", name, values.name, config.node_name),
         workers=checked("workers", workers, values.whole(1, 1024), config.workers),
     )
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -13,6 +13,7 @@ from ...transport.wire.frames import Message
 from ..core import Core, HostReport
 from ..operations import Request
 from ..requests.effects import Reply
+from .host_share import HostShare
 from .state_dir import StateDir
 
 _WAKE_S = 0.002
@@ -32,11 +33,16 @@ class _Waiter(NamedTuple):
 
 class CoreDriver:
     def __init__(
-        self, core: Core, mesh: Mesh, state_dir: StateDir, on_view: Callable[[ViewChanged], None]
+        self,
+        core: Core,
+        mesh: Mesh,
+        state_dir: StateDir,
+        share: HostShare,
+        on_view: Callable[[ViewChanged], None],
     ) -> None:
         self.core, self._me = core, core.standing.me.id
         self.fault: asyncio.Future[GridError] = asyncio.get_running_loop().create_future()
-        self._mesh, self._state_dir, self._on_view = mesh, state_dir, on_view
+        self._mesh, self._state_dir, self._share, self._on_view = mesh, state_dir, share, on_view
         self._on_reply: dict[int, Callable[[Reply], None]] = {}  # by ticket
         self._waiters: list[_Waiter] = []
         self._is_wake_due = False
@@ -79,7 +85,8 @@ class CoreDriver:
             if votes := state_dir.final_votes(node):
                 self.perform(self.core.witness_death(node, votes, now()))
         starting = state_dir.starting_neighbours() if standing.is_leaving else frozenset[int]()
-        self.perform(self.core.tick(HostReport(not state_dir.has_room(now()), starting), now()))
+        host = HostReport(not state_dir.has_room(now()), starting, self._share.limits.entries_bytes)
+        self.perform(self.core.tick(host, now()))
         self._check_waiters()
 
     def receive(self, sender: int, message: Message) -> None:

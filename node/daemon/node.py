@@ -7,8 +7,6 @@ import secrets
 import sys
 from collections.abc import Iterable
 
-import psutil
-
 from ...mapreduce.agent.process import WorkerSetup
 from ...mapreduce.agent.service import Service
 from ...mapreduce.messages.caller import Printed
@@ -23,7 +21,8 @@ from ...transport.wire.frames import Message
 from ...transport.wire.hello import Address, LocalSocket
 from ...transport.wire.link import Link
 from ..codec import CODEC
-from ..config.model import Config, usable_cores
+from ..config.model import Config
+from ..config.resources import usable_resources
 from ..console.server import Console
 from ..core import Core, CoreSettings
 from ..messages import AskUsage
@@ -33,6 +32,7 @@ from .clients import Clients
 from .driver import CoreDriver, now
 from .fills import Fills
 from .grid import NodeGrid
+from .host_share import HostShare
 from .monitor import Monitor
 from .operator_service import OperatorService
 from .peer_requests import PeerRequests
@@ -58,20 +58,24 @@ class Node:
             timeout_s,
         )
         host, port = self.mesh.address
-        workers = config.workers or usable_cores()
+        resources = usable_resources()
+        workers = config.workers or resources.workers
         self.me = Member(node_id, self.mesh.name, host, port, os.getpid(), workers, config.capacity)
-        self._state_dir = StateDir(config, node_id, host)
-        self._core = Core(self.me, _core_settings(config), random.Random(), now())
+        self._state_dir = StateDir(config, self.me)
+        self._share = HostShare(config, resources, self.me, self._state_dir)
+        entries_bytes, worker_bytes = self._share.limits
+        settings = CoreSettings(config.settings, config.timing, entries_bytes, config.initial_size)
+        self._core = Core(self.me, settings, random.Random(), now())
         self._standing = self._core.standing
         self._view_log = ViewLog(self._core, config.private_key is not None)
-        self.driver = CoreDriver(self._core, self.mesh, self._state_dir, self._on_view)
+        self.driver = CoreDriver(self._core, self.mesh, self._state_dir, self._share, self._on_view)
 
         awaitable = AsyncCore(self.driver)
         self._fills = Fills(awaitable)
         self._peers = PeerRequests(self._standing, self.mesh, self._answer)
         caches = CacheService(self.driver, awaitable, self._fills)
         grid = NodeGrid(self._core, awaitable, self._fills, self._peers)
-        setup = _worker_setup(config, self.me, self._state_dir)
+        setup = _worker_setup(self.me, self._state_dir, worker_bytes, resources.cores)
         self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message)
         operator = OperatorService(config.cluster, self.driver, awaitable, self._peers)
         self._clients = Clients(self.driver, caches, self._jobs, operator)
@@ -92,6 +96,8 @@ class Node:
 
     async def keep_time(self) -> None:
         while True:
+            self._share.follow(self._standing.view, now())
+            self._jobs.set_budget(self._share.limits.worker_bytes)
             for part in (self.driver, self._fills, self._peers, self._jobs, self._clients):
                 part.tick()
             await asyncio.sleep(TICK_S)
@@ -174,15 +180,7 @@ class Node:
         self._clients.add(link)
 
 
-def _core_settings(config: Config) -> CoreSettings:
-    memory_limit = config.memory_limit_bytes or psutil.virtual_memory().total // 2
-    return CoreSettings(config.settings, config.timing, memory_limit, config.initial_size)
-
-
-def _worker_setup(config: Config, me: Member, state_dir: StateDir) -> WorkerSetup:
-    cores = usable_cores()
-    usual_budget = min(psutil.virtual_memory().total // (4 * cores), 2 << 30)
-    budget = config.worker_memory_bytes or usual_budget
+def _worker_setup(me: Member, state_dir: StateDir, budget: int, cores: int) -> WorkerSetup:
     command = [sys.executable, "-P", "-u", "-m", "gridnode.node.worker"]
     folders = state_dir.spill_folder, state_dir.scratch
     return WorkerSetup(command, CODEC, me.name, me.workers, budget, *folders, cores)

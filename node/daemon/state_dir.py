@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ...membership.consensus.vote_store import VoteStore
 from ...membership.messages import Votes
-from ...membership.view import View
+from ...membership.view import Member, View
 from ...transport.errors import DiskFullError
 from ...transport.host.folders import private_folder, user_scratch
 from ...transport.host.locks import hold_for_life, is_released
@@ -23,19 +23,21 @@ _RETRY_S = 0.5
 
 
 class StateDir:
-    def __init__(self, config: Config, node: int, host: str) -> None:
-        self._node = node
+    def __init__(self, config: Config, me: Member) -> None:
+        self._node = me.id
         for lock in user_scratch().glob("node-*/lock"):
             if is_released(lock):
                 shutil.rmtree(lock.parent, ignore_errors=True)
-        self.scratch = private_folder(user_scratch() / f"node-{node}")
+        self.scratch = private_folder(user_scratch() / f"node-{me.id}")
         hold_for_life(self.scratch / "lock")
+        with contextlib.suppress(OSError):  # in a name, as a full disk has no room for content
+            (self.scratch / f"workers-{me.workers}").touch()
         # Spill files have no names, so nothing is ever left to tidy in this folder.
         self.spill_folder = user_scratch(config.spill_folder)
         is_private = config.private_key is not None
         folder = self.scratch / "votes" if is_private else _votes_folder(config)
         try:
-            self._vote_store = VoteStore(folder, node, host)
+            self._vote_store = VoteStore(folder, me.id, me.host)
         except OSError as error:
             shutil.rmtree(self.scratch, ignore_errors=True)
             raise DiskFullError(f"cannot write to {folder}: {error.strerror}") from None
@@ -86,6 +88,14 @@ class StateDir:
     def starting_neighbours(self) -> frozenset[int]:
         return frozenset(filter(self._vote_store.is_starting, self._vote_store.all_nodes())) - {
             self._node
+        }
+
+    def workers_of_live_nodes(self) -> dict[int, int]:
+        """By node, of whatever cluster, if it has this user and this temporary folder."""
+        return {
+            int(note.parent.name.removeprefix("node-")): int(note.name.removeprefix("workers-"))
+            for note in self.scratch.parent.glob("node-*/workers-*")
+            if not is_released(note.with_name("lock"))
         }
 
     def _is_other(self, node: int) -> bool:

@@ -21,6 +21,10 @@ class Store:
     def is_full(self) -> bool:
         return self.size >= self.limit_bytes
 
+    def set_limit(self, limit_bytes: int) -> None:
+        """What it holds past that stays."""
+        self.limit_bytes = limit_bytes
+
     def keep_only(self, epochs: Mapping[int, int]) -> None:
         """These slots, each with its epoch. Any that it lacks starts empty."""
         kept = {}

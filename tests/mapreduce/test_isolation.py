@@ -31,6 +31,7 @@ from gridnode.mapreduce import (
     current_task,
 )
 from gridnode.node import CacheManager
+from gridnode.node.config.resources import usable_resources
 from harness.waiting import is_gone, wait_until
 
 
@@ -274,7 +275,7 @@ def blas_threads():
 
 
 def test_numeric_libraries_get_their_share_of_the_cores(cluster, private, monkeypatch):
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_resources().cores
     for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
         monkeypatch.delenv(name)
     cluster.form("A")
