@@ -39,6 +39,10 @@ class Store:
             return False
         return not self.may_shrink() or self.used_bytes > _DOUBTFUL_EXCESS * self.limit_bytes
 
+    def set_limit(self, limit_bytes: int) -> None:
+        """What it holds past that stays."""
+        self.limit_bytes = limit_bytes
+
     def keep_only(self, epochs: Mapping[int, int]) -> None:
         """These slots, each with its epoch. Any that it lacks starts empty."""
         kept = {}
