@@ -106,6 +106,7 @@ class MapOutput:
         buffer.count()
         grouped = sum(ones.values()) + sum(map(len, groups.values()))
         task.count("map_output_records", grouped + len(buffer.loose_keys))
+        self._pairs_seen += len(buffer.loose_keys)
         if self._columns is not None:
             task.count("map_output_records", self._columns.pairs)
             self._send_columns()

@@ -4,6 +4,7 @@ from gridnode.membership.catalog import BeginFill, Clear, CommitFill, Create, Se
 from gridnode.node.operations import Get, Put, Request
 from gridnode.node.replication import replicator, turn
 from gridnode.node.replication.messages import Ack, Replicate, SnapshotPart
+from gridnode.node.storage.log import Change, Write
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from simulator.clients import Session, payload
