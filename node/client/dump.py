@@ -10,8 +10,7 @@ minor version if any pickle holds bytecode, else nil. `digest` is the XXH3-128 o
 import importlib
 import os
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -33,7 +32,6 @@ from ...transport.errors import InputError
 from ...transport.wire.frames import MAX_FRAME_BYTES
 from ...transport.wire.hello import VERSION
 from .reading import CacheReader
-from .writing import BulkWriter
 
 MAGIC = b"gridnode dump "
 _FORMAT = b"1"
@@ -123,18 +121,3 @@ def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
         pass
     raise InputError(f"{label} is damaged or cut short, after {count:,} entries")
-
-
-def restore(writer: BulkWriter, batches: Iterable[Batch]) -> int:
-    """Returns how many entries it has written. Those whose time has passed are left out."""
-    count = 0
-    for batch in batches:
-        batch = batch.shifted(-time.time())
-        if batch.expiries:
-            batch = batch.take(
-                n for n, left in enumerate(batch.expiries) if left is None or left > 0
-            )
-        writer.add_encoded(batch)
-        count += len(batch)
-    writer.flush()
-    return count

@@ -86,7 +86,7 @@ class Loading:
     def _stage(self, spec: FillSpec, writer: BulkWriter) -> None:
         self._seen, self.count = set(), 0
         if self._is_dump:
-            self.count = dump.restore(writer, self._batches(writer.version))
+            self.count = writer.put_dumped(self._batches(writer.version))
             return
         try:
             writer.put_all(self._entries(), None)

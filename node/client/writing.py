@@ -1,7 +1,8 @@
 """Many entries into a cache, in blocks."""
 
 import itertools
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...membership.pins import Pin
@@ -42,7 +43,7 @@ class BulkWriter:
             contents = make_contents(some, list(itertools.islice(values, stride)))
             size = self._add(encode_keys(some), contents, lifespan_s)
             stride = max(1, min(8 * stride, _STRIDE_ENTRIES, stride * _STRIDE_BYTES // size))
-        self.flush(lifespan_s)
+        self._flush(lifespan_s)
 
     def put_all(self, entries: Iterable[tuple[Any, Any]], lifespan_s: float | None) -> None:
         pairs = iter(entries)
@@ -58,15 +59,23 @@ class BulkWriter:
             if not keys:
                 break
             self._add(keys, contents, lifespan_s)
-        self.flush(lifespan_s)
+        self._flush(lifespan_s)
 
-    def add_encoded(self, batch: Batch) -> None:
-        """Loose entries that have this writer's version. Then `flush`."""
-        if batch.expiries:
-            self.flush()  # so that of two entries with one key, the later counts
-            self._send(batch.by_segment(self._segment_count))
-        else:
-            self._add(batch.keys, contents_of(batch.payloads), None)
+    def put_dumped(self, batches: Iterable[Batch]) -> int:
+        """Loose entries, with expiries in Unix time. Returns how many had not yet expired."""
+        count = 0
+        for batch in _gathered(batches):
+            if not batch.expiries:
+                self._add(batch.keys, contents_of(batch.payloads), None)
+            else:
+                self._flush(None)  # so that of two entries with one key, the later counts
+                batch = batch.shifted(-time.time())
+                seconds_left = enumerate(batch.expiries or ())
+                batch = batch.take(n for n, left in seconds_left if left is None or left > 0)
+                self._send(batch.by_segment(self._segment_count))
+            count += len(batch)
+        self._flush(None)
+        return count
 
     def _add(self, keys: list[bytes], contents: list[bytes], lifespan_s: float | None) -> int:
         """Returns their size."""
@@ -76,10 +85,10 @@ class BulkWriter:
         self._bytes += size
         most = _GATHERED_ENTRIES if lifespan_s is None else _REQUEST_ENTRIES
         if len(self._keys) >= most or self._bytes >= _GATHERED_BYTES:
-            self.flush(lifespan_s)
+            self._flush(lifespan_s)
         return size
 
-    def flush(self, lifespan_s: float | None = None) -> None:
+    def _flush(self, lifespan_s: float | None = None) -> None:
         keys, contents, version = self._keys, self._contents, self.version or new_version()
         self._keys, self._contents, self._bytes = [], [], 0
         if lifespan_s is None:
@@ -97,3 +106,17 @@ class BulkWriter:
             groups = keys_by_segment(files[start : start + _REQUEST_ENTRIES], self._segment_count)
             puts = {segment: Put(Batch(), some) for segment, some in groups.items()}
             self._perform(puts, self._pin)
+
+
+def _gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Each about a request's worth."""
+    keys, payloads, expiries, size = [], [], [], 0
+    for batch in batches:
+        keys += batch.keys
+        payloads += batch.payloads
+        expiries += batch.expiries or [None] * len(batch)
+        size += batch.size
+        if len(keys) >= _REQUEST_ENTRIES or size >= _REQUEST_BYTES:
+            yield Batch(keys, payloads, expiries if any(expiries) else None)
+            keys, payloads, expiries, size = [], [], [], 0
+    yield Batch(keys, payloads, expiries if any(expiries) else None)

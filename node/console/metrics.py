@@ -75,7 +75,7 @@ def _by_cache(figures: Figures) -> Iterator[Any]:
 
 
 async def collect(node: Monitored) -> list[Any]:
-    figures = node.figures()
+    figures = await node.figures()
     outcomes = figures.job_outcomes
     jobs = _family(CounterMetricFamily, "jobs", "That it was master of", "outcome", outcomes)
     return [*_of_node(figures), *_by_cache(figures), jobs, _latencies(figures.latencies)]

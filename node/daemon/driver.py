@@ -1,6 +1,7 @@
 """Gives the core its events, and performs its effects on real sockets, clocks and files."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from .host_share import HostShare
 from .state_dir import StateDir
 
 _WAKE_S = 0.002
+_RESOLVE_S = 1.0
 _ABOUT_DATA = InTopology, Outcome, NotHeld  # these keep their order, and votes and leases pass them
 # Linux's monotonic clock stops during suspend, and a lease would outlive it. That of macOS runs on.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -130,6 +132,14 @@ class CoreDriver:
             future = asyncio.get_running_loop().create_future()
             self._waiters.append(_Waiter(condition, needs_lease, future))
             await future
+
+    async def resolve_store(self) -> None:
+        """So that its entries can then be counted in a short turn. Under a load it may fail to."""
+        if self.core.store.hasten_resolving():
+            self.wake()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RESOLVE_S):
+                    await self.until(lambda: not self.core.store.hasten_resolving())
 
     def _check_waiters(self) -> None:
         if any(waiter.needs_lease for waiter in self._waiters):

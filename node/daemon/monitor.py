@@ -6,8 +6,8 @@ from ...mapreduce.agent.service import Service
 from ...mapreduce.messages.status import JobReport, JobReports, ListReports
 from ...membership.view import View
 from ..console.monitored import Figures, Latency
-from ..core import Core
 from ..status import ClusterStatus, MembersChange
+from .driver import CoreDriver
 from .holdings import holdings
 from .peer_requests import PeerRequests
 from .status import cluster_status
@@ -18,13 +18,14 @@ class Monitor:
     def __init__(
         self,
         cluster: str,
-        core: Core,
+        driver: CoreDriver,
         peers: PeerRequests,
         jobs: Service,
         view_log: ViewLog,
         latencies: Mapping[str, Latency],
     ) -> None:
-        self._cluster, self._core, self._peers = cluster, core, peers
+        self._cluster, self._core, self._peers = cluster, driver.core, peers
+        self._driver = driver
         self._jobs, self._view_log, self._latencies = jobs, view_log, latencies
 
     def is_ready(self) -> bool:
@@ -38,7 +39,8 @@ class Monitor:
     def recent_changes(self) -> list[MembersChange]:
         return list(self._view_log.recent)
 
-    def figures(self) -> Figures:
+    async def figures(self) -> Figures:
+        await self._driver.resolve_store()
         standing, store, view = self._core.standing, self._core.store, self._core.standing.joined
         return Figures(
             view=view,

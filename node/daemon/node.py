@@ -85,7 +85,7 @@ class Node:
             self._state_dir.scratch, CODEC, self._clients.add, self.mesh.accept
         )
         monitor = Monitor(
-            config.cluster, self._core, self._peers, self._jobs, self._view_log, caches.latencies
+            config.cluster, self.driver, self._peers, self._jobs, self._view_log, caches.latencies
         )
         self._console = Console(config.console, monitor) if config.console.enabled else None
 
@@ -117,6 +117,7 @@ class Node:
 
     async def _answer(self, message: Message, link: Link | None = None) -> Message:
         if isinstance(message, AskUsage):
+            await self.driver.resolve_store()
             return usage(self._core, self.console_url)
         return await self._jobs.handle(message, link)
 

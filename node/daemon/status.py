@@ -14,7 +14,7 @@ from .peer_requests import PeerRequests
 def usage(core: Core, console_url: str | None) -> Usage:
     view = core.standing.joined
     caches = holdings(core.standing.me.id, view, core.store) if view else {}
-    return Usage(view.number if view else 0, caches, core.store.size, console_url)
+    return Usage(view.number if view else 0, caches, core.store.used_bytes, console_url)
 
 
 async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> ClusterStatus:

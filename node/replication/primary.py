@@ -255,7 +255,7 @@ class Primary:
         reports, backups = standing.peers.detector.reports, self._replicator.backups_of(slot)
         full = [node for node in backups if node in reports and reports[node].full]
         if store.used_bytes + size > store.limit_bytes:
-            if store.may_shrink():
+            if store.hasten_resolving():
                 self._turn.spend(self._turn.units_left)  # upkeep goes on at the next tick
                 raise NotYetError
             full = [standing.me.id]
@@ -264,5 +264,5 @@ class Primary:
         if full:
             raise MemoryFullError(
                 f"node {self._view.by_id[full[0]].name} is at its memory limit; "
-                "remove entries, add a node, or raise memory.maxSize"
+                "remove entries, add a node on another host, or raise memory.maxSize"
             )

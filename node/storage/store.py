@@ -8,7 +8,7 @@ from .replica import Replica
 from .segment import Segment
 
 _UPKEEP_UNITS_PER_TURN = 3000
-_DOUBTFUL_EXCESS = 1.05
+_DOUBTFUL_BYTES = 16 << 20  # so far past its limit, a store is full even if it is unresolved
 _LOOSE_ENTRIES_PER_UNIT = 8  # when they are freed
 
 
@@ -37,7 +37,7 @@ class Store:
         """Just past the limit, not while upkeep may yet find that it has counted keys twice."""
         if self.used_bytes < self.limit_bytes:
             return False
-        return not self.may_shrink() or self.used_bytes > _DOUBTFUL_EXCESS * self.limit_bytes
+        return not self.hasten_resolving() or self.used_bytes > self.limit_bytes + _DOUBTFUL_BYTES
 
     def set_limit(self, limit_bytes: int) -> None:
         """What it holds past that stays."""
@@ -108,8 +108,8 @@ class Store:
         if not self._untidy:
             self._untidy += [(s, g) for s, g, segment in self._segments() if segment.wants_upkeep()]
 
-    def may_shrink(self) -> bool:
-        """Whether any segment is unresolved. If so, upkeep turns to those first."""
+    def hasten_resolving(self) -> bool:
+        """Turns upkeep to the segments that are unresolved. False if there are none."""
         unresolved = [(s, g) for s, g, segment in self._segments() if not segment.is_resolved]
         if unresolved:
             self._untidy = deque(unresolved)

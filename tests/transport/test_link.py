@@ -4,7 +4,16 @@ from unittest import mock
 
 from gridnode.node.codec import CODEC
 from gridnode.transport.wire.blocking import BlockingLink
-from gridnode.transport.wire.frames import KEEPALIVE, REPLY, REQUEST, Done, frame
+from gridnode.transport.wire.frames import (
+    KEEPALIVE,
+    PIECE_BYTES,
+    REPLY,
+    REQUEST,
+    Done,
+    Failure,
+    FrameReader,
+    frame,
+)
 from gridnode.transport.wire.link import Link
 
 
@@ -47,3 +56,30 @@ def test_a_keepalive_that_trails_a_reply_does_not_end_an_idle_link():
         theirs.sendall(keepalive)
         theirs.shutdown(socket.SHUT_WR)
         assert link.has_ended()
+
+
+async def test_an_urgent_frame_passes_long_ones_which_keep_their_order():
+    wire, link = bytearray(), Link(CODEC, lambda *_: None)
+
+    def write(*pieces):
+        wire.extend(b"".join(pieces))
+        link.pause_writing()  # as on a slow network
+
+    link.connection_made(
+        mock.Mock(is_closing=lambda: False, write=write, writelines=lambda some: write(*some))
+    )
+    link.outbox.let_urgent_frames_pass()
+    first, second, vote = (
+        Failure(name, name * size) for name, size in (("a", 10**6), ("b", 9), ("c", 9))
+    )
+    link.notify(first)
+    link.notify(second)
+    link.notify(vote, is_urgent=True)
+    assert len(wire) < PIECE_BYTES + 100
+    while link.outbox.queued_bytes:
+        link.resume_writing()
+        await asyncio.sleep(0)
+    for step in (1_000_000, 70_001, 9):
+        reader, pieces = FrameReader(), (wire[at : at + step] for at in range(0, len(wire), step))
+        frames = [each for piece in pieces for each in reader.feed(bytes(piece))]
+        assert [CODEC.decode(body) for _, _, body in frames] == [vote, first, second]
