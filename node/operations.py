@@ -1,7 +1,7 @@
 """Operations on one segment, each with the type of its result, and the requests that carry them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
@@ -132,7 +132,9 @@ class Request(Message):
 
     @property
     def is_read(self) -> bool:
-        return type(next(iter(self.operations.values()), None)) in _READS
+        for operation in self.operations.values():
+            return type(operation) in _READS
+        return False
 
 
 class Results(Message):
@@ -161,11 +163,11 @@ def gather(
     replies: Iterable[Message], operations: Mapping[int, Operation[R]], pin: Pin | None
 ) -> dict[int, R]:
     """The results of a request for these, or its error. It fills in what the pin leaves blank."""
-    gathered: dict[int, AnyResult] = {}
+    gathered: dict[int, Any] = {}
     for reply in replies:
-        results = expect(reply, Results)
-        gathered.update(results.by_segment)
+        results = reply if type(reply) is Results else expect(reply, Results)
+        gathered |= results.by_segment
         if pin is not None and results.pin is not None:
             pin.fill_in(results.pin.lineage, results.pin.filling)
     assert len(gathered) == len(operations)
-    return cast("dict[int, R]", gathered)
+    return gathered

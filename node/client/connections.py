@@ -202,11 +202,11 @@ class Connections:
         return results
 
     def _replies(self, request: Request) -> list[Message]:
-        session = self._take()
+        session, is_read = self._take(), request.is_read
         session.serial += 1
         request.session, request.serial, request.resent = session.id, session.serial, False
         try:
-            replies = self._direct.exchange(session.direct, request)
+            replies = self._direct.exchange(session.direct, request, is_read)
             if replies is None:
                 replies = self._exchange(session, request)
         except BaseException as error:
@@ -281,7 +281,7 @@ class Connections:
         self, session: _Session, address: Address, link: BlockingLink, hello: Hello
     ) -> BlockingLink:
         # A node that is at work keeps saying so: silence means that it is frozen or cut off.
-        link.socket.settimeout(hello.failure_timeout_s + 1)
+        link.set_timeout(hello.failure_timeout_s + 1)
         self.lineage = hello.lineage
         self._known = [address, *(peer for peer in hello.peers if peer != address)]
         session.link, session.address = link, address

@@ -40,29 +40,59 @@ class DirectRoutes:
         self._operations: Counter[str] = Counter()  # since each cache last had routes
         self._shunned_until: dict[Address, float] = {}
 
-    def exchange(self, links: Links, request: Request) -> list[Message] | None:
+    def exchange(self, links: Links, request: Request, is_read: bool) -> list[Message] | None:
         """None if the request must go the usual way. It is marked if that is to send it again."""
-        if len(request.operations) != 1 and request.is_read:
+        operations = request.operations
+        if is_read and len(operations) != 1:
             return None  # one node must settle which filling it reads
         routes = self._routes.get(request.cache) or self._learn(request)
         if routes is None or len(routes.primaries) != request.segment_count:
             return None
+        request.topology = routes.topology
+        try:
+            if len(operations) == 1:
+                (segment,) = operations
+                link = self._link(links, routes.primaries[segment], is_read)
+                replies = link and link.request_in_parts(request)
+            else:
+                replies = self._write_to_several(links, request, routes)
+        except LinkError:
+            request.resent = True
+            self._forget(links)
+            return None
+        finally:
+            request.topology = None
+        if not replies or (len(replies) == 1 and type(replies[0]) is Results):
+            return replies
+        return self._judge(links, request, replies)
+
+    def _write_to_several(
+        self, links: Links, request: Request, routes: Routes
+    ) -> list[Message] | None:
         shares: dict[Address | None, dict[int, AnyOperation]] = {}
         for segment, operation in request.operations.items():
             shares.setdefault(routes.primaries[segment], {})[segment] = operation
-        parts: list[tuple[BlockingLink, dict[int, AnyOperation]]] = []
+        parts: list[tuple[BlockingLink, Request]] = []
         for address, operations in shares.items():
-            if address is None or (link := self._link(links, address, request)) is None:
+            if (link := self._link(links, address, is_read=False)) is None:
                 return None
-            parts.append((link, operations))
-        try:
-            replies = _converse(parts, request, routes)
-        except LinkError:
-            replies = None
-            request.resent = True
-        if replies is None:
-            self._forget(links)
-        return replies
+            parts.append((link, replace(request, operations=operations)))
+        for link, part in parts:
+            link.write(REQUEST, 1, part)
+        return [reply for link, _ in parts for reply in link.read_replies()]
+
+    def _judge(
+        self, links: Links, request: Request, replies: list[Message]
+    ) -> list[Message] | None:
+        troubles = [reply for reply in replies if type(reply) is not Results]
+        errors = [each.error() for each in troubles if isinstance(each, Failure)]
+        is_in_doubt = any(isinstance(error, OutcomeUnknownError) for error in errors)
+        is_cut_off = any(isinstance(error, NoQuorumError) for error in errors)
+        if len(errors) == len(troubles) and not is_in_doubt and not is_cut_off:
+            return replies  # any node would say the same
+        request.resent = is_in_doubt or len(troubles) < len(replies)
+        self._forget(links)
+        return None
 
     def _forget(self, links: Links) -> None:
         self._routes, self._operations = {}, Counter()
@@ -82,10 +112,12 @@ class DirectRoutes:
         self._routes[cache] = routes
         return routes
 
-    def _link(self, links: Links, address: Address, request: Request) -> BlockingLink | None:
+    def _link(self, links: Links, address: Address | None, is_read: bool) -> BlockingLink | None:
+        if address is None:
+            return None
         if (link := links.get(address)) is not None:
             # A loss from before a write began must not put its outcome in doubt.
-            if request.is_read or not link.has_ended():
+            if is_read or not link.has_ended():
                 return link
             self._forget(links)
             return None
@@ -97,24 +129,6 @@ class DirectRoutes:
             self._shunned_until[address] = time.monotonic() + _SHUN_S
             self._forget(links)
             return None
-        link.socket.settimeout(hello.failure_timeout_s + 1)
+        link.set_timeout(hello.failure_timeout_s + 1)
         links[address] = link
         return link
-
-
-def _converse(
-    parts: list[tuple[BlockingLink, dict[int, AnyOperation]]], request: Request, routes: Routes
-) -> list[Message] | None:
-    for link, operations in parts:
-        link.write(REQUEST, 1, replace(request, operations=operations, topology=routes.topology))
-    replies = [reply for link, _ in parts for reply in link.read_replies()]
-    troubles = [reply for reply in replies if type(reply) is not Results]
-    if not troubles:
-        return replies
-    errors = [each.error() for each in troubles if isinstance(each, Failure)]
-    is_in_doubt = any(isinstance(error, OutcomeUnknownError) for error in errors)
-    is_cut_off = any(isinstance(error, NoQuorumError) for error in errors)
-    if len(errors) == len(troubles) and not is_in_doubt and not is_cut_off:
-        return replies  # any node would say the same
-    request.resent = is_in_doubt or len(troubles) < len(replies)
-    return None

@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import ssl
+import struct
 import weakref
 from collections import deque
 
@@ -42,13 +43,32 @@ def _let_go_of_inherited() -> None:
 os.register_at_fork(after_in_child=_let_go_of_inherited)
 
 
+def _broken(error: OSError) -> LinkError:
+    return LinkError(
+        f"the connection broke: {'timed out' if type(error) is BlockingIOError else error}"
+    )
+
+
 class BlockingLink:
     def __init__(self, sock: socket.socket, codec: Codec) -> None:
         self.socket = sock
         self._codec = codec
         self._reader = FrameReader()
         self._frames: deque[Frame] = deque()
+        self._poll = select.poll()
+        self._poll.register(sock, select.POLLIN)
         _links.add(self)
+
+    def set_timeout(self, seconds: float) -> None:
+        """For each read and write."""
+        if self.socket.family != socket.AF_UNIX:
+            self.socket.settimeout(seconds)
+            return
+        # Python's own timeouts cost a further system call each, which shows in a short request.
+        self.socket.settimeout(None)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            timeval = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
+            self.socket.setsockopt(socket.SOL_SOCKET, option, timeval)
 
     def write(self, kind: int, call: int, message: Message | None) -> None:
         data = frame(kind, call, message)
@@ -58,13 +78,13 @@ class BlockingLink:
             else:
                 self._write_long(memoryview(data))
         except OSError as error:
-            raise LinkError(f"the connection broke: {error}") from error
+            raise _broken(error) from error
 
     def _write_long(self, rest: memoryview) -> None:
         while rest:
             try:
                 rest = rest[self.socket.send(rest[:_LONG_BYTES]) :]
-            except TimeoutError:
+            except (TimeoutError, BlockingIOError):
                 # A node that makes a long request wait its turn keeps saying that it is there.
                 frames = len(self._frames)
                 if self.has_ended() or len(self._frames) == frames:
@@ -76,7 +96,7 @@ class BlockingLink:
                 try:
                     data = self.socket.recv(_LONG_BYTES if self._reader.begun else _READ_BYTES)
                 except OSError as error:
-                    raise LinkError(f"the connection broke: {error}") from error
+                    raise _broken(error) from error
                 if not data:
                     raise LinkError("the connection closed")
                 self._frames.extend(self._reader.feed(data))
@@ -106,9 +126,7 @@ class BlockingLink:
 
     def has_ended(self) -> bool:
         """For an idle link. A keepalive may trail the last reply, so readable is not ended."""
-        poll = select.poll()
-        poll.register(self.socket, select.POLLIN)
-        if not poll.poll(0):
+        if not self._poll.poll(0):
             return False
         timeout_s = self.socket.gettimeout()
         self.socket.setblocking(False)
