@@ -1,6 +1,6 @@
 """Commands that change the list of caches. A view change carries them out, on all nodes at once."""
 
-from typing import Any, Literal
+from typing import Any, Literal, assert_never
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -195,6 +195,8 @@ class Catalog:
                 self._commit(action)
             case AbortFill(fill):
                 self.caches.pop(staging_name(fill), None)
+            case _:
+                assert_never(action)
 
     def _accept_loss(self, name: str) -> None:
         info = self._get(name)

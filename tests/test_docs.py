@@ -103,3 +103,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[`,.]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_it_names_exist(page):
+    root = Path(__file__).parents[1]
+    folders = "transport", "membership", "mapreduce", "node", "scripts", "tests"
+    files = [str(path) for folder in folders for path in (root / folder).rglob("*.py")]
+    for name in re.findall(r"`([a-z_]+/[a-z_/]+\.py)`", page.read_text()):
+        assert any(file.endswith(f"/{name}") for file in files), name

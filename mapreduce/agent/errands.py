@@ -8,7 +8,7 @@ from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.link import Handler, Link
 from ..messages.caller import ReadSplit, SplitData
 from ..messages.worker import NextInput, PutChunks
-from .feeds import Feed, SourceLostError
+from .feeds import Feed, OutputLostError
 
 Errand = NextInput | ReadSplit | PutChunks
 
@@ -61,7 +61,7 @@ class Errands:
                 case PutChunks(chunks):
                     await self._put_chunks(chunks)
                     return Done()
-        except (GridError, SourceLostError) as trouble:
+        except (GridError, OutputLostError) as trouble:
             if self._trouble is None:
                 self._trouble = trouble
             return Failure("JobError", "the task was stopped")

@@ -21,7 +21,7 @@ Feed = AsyncGenerator[Parcel | Chunks]
 Selection = dict[int, list[bytes]]  # the keys to map, by segment
 
 
-class SourceLostError(Exception):
+class OutputLostError(Exception):
     def __init__(self, attempt: int) -> None:
         self.attempt = attempt
 
@@ -90,12 +90,12 @@ async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
         fetching[attempt] = asyncio.create_task(_fetch(grid, node, request))
 
     # Each reducer begins at another output, so that they do not all queue at one node.
-    turn = order.partition % max(1, len(order.sources))
-    sources = order.sources[turn:] + order.sources[:turn]
+    turn = order.partition % max(1, len(order.map_outputs))
+    map_outputs = order.map_outputs[turn:] + order.map_outputs[:turn]
     chunks: list[bytes] = []
     try:
-        for index, (node, attempt) in enumerate(sources):
-            for later_node, later_attempt in sources[index : index + _FETCHES_AHEAD]:
+        for index, (node, attempt) in enumerate(map_outputs):
+            for later_node, later_attempt in map_outputs[index : index + _FETCHES_AHEAD]:
                 if later_attempt not in fetching:
                     begin_fetch(later_node, later_attempt, 0)
             received = 0
@@ -103,7 +103,7 @@ async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
                 fetched = await fetching[attempt]
                 del fetching[attempt]
                 if fetched is None:
-                    raise SourceLostError(attempt)
+                    raise OutputLostError(attempt)
                 received += len(fetched.chunks)
                 chunks += fetched.chunks
                 if not fetched.is_last:

@@ -19,17 +19,19 @@ from ..messages.caller import Printed, ResultChunk
 from ..messages.status import ShuffleSize
 from ..messages.tasks import (
     FetchChunks,
+    JobSetup,
     OutputLost,
     Release,
     RunTask,
     StageOutput,
     TaskDone,
     TaskRaised,
+    WorkerTask,
 )
-from ..messages.worker import Chunks
+from ..messages.worker import Chunks, Parcel
 from ..spec import FromCache, Plan, ToCache
 from .errands import Errands
-from .feeds import Feed, SourceLostError, map_feed, read_segments, reduce_feed
+from .feeds import Feed, OutputLostError, map_feed, read_segments, reduce_feed
 from .pool import Pool
 from .process import WorkerProcess
 from .shuffle import ShuffleSpace, ShuffleStore
@@ -81,13 +83,12 @@ class JobAgent:
         is_kept = False
         try:
             async with contextlib.aclosing(feed):
-                order.first = await anext(feed)
                 outcome = await self._run_in_worker(order, feed, counters)
             if isinstance(outcome, TaskDone):
                 await self._complete(order, outcome, counters)
                 is_kept = not self._is_released  # after a release, nobody would ever drop it
             return outcome
-        except SourceLostError as lost:
+        except OutputLostError as lost:
             return OutputLost(lost.attempt)
         finally:
             if not is_kept:
@@ -131,26 +132,29 @@ class JobAgent:
 
     async def _run_in_worker(self, order: RunTask, feed: Feed, counters: Counter[str]) -> Message:
         put_chunks = functools.partial(self._put, order, counters)
+        first_input = await anext(feed)
         errands = Errands(feed, self._ask_master, put_chunks, self._serve_cache)
         try:
             async with self._pool.worker(self.job.share, self.job.depth) as worker:
                 worker.attend(self._print, errands.on_request)
-                outcome = await self._hand_to(worker, order)
+                outcome = await self._hand_to(worker, order, first_input)
         finally:
             await errands.stop()
         errands.check()
         return outcome
 
-    async def _hand_to(self, worker: WorkerProcess, order: RunTask) -> Message:
+    async def _hand_to(
+        self, worker: WorkerProcess, order: RunTask, first_input: Parcel | Chunks
+    ) -> Message:
         death = self._pool.workers[worker]
-        order.plan, order.budget_bytes = None, self._pool.budget_bytes
-        if order.job not in worker.jobs:
-            worker.jobs.add(order.job)
-            order.plan = msgspec.structs.replace(self._plan, job=self.job.for_worker())
-            order.paths = self._paths
-            order.threads = self._threads
+        setup = None
+        if worker.take_on_job(order.job):
+            plan = msgspec.structs.replace(self._plan, job=self.job.for_worker())
+            setup = JobSetup(plan, self._paths, self._threads)
+        order = msgspec.structs.replace(order, plan=None)
+        task = WorkerTask(order, setup, self._pool.budget_bytes, first_input)
         try:
-            outcome = await worker.link.request(order)
+            outcome = await worker.link.request(task)
         except LinkError:
             return await asyncio.shield(death)
         worker.read_output(to_the_end=True)
@@ -219,7 +223,7 @@ class JobAgent:
         return TaskDone([], dict(counters), [], [])
 
     async def _release_worker(self, worker: WorkerProcess) -> Message:
-        worker.jobs.discard(self.job.id)
+        worker.forget_job(self.job.id)
         try:
             if not self.job.settings.runs_cleanup:
                 return await worker.link.request(Release(self.job.id))

@@ -163,7 +163,7 @@ class Pool:
         return waiter.wants is None, -waiter.depth, self._in_use[waiter.share]
 
     def _may_have(self, waiter: _Waiter, worker: WorkerProcess) -> bool:
-        is_fit = worker.only_for in ("", waiter.share)
+        is_fit = worker.may_serve(waiter.share)
         return waiter.wants is worker or (is_fit and self._has_room(waiter))
 
     def _has_room(self, waiter: _Waiter) -> bool:
@@ -178,8 +178,7 @@ class Pool:
         if not self._in_use[waiter.share]:
             del self._in_use[waiter.share]
         self._at_depth[waiter.depth] -= 1
-        if worker.is_spoiled and not worker.only_for:
-            worker.only_for = waiter.share
+        if worker.is_spoiled and worker.reserve_for(waiter.share):
             self.tick()
         self._offer(worker)
 

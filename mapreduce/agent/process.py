@@ -65,11 +65,11 @@ def _spawn(setup: WorkerSetup, descriptors: list[int], alarm: int) -> subprocess
 
 class WorkerProcess:
     def __init__(self, setup: WorkerSetup) -> None:
-        self.jobs: set[str] = set()  # those whose code it holds
+        self.jobs: frozenset[str] = frozenset()  # those whose code it holds
         self._on_request: Handler = _ignore
         self._on_line: Callable[[str], None] = _ignore
         self.is_ready = self.is_spoiled = False
-        self.only_for = ""  # once it is spoiled: the share of the job that did it
+        self._only_for = ""  # once it is spoiled: the share of the job that did it
         self.link = Link(setup.codec, self._on_message)
         self._node_name = setup.node_name
         self._changed = asyncio.Event()
@@ -107,6 +107,22 @@ class WorkerProcess:
             lambda: self.link, sock=self._socket
         )
         await self._changed.wait()
+
+    def take_on_job(self, job: str) -> bool:
+        """True if it has yet to be sent the job's code."""
+        is_new, self.jobs = job not in self.jobs, self.jobs | {job}
+        return is_new
+
+    def forget_job(self, job: str) -> None:
+        self.jobs -= {job}
+
+    def may_serve(self, share: str) -> bool:
+        return self._only_for in ("", share)
+
+    def reserve_for(self, share: str) -> bool:
+        """False if it is reserved already."""
+        was_free, self._only_for = not self._only_for, self._only_for or share
+        return was_free
 
     def attend(self, on_line: Callable[[str], None], on_request: Handler = _ignore) -> None:
         """From now on, these get what it prints and what it asks."""

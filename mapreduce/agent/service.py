@@ -74,7 +74,7 @@ class Service:
 
     def set_budget(self, budget_bytes: int) -> None:
         """For each worker from its next task on, and for the shuffle's next chunks."""
-        self._space.free_bytes += budget_bytes - self.pool.budget_bytes
+        self._space.set_limit(budget_bytes)
         self.pool.budget_bytes = budget_bytes
 
     def tick(self) -> None:

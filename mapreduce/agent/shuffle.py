@@ -4,7 +4,6 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -22,13 +21,23 @@ class _Extent(NamedTuple):
     length: int
 
 
-@dataclass
 class ShuffleSpace:
     """The memory that all jobs on a node may hold chunks in, and where the rest goes."""
 
-    free_bytes: int  # negative if the node's share has shrunk below what is held
-    folder: Path
-    node_name: str
+    def __init__(self, limit_bytes: int, folder: Path, node_name: str) -> None:
+        self.folder, self.node_name = folder, node_name
+        self._limit_bytes, self._held_bytes = limit_bytes, 0
+
+    def set_limit(self, limit_bytes: int) -> None:
+        self._limit_bytes = limit_bytes
+
+    def take(self, size: int) -> bool:
+        fits = self._held_bytes + size <= self._limit_bytes
+        self._held_bytes += size if fits else 0
+        return fits
+
+    def give_back(self, size: int) -> None:
+        self._held_bytes -= size
 
 
 class ShuffleStore:
@@ -53,8 +62,7 @@ class ShuffleStore:
             if attempt not in self._attempts:  # dropped, perhaps while the last chunk was spilled
                 break
             held = self._attempts[attempt].setdefault(partition, [])
-            if len(data) <= self._space.free_bytes:
-                self._space.free_bytes -= len(data)
+            if self._space.take(len(data)):
                 held.append(data)
             else:
                 held.append(await self._spill(data))
@@ -90,7 +98,7 @@ class ShuffleStore:
 
     def drop(self, attempt: int) -> None:
         for held in self._attempts.pop(attempt, {}).values():
-            self._space.free_bytes += sum(len(chunk) for chunk in held if isinstance(chunk, bytes))
+            self._space.give_back(sum(len(chunk) for chunk in held if isinstance(chunk, bytes)))
 
     def drop_all(self) -> None:
         for attempt in list(self._attempts):

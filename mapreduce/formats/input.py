@@ -67,6 +67,9 @@ class FileInput:
         self._shared = shared
         self.sources = find_sources(patterns)
 
+    def send_jobs_to(self, gateway: object) -> None:
+        self.gateway = gateway
+
     def __repr__(self) -> str:
         more = f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
         return f"<FileInput {self.sources[0].label}{more}>"

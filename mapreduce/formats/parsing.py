@@ -55,6 +55,7 @@ def _batches(
         return _batched(((text.label, at), row) for at, row in rows)
     if split.format == "whole":
         return _whole(text)
+    assert split.format in ("text", "jsonl"), f"nothing parses {split.format}"
     lines = _lines(text, split.skipped_bytes)
     return _json_lines(text, lines) if split.format == "jsonl" else lines
 

@@ -1,11 +1,11 @@
 """A split: a stretch of one file that begins and ends where records do."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 Format = Literal["text", "whole", "csv", "tsv", "jsonl", "reader"]
-FORMATS = "text", "whole", "csv", "tsv", "jsonl"
+FORMATS = tuple(name for name in get_args(Format) if name != "reader")  # that users may name
 # Whether the file is a part of a job's output: with gridnode's marker beside it, or without.
 Origin = Literal["", "own", "unmarked"]
 

@@ -79,5 +79,8 @@ def _share_out(owners: list[int], view: View, worthwhile: int) -> Partitions:
     for node in owners:
         own_partitions = max(min(view.by_id[node].workers, worthwhile), at_least)
         dealt[node] += 1
-        table.append(numbers.setdefault((node, dealt[node] % own_partitions), len(numbers)))
+        partition = node, dealt[node] % own_partitions
+        if partition not in numbers:
+            numbers[partition] = len(numbers)
+        table.append(numbers[partition])
     return Partitions(table, [node for node, _ in numbers])

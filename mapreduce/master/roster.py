@@ -1,5 +1,7 @@
 """Which nodes have a job's plan, and which must be told when the job is over."""
 
+from msgspec.structs import replace
+
 from ...transport.errors import LinkError, NoQuorumError
 from ..messages.tasks import RunTask
 from ..spec import Plan
@@ -22,7 +24,7 @@ class Roster:
 
     def start(self, node: int, order: RunTask, plan: Plan) -> StartTask:
         if node not in self._enlisted:
-            order.plan = plan
+            order = replace(order, plan=plan)
             self._enlisted.add(node)
             self._involved.add(node)
             self._carriers.add(order.attempt)

@@ -34,7 +34,9 @@ class Attempt:
     began: float
     segments: list[int] = field(default_factory=list)
     partition: int = 0
-    sources: list["Attempt"] = field(default_factory=list)  # the map outputs that a reducer reads
+    map_outputs: list["Attempt"] = field(
+        default_factory=list
+    )  # the map outputs that a reducer reads
     is_speculative: bool = False
 
 
@@ -121,7 +123,7 @@ class Scheduler:
             rivals = [a for a in self._running if not self._unmapped.issuperset(a.segments)]
         else:
             assert attempt.partition not in self._results, "a partition would count twice"
-            assert attempt.sources == self._outputs, "reducers would see different map outputs"
+            assert attempt.map_outputs == self._outputs, "reducers would see different map outputs"
             self._results[attempt.partition] = attempt
             self._reduce_times.append(now - attempt.began)
             rivals = [a for a in self._running if a.partition == attempt.partition]
@@ -188,12 +190,12 @@ class Scheduler:
         if self._unmapped:
             self._plan_maps(nodes, free, holders, now)
             if self._speculates and self._rates:
-                self._back_up_maps(free, holders, now)
+                self._speculate_on_maps(free, holders, now)
         else:
             self._plan_reduces(nodes, free, now)
             # A rival would need every output, and the straggler may have the lost ones already.
             if self._speculates and self._reduce_times and not self._stays_home and not self._lost:
-                self._back_up_reduces(free, now)
+                self._speculate_on_reduces(free, now)
         return self._running[before:]
 
     def _weigh(self, segments: list[int]) -> float:
@@ -251,7 +253,7 @@ class Scheduler:
             backlog_s[attempt.node] += abs(expected_s - spent_s)
         return backlog_s
 
-    def _back_up_maps(self, free: dict[int, int], holders: Holders, now: float) -> None:
+    def _speculate_on_maps(self, free: dict[int, int], holders: Holders, now: float) -> None:
         copies = Counter(segment for attempt in self._running for segment in attempt.segments)
         for straggler in [a for a in self._running if now - a.began > _STRAGGLER_S]:
             weights = [self._weights[segment] for segment in straggler.segments]
@@ -284,7 +286,7 @@ class Scheduler:
                     break
                 self._start_reduce(free, node, queue.pop(), now)
 
-    def _back_up_reduces(self, free: dict[int, int], now: float) -> None:
+    def _speculate_on_reduces(self, free: dict[int, int], now: float) -> None:
         patience_s = max(_STRAGGLER_S, 2 * statistics.median(self._reduce_times))
         copies = Counter(attempt.partition for attempt in self._running)
         for straggler in [a for a in self._running if now - a.began > patience_s]:
@@ -314,9 +316,9 @@ class Scheduler:
         is_speculative: bool = False,
     ) -> None:
         assert not self._unmapped, "a reducer would miss some of the input"
-        number, sources = next(self._numbers), list(self._outputs)
+        number, map_outputs = next(self._numbers), list(self._outputs)
         self._start(
-            free, Attempt(number, node, "reduce", now, [], partition, sources, is_speculative)
+            free, Attempt(number, node, "reduce", now, [], partition, map_outputs, is_speculative)
         )
 
     def _start(self, free: dict[int, int], attempt: Attempt) -> None:

@@ -126,7 +126,7 @@ class Supervisor:
             phase=attempt.phase,
             segments=attempt.segments,
             partition=attempt.partition,
-            sources=[(output.node, output.number) for output in attempt.sources],
+            map_outputs=[(output.node, output.number) for output in attempt.map_outputs],
             traced=attempt in self._traced,
             skip=self._crashes.records_to_skip(attempt.phase),
         )

@@ -19,16 +19,34 @@ class RunTask(Message, kw_only=True):
     job: str
     attempt: int
     phase: Phase
-    plan: Plan | None = None  # sent once to each node and each worker
+    plan: Plan | None = None  # sent once to each node
     segments: list[int] = []
     partition: int = 0
-    sources: list[tuple[int, int]] = []  # each map output's node and attempt
+    map_outputs: list[tuple[int, int]] = []  # each one's node and attempt
     traced: bool = False  # note each record before running it, in case the worker dies
     skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
-    paths: dict[str, str] = {}  # for the worker: where the side files are
-    threads: int = 0  # for the worker: its share of the host's cores
-    budget_bytes: int = 0  # for the worker: its share of the host's memory
-    first: Parcel | Chunks | None = None  # for the worker: the start of its input
+
+
+class JobSetup(Struct):
+    """What a worker needs with its first task of a job."""
+
+    plan: Plan
+    paths: dict[str, str]  # of the side files
+    threads: int  # its share of the host's cores
+
+
+class WorkerTask(Message):
+    """A task as a node passes it on to its worker."""
+
+    order: RunTask
+    setup: JobSetup | None
+    budget_bytes: int  # its share of the host's memory
+    first_input: Parcel | Chunks | None
+
+    def take_first_input(self) -> Parcel | Chunks | None:
+        """So that it is freed once it is used."""
+        first, self.first_input = self.first_input, None
+        return first
 
 
 class Skipped(Struct):

@@ -25,9 +25,11 @@ def standalone_environment(name: str, open_cache: OpenCache) -> WorkerEnvironmen
     )
 
 
-def _run(job: LoadedJob, order: RunTask, work: Callable[[Task], object]) -> TaskDone:
+def _run(
+    job: LoadedJob, order: RunTask, chunks: Chunks | None, work: Callable[[Task], object]
+) -> TaskDone:
     """All of the task's chunks are in the report."""
-    task, sent = Task(job, order), []
+    task, sent = Task(job, order, chunks), []
 
     def keep(message: Message) -> Message:
         assert isinstance(message, PutChunks)
@@ -51,12 +53,12 @@ def _run(job: LoadedJob, order: RunTask, work: Callable[[Task], object]) -> Task
 
 def run_map(job: LoadedJob, batches: Batches) -> TaskDone:
     order = RunTask(job="", attempt=0, phase="map")
-    return _run(job, order, lambda task: MapTask(task).run_over(batches()))
+    return _run(job, order, None, lambda task: MapTask(task).run_over(batches()))
 
 
 def run_reduce(job: LoadedJob, chunks: list[bytes]) -> TaskDone:
-    order = RunTask(job="", attempt=0, phase="reduce", first=Chunks(chunks, True))
-    return _run(job, order, lambda task: ReduceTask(task).run())
+    order = RunTask(job="", attempt=0, phase="reduce")
+    return _run(job, order, Chunks(chunks, True), lambda task: ReduceTask(task).run())
 
 
 def clean_up(job: LoadedJob) -> TaskDone:

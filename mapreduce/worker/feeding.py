@@ -14,17 +14,16 @@ from ..formats.sources import Piece, open_if_same, piece_of, read_at
 from ..formats.split import Split
 from ..formats.streams import FETCH_BYTES, Fetch, open_split
 from ..messages.caller import ReadSplit, SplitData
-from ..messages.worker import NextInput, Parcel, SegmentBatch
+from ..messages.worker import Parcel, SegmentBatch
 from ..spec import JobSettings
 from .task import Task
 
 
 def segment_batches(task: Task) -> Iterator[SegmentBatch]:
-    parcel, task.order.first = task.order.first, None
-    assert isinstance(parcel, Parcel)
-    yield from parcel.batches
-    while not parcel.is_last:
-        parcel = expect(task.worker.ask_node(NextInput()), Parcel)
+    is_last = False
+    while not is_last:
+        parcel = task.next_input(Parcel)
+        is_last = parcel.is_last
         yield from parcel.batches
 
 

@@ -16,7 +16,7 @@ from ...transport.encoding.values import dump_value
 from ...transport.errors import LinkError
 from ...transport.wire.frames import NOTICE, REPLY, Codec, Done, Message
 from ..failures import describe
-from ..messages.tasks import Release, RunTask, TaskDone
+from ..messages.tasks import Release, TaskDone, WorkerTask
 from ..messages.worker import Spoiled, WorkerReady
 from ..spec import JobSpec
 from .environment import WorkerEnvironment
@@ -61,7 +61,7 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
         while True:
             call, order = node.next_order()
             garbage: list[object] = []
-            if isinstance(order, RunTask):
+            if isinstance(order, WorkerTask):
                 watchdog.set_budget(order.budget_bytes)
                 reply = jobs.run(order, garbage)
             else:
@@ -97,11 +97,13 @@ class _Jobs:
         self.has_spoiled_process = self.has_spoiled_process or job.has_spoiled_process()
         return reply
 
-    def run(self, order: RunTask, garbage: list[object]) -> Message:
-        if order.plan is not None:
-            self._jobs[order.job] = ShippedJob(order.plan, order.paths, self._worker, order.threads)
+    def run(self, given: WorkerTask, garbage: list[object]) -> Message:
+        order, setup = given.order, given.setup
+        if setup is not None:
+            self._jobs[order.job] = ShippedJob(setup.plan, setup.paths, self._worker, setup.threads)
         job = self._jobs[order.job]
-        return self._within(job, functools.partial(_run, Task(job, order), garbage))
+        task = Task(job, order, given.take_first_input())
+        return self._within(job, functools.partial(_run, task, garbage))
 
     def release(self, job_id: str) -> Message:
         job, reply = self._jobs.pop(job_id, None), Done()

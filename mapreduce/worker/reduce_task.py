@@ -11,12 +11,12 @@ from ...transport.encoding import bulk
 from ...transport.encoding.entry import make_contents
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import ATOMS, snapshot
-from ...transport.wire.frames import encode, expect
+from ...transport.wire.frames import encode
 from ..api.aggregates import Sum
 from ..api.ordering import sorted_keys
 from ..api.shapes import JobCode, ReduceFunction, reduce_function
 from ..formats.rendering import render
-from ..messages.worker import Chunks, NextInput
+from ..messages.worker import Chunks
 from ..spec import ToCache, ToCaller, ToText
 from . import fast_path
 from .chunks import ARROW_MARK, Chunker, Columns, iterators_of, load_chunk
@@ -172,11 +172,10 @@ class ReduceTask:
         return True
 
     def _chunks(self) -> Iterator[bytes]:
-        some, self._task.order.first = self._task.order.first, None
-        assert isinstance(some, Chunks)
-        yield from some.chunks
-        while not some.is_last:
-            some = expect(self._task.worker.ask_node(NextInput()), Chunks)
+        is_last = False
+        while not is_last:
+            some = self._task.next_input(Chunks)
+            is_last = some.is_last
             yield from some.chunks
 
     def _groups(self, grouping: Grouping) -> Groups:

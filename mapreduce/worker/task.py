@@ -11,10 +11,10 @@ from ...transport.errors import (
     NoQuorumError,
     UnavailableError,
 )
-from ...transport.wire.frames import Done, expect
+from ...transport.wire.frames import Done, M, expect
 from ..failures import describe, summary_of
 from ..messages.tasks import RunTask, Skipped, TaskDone, TaskRaised
-from ..messages.worker import PutChunks
+from ..messages.worker import Chunks, NextInput, Parcel, PutChunks
 from .job import LoadedJob
 from .marks import show_key
 
@@ -25,11 +25,12 @@ _OUTAGES = CacheChangedError, DataLostError, NoClusterError, NoQuorumError, Unav
 
 
 class Task:
-    def __init__(self, job: LoadedJob, order: RunTask) -> None:
+    def __init__(self, job: LoadedJob, order: RunTask, first_input: Parcel | Chunks | None) -> None:
         self.job, self.order, self.worker = job, order, job.worker
         self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
+        self._first_input = first_input
         self._skipped: list[Skipped] = []
         self._unsent: list[tuple[int, bytes]] = []
         self._unsent_bytes = 0
@@ -39,6 +40,10 @@ class Task:
 
     def _note_component(self, component: str) -> None:
         self.component = component
+
+    def next_input(self, kind: type[M]) -> M:
+        first, self._first_input = self._first_input, None
+        return expect(first or self.worker.ask_node(NextInput()), kind)
 
     def count(self, name: str, amount: int) -> None:
         self.job.context.counter(f"gridnode.{name}").increment(amount)

@@ -108,7 +108,7 @@ def submit(options: Namespace) -> None:
             }
             source: Any = FileInput(None, options.input, **settings)
             manager = stack.enter_context(_runner(options))
-            source.gateway = getattr(manager, "gateway", manager)
+            source.send_jobs_to(getattr(manager, "gateway", manager))
         else:
             manager = stack.enter_context(_runner(options))
             source = _input_cache(manager, options.cache)

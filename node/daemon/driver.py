@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -52,9 +53,11 @@ class CoreDriver:
         self._is_wake_due = False
 
     def perform(self, effects: list[Effect]) -> None:
-        for effect in effects:  # to which some of them add
+        agenda = deque(effects)
+        while agenda:
+            effect = agenda.popleft()
             if type(effect) is Send and effect.node == self._me:
-                effects += self.core.receive(self._me, effect.message, now())
+                agenda += self.core.receive(self._me, effect.message, now())
             elif type(effect) is Send:
                 is_about_data = isinstance(effect.message, _ABOUT_DATA)
                 self._mesh.send(effect.node, effect.message, is_urgent=not is_about_data)
@@ -64,7 +67,7 @@ class CoreDriver:
                 self._mesh.broadcast(effect.message)
             elif type(effect) is SaveVotes:
                 is_saved = self._state_dir.save(effect.votes)
-                effects += self.core.saved(effect.votes, is_saved, now())
+                agenda += self.core.saved(effect.votes, is_saved, now())
             elif type(effect) is Wake:
                 self.wake()
             elif type(effect) is ViewChanged:

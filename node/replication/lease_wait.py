@@ -43,7 +43,9 @@ class LeaseWaits:
 
     def on_topology(self, old: View | None, new: View, now: float) -> None:
         if old is None:
-            return  # it becomes a primary by handover, or of a slot whose holders are all dead
+            # A new node becomes a primary only by a transfer, which the old primary ends, or of a
+            # slot whose holders are all dead. Either way no lease of theirs is left.
+            return
         if not is_successor(old, new):
             # Any node may have been a primary in the views that this one missed.
             slots = range(len(new.primaries))

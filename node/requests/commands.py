@@ -5,11 +5,15 @@ from random import Random
 
 from ...membership.catalog import (
     AbortFill,
+    AcceptLoss,
     Action,
     BeginFill,
+    Clear,
+    CommitFill,
     Create,
     DeclareDead,
     MergeSent,
+    Remove,
     ResumeMerge,
     Seal,
 )
@@ -24,7 +28,11 @@ from ..replication.lease_wait import LeaseWait, unfinished
 from .availability import disk_full_error, no_quorum_error
 from .effects import Propose, Reply
 
+# It does no harm to carry these out twice, so their outcome is never in doubt.
 _REPEATABLE = Create, BeginFill, Seal, AbortFill, DeclareDead, ResumeMerge, MergeSent
+# These change what a cache holds, and so wait for a merge: its keys would outlive a clear.
+_CHANGING_ENTRIES = Remove, Clear, AcceptLoss, CommitFill
+# These make views larger, and are refused while disks are too full to save votes.
 _GROWING = Create, BeginFill
 
 
@@ -92,8 +100,8 @@ class Commands:
             if disk_full and isinstance(pending.action, _GROWING) and not is_merging:
                 # What room is left is for failovers.
                 effects.append(self._fail(command_id, disk_full))
-            elif is_merging and not isinstance(pending.action, _REPEATABLE):
-                continue  # keys that are still to come would outlive a clear
+            elif is_merging and isinstance(pending.action, _CHANGING_ENTRIES):
+                continue
             elif pending.sent_at is None or now - pending.sent_at >= TICK_S:
                 pending.sent_at = now
                 effects.append(

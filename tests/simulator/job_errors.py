@@ -38,7 +38,7 @@ def cause_of(error, truth, driver, headway_at):
         case UnavailableError() if named := re.search(r"owners \((.*)\) did not answer", text):
             cause = "an owner did not answer"
             is_true = _could_not_answer(truth, master, named[1].split(", "))
-            if not is_true:  # a request is sent only four times within its timeout
+            if not is_true:  # a request, or its outcome, may be lost again and again
                 cause, is_true = "messages kept being lost", _was_lossy(truth)
         case JobError() if "has got no further" in text:
             cause, is_true = "the job stalled", _has_stalled(truth, master, headway_at)

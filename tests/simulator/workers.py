@@ -99,7 +99,7 @@ class Agent:
 
     def _reduce(self, order):
         groups, table = {}, self._plan.partition_table
-        for node, attempt in order.sources:
+        for node, attempt in order.map_outputs:
             source = self._agents.get(node)
             is_there = source is not None and attempt in source.outputs
             if not is_there or not can_reach(self.node.world, self.node, source.node):
