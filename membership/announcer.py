@@ -49,6 +49,7 @@ class Announcer:
             is_merge_source=standing.merging_from is not None,
             moved=is_same_topology(condition.transfers_done_in, view),
             full=condition.is_full,
+            cramped=condition.is_cramped,
             disk_full=condition.is_disk_full,
             stalled=is_stalled,
             suspects=tuple(sorted(peers.detector.suspects)),

@@ -5,6 +5,7 @@ from msgspec.structs import astuple, replace
 
 from ..transport.wire.frames import Message
 from .catalog import Action
+from .room import Room
 from .view import Member, Settings, View
 
 Ballot = tuple[int, int]  # a round, and the proposer's id
@@ -37,6 +38,7 @@ class Heartbeat(InView):
     gives_up: bool = False  # it is leaving, and would discard its data if nobody stays
     moved: bool = False  # the targets of the slots that it leads hold everything
     full: bool = False  # its memory
+    cramped: bool = False  # it is nearly full, or has refused a copy
     disk_full: bool = False  # it may be unable to record a vote
     is_merge_source: bool = False  # it has data of a cluster that ended in order to merge
     stalled: bool = False  # it accepted a proposal that nobody has finished
@@ -113,6 +115,22 @@ class Command(InView):
 
     command_id: int
     action: Action
+
+
+class AboutRoom(InView):
+    """Its number is that of a topology."""
+
+    sequence: int
+
+
+class RoomReport(AboutRoom):
+    """To the proposer, until that has noted it."""
+
+    room: Room
+
+
+class RoomNoted(AboutRoom):
+    pass
 
 
 class LeaseAsk(InView):

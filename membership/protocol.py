@@ -14,6 +14,7 @@ from .liveness.bootstrap import Bootstrap
 from .liveness.election import elect_proposer
 from .liveness.peers import Peers
 from .messages import (
+    AboutRoom,
     Command,
     DeathNotice,
     Fetch,
@@ -28,6 +29,7 @@ from .messages import (
 from .planning.changes import Planner
 from .planning.declare_dead import changes_without, obstacle_to_going_on
 from .planning.next_view import Changes, first_view, forked_view, next_view
+from .room_reports import RoomReports
 from .standing import Condition, is_ready_to_go
 from .timing import TICK_S, Timing
 from .view import Member, Settings, View
@@ -59,7 +61,7 @@ class Membership:
         self._proposer_id: int | None = None  # None unless it is in touch with a quorum
         self._commands: dict[int, Action] = {}  # for the next view, by their ids
         self._declared_dead: set[int] = set()
-        self._condition = Condition()
+        self._condition, self._rooms = Condition(), RoomReports(self)
         self._is_leaving = False
         self._quorate_since = self._installed_at = self._ticked_at = now
         self._effects: list[Effect] = []
@@ -181,6 +183,7 @@ class Membership:
             self._effects += self._announcer.probe(quiet, view, now)
         self._effects += self._announcer.notify_deaths(self.peers.deaths, self._view, now)
         self._effects += self._announcer.announce(self._announcement(now), now)
+        self._effects += self._rooms.tick(self._proposer_id, now)
         if agreement := self._agreement:
             if self._proposer_id != self.me.id:
                 agreement.drop_ballot()
@@ -204,6 +207,8 @@ class Membership:
             case Join():
                 self._on_join(sender, message, now)
                 self._on_in_view(sender, message, now)
+            case AboutRoom():
+                self._effects += self._rooms.receive(sender, message)
             case InView():
                 self._on_in_view(sender, message, now)
             case DeathNotice():
@@ -319,6 +324,7 @@ class Membership:
     def _plan(self, view: View, now: float) -> Changes:
         planner = Planner(self, view, self._announcer.heartbeat(self, view), now)
         planner.plan(self._commands, now - self._quorate_since, self.view_age_s(now))
+        planner.changes.targets = self._rooms.better_targets(view)
         self._effects += [Send(node, Refuse(why)) for node, why in planner.refusals.items()]
         return planner.changes
 

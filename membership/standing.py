@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from .liveness.knowledge import KnownPeers
+from .room import Room
 from .timing import Timing
 from .view import Member, View
 
@@ -14,6 +15,8 @@ class Condition(NamedTuple):
     is_disk_full: bool = False
     transfers_done_in: View | None = None  # the targets of the slots that it leads hold everything
     gives_up_in: View | None = None  # it is leaving, and awaits nobody to hand over to
+    is_cramped: bool = False
+    room: Room | None = None  # for the proposer alone, and only while some member's is tight
 
 
 class Standing(Protocol):

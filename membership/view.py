@@ -1,6 +1,6 @@
 """A view: everything that the members of a cluster have agreed on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -21,9 +21,17 @@ class Member(Struct, frozen=True, array_like=True):
     capacity: float = 1.0
 
 
+def sharers(members: Sequence[Member]) -> Sequence[Member]:
+    """Members of no capacity own data only when there is nobody else to keep it."""
+    return [member for member in members if member.capacity > 0] or members
+
+
 class Layout(Struct, frozen=True, order=True, array_like=True):
     segment_count: int = 256
     owners: int = 2  # zero: every member
+
+    def copies_among(self, nodes: int) -> int:
+        return min(self.owners or nodes, nodes)
 
 
 class Settings(Struct, frozen=True, dict=True):
@@ -169,6 +177,24 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         ]
 
     @cached_property
+    def staying(self) -> list[Member]:
+        return [member for member in self.members if member.id not in self.leaving]
+
+    @cached_property
+    def short(self) -> dict[int, int]:
+        """The slots that lack owners for want of room, each with how many."""
+        return self.copies_lacking(self.placement.targets)
+
+    @cached_property
+    def held_back(self) -> set[int]:
+        """The leaving members whose only copies fit nowhere else."""
+        return {n for slot in self.short for n in self.placement.targets[slot]} & self.leaving
+
+    @cached_property
+    def awaits_room(self) -> bool:
+        return bool(self.short or self.machines_lacking(self.placement.targets))
+
+    @cached_property
     def unsent_slots(self) -> set[int]:
         """Those of the merging cluster that no holder has sent, now or in an earlier try."""
         merges, source = self.merges, self.merges.source
@@ -184,6 +210,27 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         """Its own, and then those of the clusters whose data has gone into it."""
         merges = self.merges
         return self.lineage, *merges.replaces, *(each.cluster for each in merges.unmerged)
+
+    def is_only_on_leavers(self, slot: int) -> bool:
+        return self.leaving.issuperset(self.placement.holders[slot])
+
+    def copies_lacking(self, targets: Sequence[Owners]) -> dict[int, int]:
+        nodes, lacking = {member.id for member in sharers(self.staying)}, {}
+        for layout in self.settings.first_slots:
+            wanted = layout.copies_among(len(nodes))
+            for slot in self.settings.slots_of(layout):
+                if (count := wanted - len(nodes.intersection(targets[slot]))) > 0:
+                    lacking[slot] = count
+        return lacking
+
+    def machines_lacking(self, targets: Sequence[Owners]) -> int:
+        """How many more machines the copies could span, summed over the slots."""
+        hosts, lacking = {member.id: member.host for member in sharers(self.staying)}, 0
+        for layout in self.settings.first_slots:
+            wanted = layout.copies_among(len(set(hosts.values())))
+            for slot in self.settings.slots_of(layout) if wanted > 1 else ():
+                lacking += max(0, wanted - len({hosts[n] for n in targets[slot] if n in hosts}))
+        return lacking
 
     def takes_in(self, source: "View", name: str) -> bool:
         """Whether a merging cluster's keys belong in this cache.

@@ -35,6 +35,7 @@ from .replication.messages import (
     SnapshotPart,
 )
 from .replication.primary import Primary
+from .replication.room import is_cramped, room_to_report
 from .requests.commands import Commands
 from .requests.contact import Contact
 from .requests.effects import Propose, Reply
@@ -220,11 +221,14 @@ class Core:
         view = self.standing.joined
         has_moved = view and view.moving and self._primary and self._primary.has_moved(now)
         gives_up = self.handover is not None and self.handover.would_give_up(now)
+        refused = self._backup.refused if self._backup else set[int]()
         return Condition(
             is_full=self.store.is_full,
             is_disk_full=host.is_disk_full,
             transfers_done_in=view if has_moved else None,
             gives_up_in=view if gives_up else None,
+            is_cramped=is_cramped(self.store, refused),
+            room=room_to_report(self.standing, self.store, refused),
         )
 
     def _sweep(self, now: float) -> None:
@@ -370,7 +374,7 @@ class Core:
         )
         former = self._primary
         self._primary = Primary(view, self.standing, self.store, self._lease_waits, former, now)
-        self._backup = Backup(view, self.store)
+        self._backup = Backup(self._me, view, self.store)
 
     def _advance_merge(self, view: View, now: float) -> None:
         merging, source = view.merges.source, self._merge_source

@@ -33,6 +33,7 @@ class Usage(Message):
     view: int
     caches: dict[str, Holdings]
     stored_bytes: int
+    lacking_bytes: int  # of the copies that fit nowhere, in the slots that it leads
     console: str | None  # not in the view: it holds a token, and datagrams are not encrypted
 
 

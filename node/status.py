@@ -32,6 +32,14 @@ class CacheStatus(Struct):
     merge_conflicts: bool
 
 
+class Shortage(Struct):
+    """The copies that no member has room for."""
+
+    segments: int  # that lack an owner
+    bytes: int | None  # None unless every member has answered
+    full_nodes: list[str]
+
+
 class ClusterStatus(Struct, kw_only=True):
     cluster: str
     node: str
@@ -39,6 +47,7 @@ class ClusterStatus(Struct, kw_only=True):
     coordinator: str | None = None
     members: list[MemberStatus] = []
     caches: dict[str, CacheStatus] = {}
+    shortage: Shortage | None = None
     safe: bool
     problems: list[str]
 

@@ -35,6 +35,8 @@ class Admission:
             return None  # it has data, which matters more than its name
         # If nobody stays, a node hands over to its own successor, or each would await the other.
         members = self._view.members if staying(self._standing, self._view) else ()
+        # So too if those who stay have no room.
+        members = [member for member in members if member.id not in self._view.held_back]
         others = [*members, *(other.member for other in self.admitted)]
         return next((other for other in others if other.name == join.member.name), None)
 

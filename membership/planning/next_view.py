@@ -20,6 +20,7 @@ class Changes:
     joiners: list[Member] = field(default_factory=list)
     commands: dict[int, Action] = field(default_factory=dict)
     moved: bool = False  # every primary reports that its targets hold everything
+    targets: tuple[Owners, ...] | None = None  # that fit the members' room better
     begin_merge: View | None = None  # the last view of the other cluster
     break_off_merge: bool = False
     dead_in_source: set[int] = field(default_factory=set)  # members of that cluster
@@ -78,7 +79,7 @@ def next_view(view: View, changes: Changes, nonce: int) -> View:
 
 def _topology(view: View) -> tuple[object, ...]:
     source = view.merges.source
-    return view.members, view.placement, view.ended, source and source.cluster
+    return view.members, view.leaving, view.placement, view.ended, source and source.cluster
 
 
 def forked_view(view: View, changes: Changes, cluster: int) -> View:
@@ -128,6 +129,8 @@ def _with_members(draft: View, changes: Changes, catalog: Catalog) -> View:
     targets = draft.placement.targets
     if present != set(draft.ids) or leaving != draft.leaving:
         targets = _rebalanced(draft, [member for member in members if member.id not in leaving])
+    elif changes.targets and not changes.moved:
+        targets = changes.targets
     placement = _placement(draft, changes, present, targets)
     _mark_lost(draft, placement.epochs, catalog)
 
@@ -142,6 +145,7 @@ def _with_members(draft: View, changes: Changes, catalog: Catalog) -> View:
 
 
 def _rebalanced(draft: View, staying: list[Member]) -> tuple[Owners, ...]:
+    """Into even shares. Should one not fit, its node refuses it, and a `refit` follows."""
     targets = list(draft.placement.targets)
     for layout in draft.settings.first_slots:
         slots = draft.settings.slots_of(layout)

@@ -3,23 +3,38 @@
 from collections import deque
 from collections.abc import Sequence
 
-from ..view import Member, Owners
+from ..view import Member, Owners, sharers
+from .ledger import Ledger
 
 
-def assign(previous: Sequence[Owners], members: Sequence[Member], copies: int) -> list[Owners]:
-    """Zero copies means all members. An assignment that is already even comes back unchanged."""
-    # Members of no capacity own data only when there is nobody else to keep it.
-    weights = {m.id: m.capacity for m in members if m.capacity > 0} or {m.id: 1.0 for m in members}
-    hosts = {member.id: member.host for member in members if member.id in weights}
-    placement = _Placement(previous, weights, hosts, min(copies or len(weights), len(weights)))
-    placement.fill()
+def assign(
+    previous: Sequence[Owners],
+    members: Sequence[Member],
+    copies: int,
+    ledger: Ledger | None = None,
+    first_slot: int = 0,
+) -> list[Owners]:
+    """Zero copies means all members. An assignment that is already even comes back unchanged.
+
+    With a ledger, shares go by room, and a segment gets only the owners that it fits: perhaps none.
+    """
+    hosts = {member.id: member.host for member in sharers(members)}
+    weights = {m.id: m.capacity or 1.0 for m in sharers(members)}
+    if ledger:
+        weights = {node: float(max(1, ledger.limit_bytes(node))) for node in weights}
+    copies = min(copies or len(weights), len(weights))
+    placement = _Placement(previous, weights, hosts, copies, ledger, first_slot)
+    # Where room may run out, no segment gets a third copy before all have had their second.
+    for count in range(1, copies + 1) if ledger else [copies]:
+        placement.fill(count)
     placement.even_out()
-    former = [owners[0] if owners else 0 for owners in previous]
-    primaries = _choose_primaries(placement.owners, former, weights)
-    return [
-        (primary, *(node for node in owners if node != primary))
-        for primary, owners in zip(primaries, placement.owners, strict=True)
-    ]
+    owned = {segment: owners for segment, owners in enumerate(placement.owners) if owners}
+    former = [previous[segment][0] if previous[segment] else 0 for segment in owned]
+    primaries = _choose_primaries(list(owned.values()), former, weights)
+    table: list[Owners] = [()] * len(previous)
+    for (segment, owners), primary in zip(owned.items(), primaries, strict=True):
+        table[segment] = primary, *(node for node in owners if node != primary)
+    return table
 
 
 def _cost(count: int, weight: float) -> float:
@@ -39,7 +54,10 @@ class _Placement:
         weights: dict[int, float],
         hosts: dict[int, str],
         copies: int,
+        ledger: Ledger | None,
+        first_slot: int,
     ) -> None:
+        self._ledger, self._first_slot = ledger, first_slot
         self._previous, self._weights, self._hosts, self._copies = previous, weights, hosts, copies
         self._machines = min(copies, len(set(hosts.values())))
         self.owners: list[list[int]] = []
@@ -47,10 +65,16 @@ class _Placement:
         for segment, before in enumerate(previous):
             self.owners.append([])
             for node in before:
-                if node in weights and self._fits(self.owners[segment], node):
+                if node in weights and self._may_own(segment, self.owners[segment], node):
                     self._add(segment, node)
 
-    def _fits(self, others: list[int], node: int) -> bool:
+    def _may_own(self, segment: int, others: list[int], node: int) -> bool:
+        return self._spreads(others, node) and self._has_room(segment, node)
+
+    def _has_room(self, segment: int, node: int) -> bool:
+        return self._ledger is None or self._ledger.fits(node, self._first_slot + segment)
+
+    def _spreads(self, others: list[int], node: int) -> bool:
         """Whether the copies can still span enough machines with `node` among them."""
         free = self._copies - len(others) - 1
         if free < 0 or node in others:
@@ -62,6 +86,14 @@ class _Placement:
     def _add(self, segment: int, node: int) -> None:
         self.owners[segment].append(node)
         self._held[node].add(segment)
+        if self._ledger:
+            self._ledger.book(node, self._first_slot + segment)
+
+    def _remove(self, segment: int, node: int) -> None:
+        self.owners[segment].remove(node)
+        self._held[node].remove(segment)
+        if self._ledger:
+            self._ledger.cancel(node, self._first_slot + segment)
 
     def _next_cost(self, node: int) -> float:
         return _cost(len(self._held[node]), self._weights[node])
@@ -69,12 +101,18 @@ class _Placement:
     def _last_cost(self, node: int) -> float:
         return _cost(len(self._held[node]) - 1, self._weights[node])
 
-    def fill(self) -> None:
+    def fill(self, count: int) -> None:
         for segment, owners in enumerate(self.owners):
-            while len(owners) < self._copies:
-                fitting = [node for node in self._weights if self._fits(owners, node)]
+            while len(owners) < count and (fitting := self._candidates(segment)):
                 choice = min((self._next_cost(n), _scatter(segment, n), n) for n in fitting)
                 self._add(segment, choice[2])
+
+    def _candidates(self, segment: int) -> list[int]:
+        """Failing another machine, a second copy on the same one is better than none."""
+        owners = self.owners[segment]
+        roomy = [n for n in self._weights if n not in owners and self._has_room(segment, n)]
+        spreading = [node for node in roomy if self._spreads(owners, node)]
+        return spreading or [node for node in roomy if node in self._previous[segment]] or roomy
 
     def even_out(self) -> None:
         while self._move_one():
@@ -90,12 +128,13 @@ class _Placement:
                     # A copy that was only just planned moves for free.
                     (donor in self._previous[segment], _scatter(segment, receiver), segment)
                     for segment in self._held[donor] - self._held[receiver]
-                    if self._fits([n for n in self.owners[segment] if n != donor], receiver)
+                    if self._may_own(
+                        segment, [n for n in self.owners[segment] if n != donor], receiver
+                    )
                 ]
                 if movable:
                     segment = min(movable)[2]
-                    self.owners[segment].remove(donor)
-                    self._held[donor].remove(segment)
+                    self._remove(segment, donor)
                     self._add(segment, receiver)
                     return True
         return False

@@ -146,7 +146,8 @@ class _Lifecycle:
             if self._stop_requests > 1:
                 return "a second signal came"
             if now() - began > timeout_s:
-                return f"it took more than {timeout_s:g} s (handoverTimeout)"
+                cause = f", and {handover.obstacle}" if handover.obstacle else ""
+                return f"it took more than {timeout_s:g} s (handoverTimeout){cause}"
             if handover.is_hopeless(now()):
                 return handover.obstacle
             delay = "no node is staying yet" if handover.is_waiting else handover.obstacle

@@ -1,20 +1,23 @@
 """The state of the whole cluster, gathered by whichever node is asked."""
 
-from ...membership.view import CacheInfo, Member, View
+from ...membership.view import CacheInfo, Member, View, sharers
 from ..core import Core
 from ..messages import AskUsage, Usage
 from ..replication.merge import CONFLICTS
 from ..requests.availability import no_quorum_error, short_of_disk
-from ..status import CacheStatus, ClusterStatus, Holdings, MemberStatus
+from ..status import CacheStatus, ClusterStatus, Holdings, MemberStatus, Shortage
 from .driver import now
 from .holdings import holdings
 from .peer_requests import PeerRequests
 
 
 def usage(core: Core, console_url: str | None) -> Usage:
-    view = core.standing.joined
-    caches = holdings(core.standing.me.id, view, core.store) if view else {}
-    return Usage(view.number if view else 0, caches, core.store.size, console_url)
+    me, view, store = core.standing.me.id, core.standing.joined, core.store
+    if view is None:
+        return Usage(0, {}, store.size, 0, console_url)
+    led = [slot for slot in view.short if view.primaries[slot] == me]
+    lacking_bytes = sum(view.short[slot] * store.replicas[slot].size for slot in led)
+    return Usage(view.number, holdings(me, view, store), store.size, lacking_bytes, console_url)
 
 
 async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> ClusterStatus:
@@ -25,6 +28,8 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
     if view is None:
         return ClusterStatus(cluster=cluster, node=standing.me.name, safe=False, problems=problems)
     problems += _problems(view, usages)
+    if shortage := _shortage(view, usages):
+        problems.append(_describe(shortage))
     if full := short_of_disk(standing):
         problems.append(f"no room in the state folder of: {view.names(full)}")
     caches = {name: info for name, info in sorted(view.caches.items()) if not info.owner}
@@ -35,6 +40,7 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
         coordinator=view.members[0].name,
         members=[_member(view, member, usages.get(member.id)) for member in view.members],
         caches={name: _cache(view, name, info, usages) for name, info in caches.items()},
+        shortage=shortage,
         safe=not problems,
         problems=problems,
     )
@@ -49,10 +55,29 @@ def _problems(view: View, usages: dict[int, Usage]) -> list[str]:
         f"{len(view.moving)} segments are moving": view.moving,
         f"{view.primaries.count(0)} segments are unavailable without: {absent}": view.absent,
         f"leaving: {view.names(view.leaving)}": view.leaving,
+        f"only copies that fit nowhere else keep: {view.names(view.held_back)}": view.held_back,
         "another cluster is merging into this one": view.merges.source,
         f"a merge was broken off, and awaits the keys of: {', '.join(unmerged)}": unmerged,
     }
     return [text for text, holds in findings.items() if holds]
+
+
+def _shortage(view: View, usages: dict[int, Usage]) -> Shortage | None:
+    if not view.short:
+        return None
+    targets = [view.placement.targets[slot] for slot in view.short]
+    full = [m.name for m in sharers(view.staying) if any(m.id not in each for each in targets)]
+    is_whole = all(node in usages and usages[node].view == view.number for node in view.ids)
+    lacking_bytes = sum(usage.lacking_bytes for usage in usages.values()) if is_whole else None
+    return Shortage(len(view.short), lacking_bytes, sorted(full))
+
+
+def _describe(shortage: Shortage) -> str:
+    size = "" if shortage.bytes is None else f" (about {shortage.bytes / 1e6:,.1f} MB)"
+    return (
+        f"{shortage.segments} segments lack an owner{size}, as there is no room on "
+        f"{', '.join(shortage.full_nodes)}: remove entries, add a node, or raise memory.maxSize"
+    )
 
 
 def _member(view: View, member: Member, usage: Usage | None) -> MemberStatus:

@@ -63,6 +63,8 @@ def _log_troubles(old: View, new: View) -> None:
     if new.absent and new.absent != old.absent:
         absent = new.names([member.id for member in new.absent])
         log.warning("segments are unavailable until %s returns", absent)
+    if new.short and not old.short:
+        log.warning("%d segments lack an owner for want of room; see the status", len(new.short))
     for name, info in new.caches.items():
         if name in old.caches and not info.owner and len(info.lost) > len(old.caches[name].lost):
             log.error("cache %r: every copy of %d segments is lost", name, len(info.lost))

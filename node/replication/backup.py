@@ -5,6 +5,7 @@ from ..storage.log import first_position
 from ..storage.replica import Replica
 from ..storage.store import Store
 from .messages import Ack, Replicate, SnapshotAck, SnapshotPart
+from .room import may_grow
 
 
 class _Arriving:
@@ -29,7 +30,9 @@ class _Arriving:
 class Backup:
     """Lives for one topology."""
 
-    def __init__(self, view: View, store: Store) -> None:
+    def __init__(self, me: int, view: View, store: Store) -> None:
+        self.refused: set[int] = set()  # the slots that did not fit; for reading
+        self._me, self._view = me, view
         self._store, self._first_position = store, first_position(view.topology_id)
         self._arriving: dict[int, _Arriving] = {}
 
@@ -53,8 +56,21 @@ class Backup:
         arriving = self._arriving.get(slot)
         if arriving is None or arriving.replica.position < part.position:
             arriving = self._arriving[slot] = _Arriving(current.epoch, part.position)
-        if not arriving.add(part, now):
+        is_whole = slot not in self.refused and arriving.add(part, now)
+        if slot in self.refused or not self._has_room(slot):
+            self.refused.add(slot)  # the next topology has other targets
+            del self._arriving[slot]
+            return SnapshotAck(part.cluster, part.number, slot, part.position, 0)
+        if not is_whole:
             position = arriving.replica.position
             return SnapshotAck(part.cluster, part.number, slot, position, arriving.parts)
         self._store.install(slot, self._arriving.pop(slot).replica)
         return Ack(part.cluster, part.number, {slot: part.position}, [])
+
+    def _has_room(self, slot: int) -> bool:
+        """A holder refuses nothing, as its primary's answers wait for it."""
+        replicas = self._store.replicas
+        growth = {s: max(0, a.replica.size - replicas[s].size) for s, a in self._arriving.items()}
+        if not growth[slot] or self._me in self._view.placement.holders[slot]:
+            return True
+        return may_grow(self._store, self._view, slot, sum(growth.values()))

@@ -21,7 +21,7 @@ class Handover:
     @property
     def obstacle(self) -> str | None:
         """What keeps it from handing over, at present."""
-        return self._obstacle
+        return self._obstacle or self._lack_of_room()
 
     @property
     def was_let_down(self) -> bool:
@@ -74,6 +74,18 @@ class Handover:
     def _newcomers(self, view: View) -> set[int]:
         heard = self._standing.peers.discovery.newcomers(view.settings)
         return (heard | self._starting) - view.by_id.keys()
+
+    def _lack_of_room(self) -> str | None:
+        """This is never hopeless: the copies are the only ones, and room may come."""
+        view, me = self._standing.joined, self._standing.me.id
+        if view is None or me not in view.held_back:
+            return None
+        count = sum(me in view.placement.targets[slot] for slot in view.short)
+        names = view.names([member.id for member in view.staying])
+        return (
+            f"there is no room on {names} for the only copies of {count} segments "
+            "(remove entries, or add a node)"
+        )
 
     def _find_obstacle(self, is_cut_off: bool) -> str | None:
         standing, view = self._standing, self._standing.view

@@ -9,7 +9,7 @@ from gridnode.mapreduce.master.scheduler import Scheduler
 from gridnode.mapreduce.master.stalls import Stalls
 from gridnode.membership.catalog import Catalog, Clear
 from gridnode.membership.consensus.acceptor import Acceptor
-from gridnode.membership.planning import next_view
+from gridnode.membership.planning import next_view, refit
 from gridnode.membership.planning.changes import Planner
 from gridnode.membership.protocol import Membership
 from gridnode.membership.view import View
@@ -17,6 +17,7 @@ from gridnode.node.core import Core
 from gridnode.node.daemon.grid import NodeGrid
 from gridnode.node.operations import Page, Put
 from gridnode.node.replication import reads
+from gridnode.node.replication.backup import Backup
 from gridnode.node.replication.lease_wait import LeaseWaits
 from gridnode.node.replication.merge import MergeSource
 from gridnode.node.replication.primary import Primary
@@ -255,6 +256,14 @@ def stores_what_it_refuses():
     ]
 
 
+def takes_what_does_not_fit():
+    return [mock.patch.object(Backup, "_has_room", lambda *_: True)]
+
+
+def room_that_comes_is_not_used():
+    return [mock.patch.object(refit, "_flaws", lambda *_: ())]
+
+
 def conflicts_are_dropped():
     return [mock.patch.object(MergeSource, "_set_aside", lambda *_: None)]
 
@@ -289,6 +298,7 @@ BUGS = {
             clears_keep_entries,
         ),
         *(declaring_dead_does_nothing, memory_stays_full, disks_stay_full, stores_what_it_refuses),
+        *(takes_what_does_not_fit, room_that_comes_is_not_used),
         *(conflicts_are_dropped, unmerged_keys_look_absent, suspects_are_never_excluded),
     )
 }

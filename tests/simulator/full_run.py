@@ -1,7 +1,7 @@
 """A run in which memory and disks fill up and empty again, among the other faults.
 
 A refusal needs a node that is full, or was so lately that the news may not have spread. A refused
-write is in no history, so it must not be found.
+write is in no history, so it must not be found. Limits differ and change, so copies may not fit.
 """
 
 import math
@@ -13,11 +13,13 @@ from gridnode.transport.errors import DiskFullError, MemoryFullError
 from .faults import Faults
 from .invariants import check_copies_agree, watch_invariants
 from .node import HANDLED
+from .room import check_nothing_is_short, check_rest, watch_room
 from .workload import Workload
 from .world import MAX_DRIFT, Violation, World
 
 _KEYS = range(32)
 _LIMIT_BYTES = 1280  # eight entries
+_OTHER_LIMITS_BYTES = [530, _LIMIT_BYTES, 4000]
 _MARGIN_BYTES = 160  # within one event a node may take an entry, refuse another, and free one
 _STEP_S = 0.1
 _NEWS_S = 2.5  # twelve heartbeats
@@ -55,14 +57,19 @@ def _has_forgotten(other, node):
     return is_gone or other.state != "running"
 
 
+def _is_nearly_full(node):
+    return node.core.store.size + _MARGIN_BYTES > node.core.store.limit_bytes
+
+
 class Crowding(Workload):
     def __init__(self, world):
         super().__init__(world)
-        self._memory = _Rumour(world, lambda n: n.core.store.size + _MARGIN_BYTES > _LIMIT_BYTES)
+        self._memory = _Rumour(world, _is_nearly_full)
         self._disks = _Rumour(world, lambda node: node.is_disk_short)
         self._began = world.time
         self.repeat(self._operate, 0.025)
         self.repeat(self._create, 0.6)
+        self.repeat(self._change_limit, 2)
         for node in world.running():
             self.drive(self._fill_disk(node))
 
@@ -75,6 +82,12 @@ class Crowding(Workload):
         elif isinstance((yield from self.perform("put", key, next(self.values))), MemoryFullError):
             yield self.random.uniform(0, 0.3)
             yield from self.perform("get", key)
+
+    def _change_limit(self):
+        yield 0
+        node, limit = self.any_node(), self.random.choice(_OTHER_LIMITS_BYTES)
+        self.world.log(f"the limit of {node} is {limit}")
+        node.core.store.limit_bytes = limit
 
     def _fill_disk(self, node):
         yield self.random.uniform(0, 1)
@@ -104,6 +117,8 @@ class Crowding(Workload):
         yield from super().read_back()
         for key in _KEYS:
             yield from self.perform("remove", key)
+
+    def write_again(self):
         yield _NEWS_S + 2 * _STEP_S
         yield from self._create()
         for key in _KEYS[:4]:
@@ -114,6 +129,7 @@ def run_full(seed, trace=None):
     chooser = World(seed).random
     world = World(seed, owners=chooser.choice([1, 2, 2, 3]), drift=MAX_DRIFT, trace=trace)
     watch_invariants(world)
+    watch_room(world)
     world.memory_limit = _LIMIT_BYTES
     for node in world.cluster(chooser.randint(2, 5)):
         node.never_found()
@@ -121,8 +137,11 @@ def run_full(seed, trace=None):
     world.run(8)
     crowding.is_active = False
     if faults.end():
-        world.settle()
+        crowding.await_all()
+        check_rest(world)
         crowding.finish()
+        check_nothing_is_short(world)
+        crowding.complete(crowding.write_again())
         check_copies_agree(world)
     crowding.check()
     return world.tally

@@ -1,0 +1,34 @@
+"""A node's room: what it takes of the copies that are sent to it, and what it says of that."""
+
+from collections.abc import Set
+
+from ...membership.room import ACCEPTED_SHARE, PLANNED_SHARE, Room
+from ...membership.standing import Standing
+from ...membership.view import View
+from ..storage.store import Store
+
+
+def may_grow(store: Store, view: View, slot: int, by_bytes: int) -> bool:
+    """For the sake of a slot that this node is only a target of."""
+    share = 1.0 if view.is_only_on_leavers(slot) else ACCEPTED_SHARE
+    return store.size + by_bytes <= share * store.limit_bytes
+
+
+def is_cramped(store: Store, refused: Set[int]) -> bool:
+    return bool(refused) or store.size > PLANNED_SHARE * store.limit_bytes
+
+
+def room_to_report(standing: Standing, store: Store, refused: Set[int]) -> Room | None:
+    """None while room is tight nowhere in the cluster."""
+    view, me, beats = standing.joined, standing.me.id, standing.peers.detector.reports.values()
+    if view is None:
+        return None
+    if not (view.awaits_room or is_cramped(store, refused) or any(b.cramped for b in beats)):
+        return None
+    sizes = {
+        slot: size
+        for slot, replica in store.replicas.items()
+        if view.primaries[slot] == me or me not in view.placement.holders[slot]
+        if (size := replica.size)
+    }
+    return Room(store.limit_bytes, sizes, frozenset(refused))
