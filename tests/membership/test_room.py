@@ -124,9 +124,10 @@ def test_a_node_stays_until_its_only_copies_fit_elsewhere(seed, owners, heir):
 
 
 def test_only_copies_may_have_the_room_that_is_kept_for_writes(seed):
-    grid = Grid(seed, 2, owners=1)
-    leaver, heir = grid.nodes
-    grid.limit(heir, 1.01)
+    grid = Grid(seed, 3, owners=1)
+    leaver, heir, other = grid.nodes
+    grid.limit(heir, 0.66)
+    grid.limit(other, 0.42)
     leaver.leave()
     check_nothing_is_short(grid.world)
     assert leaver.state == "left"
@@ -178,6 +179,7 @@ def test_a_snapshot_from_before_a_clear_does_not_block_the_move(seed):
     world.run(1)
     old.submit(Clear("default"))
     world.run(1)
+    grid.limit(old, 0.01)  # shares by room are even too, so sizes alone would change no target
     world.drop_if = None
     check_nothing_is_short(world)
 
