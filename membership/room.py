@@ -11,5 +11,6 @@ class Room(Struct, frozen=True, array_like=True):
     """One node's, in one topology."""
 
     limit_bytes: int
+    held_bytes: int  # of the slots that it holds, which may take more here than at their primaries
     sizes: dict[int, int]  # by slot: of those that it leads, and of its copies as a mere target
     refused: frozenset[int] = frozenset()  # the slots whose snapshots did not fit

@@ -1,9 +1,9 @@
 """How full a plan would make each node."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..room import PLANNED_SHARE, Room
-from ..view import View
+from ..view import Owners, View
 
 
 class Ledger:
@@ -16,10 +16,7 @@ class Ledger:
             for slot, primary in enumerate(view.primaries)
         ]
         self._booked: set[tuple[int, int]] = set()
-        self._loads = dict.fromkeys(rooms, 0)
-        for slot, holders in enumerate(self._holders):
-            for node in rooms.keys() & holders:
-                self._loads[node] += self.sizes[slot]
+        self._loads = {node: room.held_bytes for node, room in rooms.items()}
 
     def limit_bytes(self, node: int) -> int:
         return self._rooms[node].limit_bytes
@@ -50,6 +47,14 @@ class Ledger:
         if (node, slot) in self._booked:
             self._booked.remove((node, slot))
             self._loads[node] -= self._bytes(node, slot)
+
+    def excess_bytes(self, targets: Sequence[Owners]) -> int:
+        """By how much the nodes would be over their planned share, once these were the holders."""
+        loads = {node: room.held_bytes for node, room in self._rooms.items()}
+        for size, before, after in zip(self.sizes, self._holders, targets, strict=True):
+            for node in loads.keys() & (set(before) ^ set(after)):
+                loads[node] += size if node in after else -size
+        return sum(max(0, loads[n] - int(PLANNED_SHARE * self.limit_bytes(n))) for n in loads)
 
     def _bytes(self, node: int, slot: int) -> int:
         # A stale copy stays until its snapshot has come, and may be the larger.

@@ -1,6 +1,5 @@
 """Targets that fit the members' room, for when even shares do not."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ..room import PLANNED_SHARE, Room
@@ -76,13 +75,9 @@ def _find_heirs(view: View, slots: list[int], ledger: Ledger, share: float) -> d
 
 def _flaws(view: View, targets: Sequence[Owners], ledger: Ledger) -> tuple[int, int, int, int]:
     """The worst kind first."""
-    loads = Counter[int]()
-    for owners, size in zip(targets, ledger.sizes, strict=True):
-        loads.update(dict.fromkeys(owners, size))
-    excess = (loads[m.id] - int(PLANNED_SHARE * ledger.limit_bytes(m.id)) for m in view.staying)
     return (
         sum(view.leaving.issuperset(owners) for owners in targets),
         sum(view.copies_lacking(targets).values()),
-        sum(max(0, each) for each in excess),
+        ledger.excess_bytes(targets),
         view.machines_lacking(targets),
     )

@@ -5,7 +5,7 @@ from ..storage.log import first_position
 from ..storage.replica import Replica
 from ..storage.store import Store
 from .messages import Ack, Replicate, SnapshotAck, SnapshotPart
-from .room import may_grow
+from .room import may_grow, room_taken_by
 
 
 class _Arriving:
@@ -69,8 +69,10 @@ class Backup:
 
     def _has_room(self, slot: int) -> bool:
         """A holder refuses nothing, as its primary's answers wait for it."""
-        replicas = self._store.replicas
-        growth = {s: max(0, a.replica.size - replicas[s].size) for s, a in self._arriving.items()}
+        growth = {
+            each: max(0, room_taken_by(new.replica) - room_taken_by(self._store.replicas[each]))
+            for each, new in self._arriving.items()
+        }
         if not growth[slot] or self._me in self._view.placement.holders[slot]:
             return True
         return may_grow(self._store, self._view, slot, sum(growth.values()))

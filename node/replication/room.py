@@ -5,17 +5,22 @@ from collections.abc import Set
 from ...membership.room import ACCEPTED_SHARE, PLANNED_SHARE, Room
 from ...membership.standing import Standing
 from ...membership.view import View
+from ..storage.replica import Replica
 from ..storage.store import Store
+
+
+def room_taken_by(replica: Replica) -> int:
+    return replica.size + replica.retry_bytes
 
 
 def may_grow(store: Store, view: View, slot: int, by_bytes: int) -> bool:
     """For the sake of a slot that this node is only a target of."""
     share = 1.0 if view.is_only_on_leavers(slot) else ACCEPTED_SHARE
-    return store.size + by_bytes <= share * store.limit_bytes
+    return store.used_bytes + by_bytes <= share * store.limit_bytes
 
 
 def is_cramped(store: Store, refused: Set[int]) -> bool:
-    return bool(refused) or store.size > PLANNED_SHARE * store.limit_bytes
+    return bool(refused) or store.used_bytes > PLANNED_SHARE * store.limit_bytes
 
 
 def room_to_report(standing: Standing, store: Store, refused: Set[int]) -> Room | None:
@@ -25,10 +30,10 @@ def room_to_report(standing: Standing, store: Store, refused: Set[int]) -> Room 
         return None
     if not (view.awaits_room or is_cramped(store, refused) or any(b.cramped for b in beats)):
         return None
-    sizes = {
-        slot: size
-        for slot, replica in store.replicas.items()
-        if view.primaries[slot] == me or me not in view.placement.holders[slot]
-        if (size := replica.size)
-    }
-    return Room(store.limit_bytes, sizes, frozenset(refused))
+    sizes, held_bytes = {}, 0
+    for slot, replica in store.replicas.items():
+        size, is_held = room_taken_by(replica), me in view.placement.holders[slot]
+        held_bytes += size if is_held else 0
+        if size and (view.primaries[slot] == me or not is_held):
+            sizes[slot] = size
+    return Room(store.limit_bytes, held_bytes, sizes, frozenset(refused))

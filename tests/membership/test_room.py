@@ -7,6 +7,7 @@ from gridnode.membership.messages import AboutRoom, RoomReport
 from gridnode.membership.view import Layout, Settings
 from gridnode.node.operations import Put, Request
 from gridnode.node.replication.messages import SnapshotPart
+from gridnode.node.storage import replica
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from simulator.clients import Session, payload
@@ -28,7 +29,8 @@ class Grid:
         self.nodes, self.session = world.cluster(size, machine), Session(world)
         for key in KEYS:
             self.session.do(self.nodes[0], "put", key, key)
-        self.bytes = sum(node.core.store.used_bytes for node in self.nodes) // min(owners or size, size)
+        used_bytes = sum(node.core.store.used_bytes for node in self.nodes)
+        self.bytes = used_bytes // min(owners or size, size)
         for node in self.nodes:
             self.limit(node, AMPLE)
 
@@ -170,7 +172,8 @@ def test_caches_of_two_layouts_share_the_room_and_only_copies_come_first(seed):
     assert leaver.state == "left" and view.short and set(view.short) <= set(range(4))
 
 
-def test_a_snapshot_from_before_a_clear_does_not_block_the_move(seed):
+def test_a_snapshot_from_before_a_clear_does_not_block_the_move(seed, monkeypatch):
+    monkeypatch.setattr(replica, "_RETRY_RECORD_BYTES", 0)  # so that the clear leaves nothing
     grid = Grid(seed, 1, owners=2)
     world, (old,) = grid.world, grid.nodes
     world.drop_if = lambda sender, receiver, message: type(message) is SnapshotPart
@@ -182,6 +185,14 @@ def test_a_snapshot_from_before_a_clear_does_not_block_the_move(seed):
     grid.limit(old, 0.01)  # shares by room are even too, so sizes alone would change no target
     world.drop_if = None
     check_nothing_is_short(world)
+
+
+def test_retry_records_take_room_too(seed):
+    grid = Grid(seed, 1, owners=2)
+    for key in KEYS:
+        Session(grid.world).do(grid.nodes[0], "remove", key)
+    small = grid.join(0.25)
+    assert check_rest(grid.world).short and 0.5 < fullness(small) <= 0.9
 
 
 def test_a_lost_report_is_sent_again_and_an_idle_cluster_sends_none(seed):

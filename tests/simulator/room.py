@@ -60,9 +60,10 @@ def check_rest(world):
         raise Violation(f"slots {list(gaps)} lack a copy, but the view says {list(view.short)}")
     needed = set()
     for slot, others in gaps.items():
-        size = world.nodes[view.primaries[slot]].core.store.replicas[slot].size
+        replica = world.nodes[view.primaries[slot]].core.store.replicas[slot]
+        size = replica.size + replica.retry_bytes
         for node in others:
-            if node.core.store.size + size <= PLANNED_SHARE * node.core.store.limit_bytes:
+            if node.core.store.used_bytes + size <= PLANNED_SHARE * node.core.store.limit_bytes:
                 raise Violation(f"slot {slot} lacks a copy, though {node} has room")
         if size and view.leaving.issuperset(view.placement.holders[slot]):
             needed.update(view.placement.holders[slot])
