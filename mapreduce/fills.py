@@ -1,6 +1,6 @@
 """A fill is a `load` or a `store_in`. Its entries are staged in a hidden cache, and then committed.
 
-One node owns the fill, and drives it. Before the commit it asks the caller, who from then on waits
+One node drives the fill. Before the commit it asks the caller, who from then on waits
 for the outcome, and who can find that out from any other node.
 """
 
@@ -16,10 +16,10 @@ OnDuplicate = Literal["error", "first", "last"]
 
 
 class FillSpec(Struct):
-    target: str
+    destination: str
     mode: Mode
-    on_duplicate: OnDuplicate = "error"  # for a key that the target has
-    has_new_files: bool = False  # refuse a file that the target was loaded from before
+    on_duplicate: OnDuplicate = "error"  # for a key that the destination has
+    has_new_files: bool = False  # refuse a file that the destination was loaded from before
 
 
 class FillReceipt(Struct):
@@ -52,7 +52,7 @@ class Filled(Message):
 
 
 class SettleFill(Message):
-    """Ends a fill whose owner was lost."""
+    """Ends a fill whose node was lost."""
 
     receipt: FillReceipt
 
@@ -77,7 +77,7 @@ class OccupiedError(Exception):
 
 
 class Fill(Protocol):
-    """As its owner sees it."""
+    """As its node sees it."""
 
     staging: Staging
 
@@ -88,5 +88,5 @@ class Fill(Protocol):
     def receipt(self) -> FillReceipt: ...
 
     async def commit(self) -> int:
-        """Returns how many of its keys the target had."""
+        """Returns how many of its keys the destination had."""
         ...

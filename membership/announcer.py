@@ -19,23 +19,28 @@ class Announcer:
         self._said: object = None
         self._announced_at = self._probed_at = self._notified_at = float("-inf")
 
-    def compose(self, standing: Standing, history: History, is_stalled: bool) -> Heartbeat | Join:
+    def compose(
+        self, standing: Standing, history: History, has_unfinished_ballot: bool
+    ) -> Heartbeat | Join:
         me, view, discovery = standing.me, standing.view, standing.peers.discovery
         if view is None:
             sizes = discovery.working_clusters()
             open_to_it = [each for each in sizes if not history.was_in(each)]
-            cluster, number = max(open_to_it, key=lambda each: (sizes[each], -each), default=0), 0
+            largest = max(open_to_it, key=lambda each: (sizes[each], -each), default=0)
+            cluster, number = largest, 0
         elif (
             standing.joined or view.ended or (is_ready_to_go(standing) and me.id not in view.listed)
         ):
-            return self.heartbeat(standing, view, is_stalled)
+            return self.heartbeat(standing, view, has_unfinished_ballot)
         else:
             cluster, number = view.cluster, view.number
         self.has_asked_to_join |= bool(cluster)
         hears = tuple(sorted(discovery.heard()))
         return Join(cluster, number, me, hears, self._settings, standing.merging_from)
 
-    def heartbeat(self, standing: Standing, view: View, is_stalled: bool = False) -> Heartbeat:
+    def heartbeat(
+        self, standing: Standing, view: View, has_unfinished_ballot: bool = False
+    ) -> Heartbeat:
         condition, peers = standing.condition, standing.peers
         self._sequence += 1
         return Heartbeat(
@@ -51,7 +56,7 @@ class Announcer:
             full=condition.is_full,
             cramped=condition.is_cramped,
             disk_full=condition.is_disk_full,
-            stalled=is_stalled,
+            has_unfinished_ballot=has_unfinished_ballot,
             suspects=tuple(sorted(peers.detector.suspects)),
             joiners=tuple(node for node in peers.discovery.joiners if node not in view.by_id),
         )
@@ -78,5 +83,5 @@ class Announcer:
         if not deaths.witnessed or now - self._notified_at < self._timing.heartbeat_s:
             return []
         self._notified_at = now
-        news = {n: votes for n, votes in deaths.witnessed.items() if not view or n in view.awaited}
+        news = {n: votes for n, votes in deaths.witnessed.items() if not view or n in view.watched}
         return [Broadcast(DeathNotice(news))] if news else []

@@ -47,15 +47,15 @@ class BeginFill(_Action):
     """Make the staging cache of a `load` or `store_in`."""
 
     fill: int
-    target: str
-    owner: int
+    destination: str
+    filled_by: int
 
 
 class Seal(_Action):
     """Hold the target's writes back for this fill. Does nothing while another has it sealed."""
 
     fill: int
-    target: str
+    destination: str
 
 
 class CommitFill(_Action):
@@ -65,7 +65,7 @@ class CommitFill(_Action):
     """
 
     fill: int
-    target: str
+    destination: str
     how: Literal["replace", "add", "overwrite"]
 
 
@@ -109,7 +109,7 @@ def fill_of(cache: str) -> int:
 
 
 def no_such_cache(name: str, caches: dict[str, CacheInfo]) -> NoSuchCacheError:
-    names = sorted(other for other, info in caches.items() if not info.owner)
+    names = sorted(other for other, info in caches.items() if not info.is_staging)
     return NoSuchCacheError(f"there is no cache {name!r}; there are: {', '.join(names) or 'none'}")
 
 
@@ -129,12 +129,12 @@ class Catalog:
         self._view_number, self._nonce = view_number, nonce
         self._last_number = view_number << _COUNT_BITS
 
-    def create(self, name: str, like: str = "", owner: int = 0) -> None:
+    def create(self, name: str, like: str = "", filled_by: int = 0) -> None:
         if name not in self.caches:
             model = self.caches.get(like)
             layout = model.layout if model else self._settings.layout_of(like or name)
             self.caches[name] = CacheInfo(
-                self._next_number(), layout, self._new_filling(), owner=owner
+                self._next_number(), layout, self._new_filling(), filled_by=filled_by
             )
 
     def change(self, name: str, **fields: Any) -> None:
@@ -153,7 +153,9 @@ class Catalog:
 
     def finish(self, members: set[int]) -> dict[str, CacheInfo]:
         """Fills end with their owners, and seals with their fills."""
-        caches = {n: c for n, c in self.caches.items() if not c.owner or c.owner in members}
+        caches = {
+            n: c for n, c in self.caches.items() if not c.is_staging or c.filled_by in members
+        }
         for name, info in caches.items():
             if info.sealed_by and staging_name(info.sealed_by) not in caches:
                 info = replace(info, sealed_by=0)
@@ -180,17 +182,17 @@ class Catalog:
                 old = self._get(name)
                 filling = self._new_filling()
                 self.caches[name] = CacheInfo(
-                    self._next_number(), old.layout, filling, owner=old.owner
+                    self._next_number(), old.layout, filling, filled_by=old.filled_by
                 )
             case AcceptLoss(name):
                 for each in list(self.caches) if name is None else [name]:
                     self._accept_loss(each)
-            case BeginFill(fill, target, owner):
+            case BeginFill(fill, destination, filled_by):
                 self._check_room(staging_name(fill))
-                self.create(staging_name(fill), target, owner)
-            case Seal(fill, target):
-                if target in self.caches and not self.caches[target].sealed_by:
-                    self.change(target, sealed_by=fill)
+                self.create(staging_name(fill), destination, filled_by)
+            case Seal(fill, destination):
+                if destination in self.caches and not self.caches[destination].sealed_by:
+                    self.change(destination, sealed_by=fill)
             case CommitFill():
                 self._commit(action)
             case AbortFill(fill):
@@ -200,27 +202,29 @@ class Catalog:
 
     def _accept_loss(self, name: str) -> None:
         info = self._get(name)
-        if not info.owner and (info.lost or info.awaits):  # a fill must notice what it has lost
-            self.change(name, lost=frozenset(), awaits=frozenset())
+        if not info.is_staging and (
+            info.lost or info.unmerged_from
+        ):  # a fill must notice what it has lost
+            self.change(name, lost=frozenset(), unmerged_from=frozenset())
             self.begin_filling(name)
 
     def _commit(self, commit: CommitFill) -> None:
-        fill, name = commit.fill, commit.target
-        staged, target = self.caches.get(staging_name(fill)), self.caches.get(name)
+        fill, name = commit.fill, commit.destination
+        staged, destination = self.caches.get(staging_name(fill)), self.caches.get(name)
         if staged is None:
             return
         if staged.lost:
             raise staged_entries_lost()
-        if target is None or commit.how == "replace":
+        if destination is None or commit.how == "replace":
             self.caches[name] = CacheInfo(staged.generation, staged.layout, (fill,))
-        elif target.sealed_by != fill:
+        elif destination.sealed_by != fill:
             return
-        elif target.layout != staged.layout:
+        elif destination.layout != staged.layout:
             raise CacheStateError(f"the cache {name!r} was made anew while it was being filled")
         else:
             overwrites = commit.how == "overwrite"
             # What is overwritten is gone, so the reads that are under way cannot go on.
-            earlier = () if overwrites else target.fillings[-APPENDS_KEPT:]
+            earlier = () if overwrites else destination.fillings[-APPENDS_KEPT:]
             # The comparison under the seal has made every holder move the last append in.
             appended = Appended(staged.generation, overwrites)
             self.change(name, fillings=(*earlier, fill), appended=appended, sealed_by=0)

@@ -29,7 +29,7 @@ class InView(Message):
 
 
 class Heartbeat(InView):
-    """FD_ALL's sign of life, PING's answer, and the announcement of a view."""
+    """A member's sign of life, its answer to a joiner, and the announcement of a view."""
 
     nonce: int  # of its view, so that one who has accepted that proposal knows it decided
     sequence: int  # tells a late heartbeat from a new one
@@ -41,7 +41,7 @@ class Heartbeat(InView):
     cramped: bool = False  # it is nearly full, or has refused a copy
     disk_full: bool = False  # it may be unable to record a vote
     is_merge_source: bool = False  # it has data of a cluster that ended in order to merge
-    stalled: bool = False  # it accepted a proposal that nobody has finished
+    has_unfinished_ballot: bool = False  # it accepted a proposal that nobody has finished
     suspects: tuple[int, ...] = ()
     joiners: tuple[int, ...] = ()  # those that it hears
 
@@ -56,7 +56,7 @@ class Probe(InView):
 
 
 class Join(InView):
-    """PING's question. An excluded member gives its latest view; a new node gives number zero."""
+    """Asks to be let in. An excluded member gives its latest view, a new node number zero."""
 
     member: Member
     hears: tuple[int, ...]

@@ -246,8 +246,8 @@ class Membership:
         view = self.joined
         if view is None or beat.cluster != view.cluster:
             return self._on_outsider(sender, beat, now)
-        last = self.peers.detector.reports.get(sender)
-        self.peers.detector.report(sender, beat, now)
+        last = self.peers.detector.heartbeats.get(sender)
+        self.peers.detector.on_heartbeat(sender, beat, now)
         if sender in view.by_id:
             self.peers.discovery.forget(sender)
         if self._proposer_id == self.me.id and (last is None or last.news != beat.news):
@@ -262,7 +262,7 @@ class Membership:
             self._effects.append(Wake())
         if ending := self._history.merged_away(beat.cluster):
             self._effects.append(Send(sender, Views(ending)))  # it has missed its cluster's end
-        elif is_foreign and sender not in detector.reports:
+        elif is_foreign and sender not in detector.heartbeats:
             detector.refused(sender, now)  # if it was admitted here, it has gone elsewhere
         known = discovery.clusters.get(beat.cluster)
         # Also by a cluster that has no quorum, which may be for want of this very node.
@@ -314,12 +314,14 @@ class Membership:
                 self._effects.append(effect)
 
     def _is_next_view_due(self, agreement: Agreement, now: float) -> bool:
-        view, reports = self._view, self.peers.detector.reports.values()
+        view, heartbeats = self._view, self.peers.detector.heartbeats.values()
         assert view is not None
         if self.peers.deaths.final_votes(view) or self._plan(view, now):
             return True
-        is_another_stalled = any(beat.stalled and beat.number == view.number for beat in reports)
-        return is_another_stalled or agreement.is_stalled(now)
+        is_unfinished_elsewhere = any(
+            beat.has_unfinished_ballot and beat.number == view.number for beat in heartbeats
+        )
+        return is_unfinished_elsewhere or agreement.has_unfinished_ballot(now)
 
     def _plan(self, view: View, now: float) -> Changes:
         planner = Planner(self, view, self._announcer.heartbeat(self, view), now)
@@ -337,7 +339,7 @@ class Membership:
     # Views that were decided
 
     def _learn(self, view: View, now: float) -> None:
-        """It may be of another cluster."""
+        """It may be of another cluster: see "Merges and forks" in docs/architecture.md."""
         own, source = self._view, view.merges.source
         if own is None:
             is_past = view.ended or self._history.is_past(view.cluster)
@@ -395,5 +397,7 @@ class Membership:
         return self._random.getrandbits(63) | 1
 
     def _announcement(self, now: float) -> Heartbeat | Join:
-        is_stalled = self._agreement is not None and self._agreement.is_stalled(now)
-        return self._announcer.compose(self, self._history, is_stalled)
+        has_unfinished_ballot = (
+            self._agreement is not None and self._agreement.has_unfinished_ballot(now)
+        )
+        return self._announcer.compose(self, self._history, has_unfinished_ballot)

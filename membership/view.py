@@ -94,10 +94,14 @@ class CacheInfo(Struct, frozen=True, array_like=True):
     fillings: tuple[int, ...]  # the states that a long read can still get, oldest first
     changed_in: int = 0  # the view in which any of this last changed
     lost: frozenset[int] = frozenset()  # segments whose every copy is gone
-    awaits: frozenset[int] = frozenset()  # the unmerged clusters that have keys of it
-    owner: int = 0  # set for a staging cache, which goes when this node does
+    unmerged_from: frozenset[int] = frozenset()  # the clusters that have yet to bring keys of it
+    filled_by: int = 0  # set for a staging cache, which goes when this node does
     sealed_by: int = 0  # writes wait while this fill compares its keys with the cache's
     appended: Appended | None = None
+
+    @property
+    def is_staging(self) -> bool:
+        return bool(self.filled_by)
 
     @property
     def generations(self) -> tuple[int, ...]:
@@ -154,10 +158,11 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def listed(self) -> dict[int, Member]:
+        """The members, and the absent."""
         return self.by_id | {member.id: member for member in self.absent}
 
     @cached_property
-    def awaited(self) -> set[int]:
+    def watched(self) -> set[int]:
         """All whose death would matter."""
         source = self.merges.source
         return {*self.listed, *(source.ids if source else ())}
@@ -239,7 +244,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         """
         if not self.merges.was_broken_off(source.cluster):
             return True
-        return name in self.caches and source.cluster in self.caches[name].awaits
+        return name in self.caches and source.cluster in self.caches[name].unmerged_from
 
     def unmerged_segments(self, cache: CacheInfo) -> dict[int, str]:
         """Each with the names of the nodes that have its missing keys."""
@@ -247,7 +252,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         return {
             slot - slots.start: unmerged.nodes
             for unmerged in self.merges.unmerged
-            if unmerged.cluster in cache.awaits
+            if unmerged.cluster in cache.unmerged_from
             for slot in unmerged.slots
             if slot in slots
         }

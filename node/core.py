@@ -131,7 +131,7 @@ class Core:
         if view is None or primary is None or view.merges.source or request.pin is not None:
             return None
         info = view.caches.get(request.cache)
-        if info is None or info.lost or info.awaits or len(request.operations) != 1:
+        if info is None or info.lost or info.unmerged_from or len(request.operations) != 1:
             return None
         ((segment, get),) = request.operations.items()
         if type(get) is not Get or len(get.keys) != 1:

@@ -34,7 +34,7 @@ class Counted(_Result):
 
 
 class Overlap(_Result):
-    entries: int  # in the target
+    entries: int  # in the fill's destination
     duplicates: int
     key: bytes | None  # one of them, and its payload without the value
     stub: bytes | None

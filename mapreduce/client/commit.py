@@ -49,7 +49,7 @@ class Commit:
 
 def refusal(spec: FillSpec, found: Occupied, to_fill: str, to_choose: str) -> CacheStateError:
     """The last two say which options would help."""
-    cache = f"the cache {spec.target!r}"
+    cache = f"the cache {spec.destination!r}"
     if found.file is not None:
         problem = f"{found.file.decode()} is in {cache} already"
         return CacheStateError(f"{problem}; load it under another name, or --replace all")

@@ -84,7 +84,7 @@ class Master(ABC):
         # After a restart of all nodes, a job may go on only if it looks into no cache.
         if job.pins.lineage in (0, *view.lineages):
             for name, cache in view.caches.items():
-                if not cache.owner:  # a staging cache is no job's to read
+                if not cache.is_staging:  # a staging cache is no job's to read
                     fillings[name] = cache.fillings[-1]
         pins = Pins(view.lineage, fillings)
         self._plan = replace(self._plan, job=replace(job, pins=pins))

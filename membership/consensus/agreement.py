@@ -52,7 +52,7 @@ class Agreement:
     def accepted(self) -> View | None:
         return self._acceptor.votes.accepted
 
-    def is_stalled(self, now: float) -> bool:
+    def has_unfinished_ballot(self, now: float) -> bool:
         """Having accepted, this node grants no leases until some next view is decided."""
         return now - self._accepted_at > _STALL_S
 

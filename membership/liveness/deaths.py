@@ -35,9 +35,9 @@ class Deaths:
         return True
 
     def keep_only(self, *views: View | None) -> None:
-        awaited = {node for view in views if view for node in view.awaited}
-        self._known = {node: votes for node, votes in self._known.items() if node in awaited}
-        self._witnessed = {n: votes for n, votes in self._witnessed.items() if n in awaited}
+        watched = {node for view in views if view for node in view.watched}
+        self._known = {node: votes for node, votes in self._known.items() if node in watched}
+        self._witnessed = {n: votes for n, votes in self._witnessed.items() if n in watched}
 
     def final_votes(self, view: View) -> dict[int, Votes]:
         """For the members who need not be counted: how they voted on the view after this one."""

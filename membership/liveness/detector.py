@@ -11,7 +11,7 @@ _PAUSE_S = 10 * TICK_S
 class Detector:
     def __init__(self, timing: Timing, now: float) -> None:
         self.suspects: set[int] = set()
-        self.reports: dict[int, Heartbeat] = {}  # each other member's latest
+        self.heartbeats: dict[int, Heartbeat] = {}  # each other member's latest
         self._timing = timing
         self._heard_at: dict[int, float] = {}
         self._refused_at: dict[int, float] = {}
@@ -21,7 +21,7 @@ class Detector:
     def watch(self, nodes: Iterable[int], now: float) -> None:
         self._heard_at = {node: self._heard_at.get(node, now) for node in nodes}
         self.suspects &= self._heard_at.keys()
-        for table in (self.reports, self._refused_at, self._suspected_since):
+        for table in (self.heartbeats, self._refused_at, self._suspected_since):
             for node in table.keys() - self._heard_at.keys():
                 del table[node]
 
@@ -33,10 +33,10 @@ class Detector:
     def heard_at(self, node: int) -> float:
         return self._heard_at[node]
 
-    def report(self, node: int, beat: Heartbeat, now: float) -> None:
-        last = self.reports.get(node)
+    def on_heartbeat(self, node: int, beat: Heartbeat, now: float) -> None:
+        last = self.heartbeats.get(node)
         if node in self._heard_at and (last is None or last.sequence < beat.sequence):
-            self.reports[node] = beat
+            self.heartbeats[node] = beat
             before = self._suspected_since.pop(node, {})
             if beat.suspects:
                 self._suspected_since[node] = {
@@ -44,7 +44,7 @@ class Detector:
                 }
 
     def refused(self, node: int, now: float) -> None:
-        """FD_SOCK: its link closed and its port is shut, so do not wait for the timeout."""
+        """Its link closed and its port is shut, so do not wait for the timeout."""
         if node in self._heard_at:
             self._refused_at.setdefault(node, now)
 
@@ -79,16 +79,16 @@ class Detector:
         news of a crash, or of a fault that others are about to report, and its sender be blamed.
         """
         present, margin_s = set(members), 2 * self._timing.heartbeat_s
-        reports = [
+        heartbeats = [
             (frozenset((node, other)), since)
             for node, suspected in self._suspected_since.items()
             for other, since in suspected.items()
             if {node, other} <= present
         ]
-        for pair, since in reports:
+        for pair, since in heartbeats:
             if any(self._heard_at[node] <= since + margin_s for node in pair - {me}):
                 return set()
-        pairs, excluded = {pair for pair, _ in reports}, set()
+        pairs, excluded = {pair for pair, _ in heartbeats}, set()
         while pairs:
             juniors_first = [node for node in reversed(members) if node != me]
             worst = max(juniors_first, key=lambda node: sum(node in pair for pair in pairs))

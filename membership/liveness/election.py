@@ -12,7 +12,7 @@ def elect_proposer(me: int, view: View, peers: KnownPeers) -> int | None:
     if not is_quorum(peers.deaths.electorate(view), heard - detector.suspecters_of(me)):
         return None
     for node in view.ids[: view.ids.index(me)]:
-        report = detector.reports.get(node)
-        if node in heard and (report is None or report.quorate):
+        heartbeat = detector.heartbeats.get(node)
+        if node in heard and (heartbeat is None or heartbeat.quorate):
             return node
     return me

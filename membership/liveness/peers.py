@@ -34,7 +34,9 @@ class Peers:
 
     def leaving(self, view: View) -> set[int]:
         """Those who say so, whether or not the view does yet."""
-        return {node for node, beat in self.detector.reports.items() if beat.leaving} | view.leaving
+        return {
+            node for node, beat in self.detector.heartbeats.items() if beat.leaving
+        } | view.leaving
 
     def note_seen(self, node: int, number: int) -> bool:
         """True if this is news."""

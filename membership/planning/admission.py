@@ -49,11 +49,11 @@ class Admission:
 
     def _hears_and_is_heard(self, join: Join) -> bool:
         """Admitting a node that some member cannot hear would only have it excluded again."""
-        node, hears, reports = join.member.id, set(join.hears), self._peers.detector.reports
+        node, hears, heartbeats = join.member.id, set(join.hears), self._peers.detector.heartbeats
         others = [member for member in self._view.ids if member != self._standing.me.id]
         return (
             hears.issuperset(self._view.ids)
-            and all(other in reports and node in reports[other].joiners for other in others)
+            and all(other in heartbeats and node in heartbeats[other].joiners for other in others)
             and all(node in other.hears and other.member.id in hears for other in self.admitted)
         )
 

@@ -13,11 +13,13 @@ from .next_view import Changes
 class Planner:
     """Looks at one moment. The result is in `changes`, and in `refusals` for nodes to turn away."""
 
-    def __init__(self, standing: Standing, view: View, own_report: Heartbeat, now: float) -> None:
+    def __init__(
+        self, standing: Standing, view: View, own_heartbeat: Heartbeat, now: float
+    ) -> None:
         self.changes = Changes()
         self.refusals: dict[int, str] = {}
         self._standing, self._peers, self._view, self._now = standing, standing.peers, view, now
-        self._reports = {**standing.peers.detector.reports, standing.me.id: own_report}
+        self._heartbeats = {**standing.peers.detector.heartbeats, standing.me.id: own_heartbeat}
 
     def plan(self, commands: Mapping[int, Action], quorate_s: float, view_age_s: float) -> None:
         """`quorate_s` is how long this node has been in touch with a quorum."""
@@ -44,7 +46,7 @@ class Planner:
 
     def _in_topology(self) -> list[Heartbeat | None]:
         """Each member's report, unless it is of an earlier topology and so says nothing of this."""
-        beats = map(self._reports.get, self._view.ids)
+        beats = map(self._heartbeats.get, self._view.ids)
         return [beat if beat and beat.number >= self._view.topology_id else None for beat in beats]
 
     def _plan_failures(self, quorate_s: float) -> None:
@@ -60,7 +62,7 @@ class Planner:
         view, changes, peers = self._view, self.changes, self._peers
         remaining = [node for node in view.ids if node not in changes.dead | changes.excluded]
         changes.excluded |= peers.detector.to_exclude(remaining, self._standing.me.id)
-        changes.leaving = {n for n, beat in self._reports.items() if beat.leaving} - view.leaving
+        changes.leaving = {n for n, beat in self._heartbeats.items() if beat.leaving} - view.leaving
         joiners = peers.discovery.joiners.values()
         has_joiner = any(joiner.join.settings == view.settings for joiner in joiners)
         if self._nobody_stays() and not has_joiner:
@@ -94,7 +96,7 @@ class Planner:
 
     def _is_quiet(self) -> bool:
         """All members are in this view, and none still has another cluster's data."""
-        beats = map(self._reports.get, self._view.ids)
+        beats = map(self._heartbeats.get, self._view.ids)
         return all(b and b.number == self._view.number and not b.is_merge_source for b in beats)
 
     def _should_merge_away(self) -> bool:

@@ -10,7 +10,9 @@ CLUSTERS_KEPT = 64
 
 def _merged_caches(view: View, source: View, catalog: Catalog) -> list[str]:
     view = replace(view, caches=catalog.caches)
-    return [n for n, info in source.caches.items() if not info.owner and view.takes_in(source, n)]
+    return [
+        n for n, info in source.caches.items() if not info.is_staging and view.takes_in(source, n)
+    ]
 
 
 def begin_merge(view: View, source: View, catalog: Catalog) -> Merges:
@@ -19,7 +21,11 @@ def begin_merge(view: View, source: View, catalog: Catalog) -> Merges:
         catalog.create(name)
         catalog.begin_filling(name)
         if not ours.was_broken_off(source.cluster):
-            catalog.change(name, awaits=catalog.caches[name].awaits | source.caches[name].awaits)
+            catalog.change(
+                name,
+                unmerged_from=catalog.caches[name].unmerged_from
+                | source.caches[name].unmerged_from,
+            )
     # The keys of a third cluster may have gone partly to each of these two.
     missing: dict[int, Unmerged] = {}
     for unmerged in (*ours.unmerged, *theirs.unmerged):
@@ -49,7 +55,9 @@ def end_merge(view: View, source: View, dead: set[int], catalog: Catalog) -> Mer
             theirs = source.caches[name]
             slots = source.slots_of(theirs)
             catalog.mark_lost(name, {s - slots.start for s in slots if s in lost} | theirs.lost)
-            catalog.change(name, awaits=catalog.caches[name].awaits | {source.cluster})
+            catalog.change(
+                name, unmerged_from=catalog.caches[name].unmerged_from | {source.cluster}
+            )
     for name, info in catalog.caches.items():
-        catalog.change(name, awaits=info.awaits.intersection(unmerged))
+        catalog.change(name, unmerged_from=info.unmerged_from.intersection(unmerged))
     return Merges(replaces, unmerged=tuple(unmerged.values())[-CLUSTERS_KEPT:])

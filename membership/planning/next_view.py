@@ -96,6 +96,7 @@ def forked_view(view: View, changes: Changes, cluster: int) -> View:
 
 
 def _with_commands(draft: View, changes: Changes, catalog: Catalog) -> View:
+    """Commands about members are added to `changes`, for the later steps to carry out."""
     merges, answers = draft.merges, {}
     for command_id, action in changes.commands.items():
         error = None

@@ -150,6 +150,7 @@ def _choose_primaries(
         led[node].add(segment)
 
     def hand_on(donor: int, visited: set[int]) -> bool:
+        """Search breadth first for a less busy node, and pass one segment along each step to it."""
         relief = _cost(len(led[donor]) - 1, weights[donor])
         came_by: dict[int, int] = {}
         queue = deque([donor])
@@ -159,9 +160,10 @@ def _choose_primaries(
             if _cost(len(led[node]), weights[node]) < relief:
                 while node != donor:
                     segment = came_by[node]
+                    giver, primaries[segment] = primaries[segment], node
+                    led[giver].remove(segment)
                     led[node].add(segment)
-                    node, primaries[segment] = primaries[segment], node
-                    led[node].remove(segment)
+                    node = giver
                 return True
             for segment in led[node]:
                 for other in owners[segment]:

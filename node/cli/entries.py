@@ -70,7 +70,7 @@ def _caches_with_entries(manager: CacheManager) -> list[str]:
     names = []
     for name, info in sorted(manager.gateway.describe().caches.items()):
         try:
-            if not info.owner and len(Cache(manager.gateway, name, info.layout.segment_count)):
+            if not info.is_staging and len(Cache(manager.gateway, name, info.layout.segment_count)):
                 names.append(name)
         except (DataLostError, UnavailableError):  # which is not to be empty
             names.append(name)

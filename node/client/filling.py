@@ -34,9 +34,9 @@ Stage = Callable[[BulkWriter], None]
 
 
 def fill_cache(gateway: Connections, spec: FillSpec, stage: Stage, stop: Stop) -> int:
-    """Returns how many of the keys the target had; zero too if the fill's owner never told.
+    """Returns how many of the keys the destination had; zero too if its node never told.
 
-    If the owner is lost before the commit, `stage` is called again from the start.
+    If that node is lost before the commit, `stage` is called again from the start.
     """
     commit = Commit(gateway, stop)
     for _ in range(MAX_RESTARTS + 1):

@@ -95,7 +95,9 @@ class Loading:
         check_unchanged(self._plan)
         self.count = len(self._seen) or self.count  # a key that came again counts once
         if spec.mode == "replace" and not self.count:
-            raise InputError(f"the input holds no records, so the cache {spec.target!r} is kept")
+            raise InputError(
+                f"the input holds no records, so the cache {spec.destination!r} is kept"
+            )
         writer.note_files([printable(source.identity).encode() for source in self._files.sources])
 
     def fill(self, manager: CacheManager, name: str | None, mode: Mode, stop: Stop) -> str:

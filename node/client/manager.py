@@ -116,7 +116,9 @@ class CacheManager:
 
     @property
     def cache_names(self) -> list[str]:
-        names = {name for name, info in self.gateway.describe().caches.items() if not info.owner}
+        names = {
+            name for name, info in self.gateway.describe().caches.items() if not info.is_staging
+        }
         jobs = expect(self.gateway.ask(ListActivity()), Activity).jobs
         return sorted(names | {job.temporary_cache for job in jobs if job.temporary_cache})
 

@@ -44,7 +44,9 @@ def _layouts(view: View) -> list[dict[str, Any]]:
 
     layouts = []
     for layout in view.settings.first_slots:
-        caches = {name: c for name, c in view.caches.items() if c.layout == layout and not c.owner}
+        caches = {
+            name: c for name, c in view.caches.items() if c.layout == layout and not c.is_staging
+        }
         lost = {segment for info in caches.values() for segment in info.lost}
         segments = [
             {

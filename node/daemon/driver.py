@@ -88,7 +88,7 @@ class CoreDriver:
     def tick(self) -> None:
         self._is_wake_due = False
         standing, state_dir = self.core.standing, self._state_dir
-        unlinked = standing.view.awaited - self._mesh.links.keys() if standing.view else set[int]()
+        unlinked = standing.view.watched - self._mesh.links.keys() if standing.view else set[int]()
         for node in unlinked - standing.peers.deaths.witnessed.keys() - {standing.me.id}:
             if votes := state_dir.final_votes(node):
                 self.perform(self.core.witness_death(node, votes, now()))

@@ -1,4 +1,4 @@
-"""The fills that this node owns: each from its staging cache to its commit."""
+"""The fills that this node drives: each from its staging cache to its commit."""
 
 import asyncio
 import contextlib
@@ -54,13 +54,17 @@ class NodeFill:
 
     async def begin(self) -> None:
         core, spec = self._core, self._spec
-        target = (await core.wait_for_view()).caches.get(spec.target)
-        if target is not None and spec.mode != "replace":  # refuse before the work, if possible
-            counts = await core.count(spec.target, range(target.layout.segment_count), None)
+        destination = (await core.wait_for_view()).caches.get(spec.destination)
+        if (
+            destination is not None and spec.mode != "replace"
+        ):  # refuse before the work, if possible
+            counts = await core.count(
+                spec.destination, range(destination.layout.segment_count), None
+            )
             entries = sum(counted.entries for counted in counts.values())
             if entries and spec.mode == "new":
                 raise OccupiedError(Occupied(entries))
-        await core.command(BeginFill(self.id, spec.target, core.me.id))
+        await core.command(BeginFill(self.id, spec.destination, core.me.id))
         await self._find_staging()
 
     async def _find_staging(self) -> None:
@@ -79,7 +83,7 @@ class NodeFill:
         self._staged(await self._core.wait_for_view())
         try:
             await self._core.command(Clear(self.staging.cache))
-        except OutcomeUnknownError as error:  # of the staging cache, not of the target
+        except OutcomeUnknownError as error:  # of the staging cache, not of the destination
             raise LinkError(f"node {self._core.me.name} lost touch with its cluster") from error
         await self._find_staging()
 
@@ -92,24 +96,24 @@ class NodeFill:
         deadline = asyncio.get_running_loop().time() + core.patience_s
         while asyncio.get_running_loop().time() < deadline:
             view = await core.wait_for_view()
-            staged, target = self._staged(view), view.caches.get(spec.target)
-            if target is None or spec.mode == "replace":
+            staged, destination = self._staged(view), view.caches.get(spec.destination)
+            if destination is None or spec.mode == "replace":
                 duplicates = 0
-            elif target.sealed_by == self.id:
-                duplicates = await self._compare(target, staged)
-            elif target.sealed_by:
+            elif destination.sealed_by == self.id:
+                duplicates = await self._compare(destination, staged)
+            elif destination.sealed_by:
                 await core.wait_for_change(view)
                 continue
             else:
-                await core.command(Seal(self.id, spec.target))
+                await core.command(Seal(self.id, spec.destination))
                 continue
             receipt = self.receipt()
-            await core.command(CommitFill(self.id, spec.target, self._how(duplicates)))
+            await core.command(CommitFill(self.id, spec.destination, self._how(duplicates)))
             if is_committed(core.latest_view(), receipt):
                 return duplicates
-            # The target was cleared, replaced or made meanwhile, and must be compared anew.
+            # The destination was cleared, replaced or made meanwhile, and must be compared anew.
         raise UnavailableError(
-            f"others have kept filling the cache {spec.target!r} for {core.patience_s:g} s"
+            f"others have kept filling the cache {spec.destination!r} for {core.patience_s:g} s"
         )
 
     def _how(self, duplicates: int) -> Literal["replace", "add", "overwrite"]:
@@ -117,12 +121,14 @@ class NodeFill:
             return "replace"
         return "overwrite" if duplicates and self._spec.on_duplicate == "last" else "add"
 
-    async def _compare(self, target: CacheInfo, staged: CacheInfo) -> int:
+    async def _compare(self, destination: CacheInfo, staged: CacheInfo) -> int:
         """The seal keeps the answer true until the commit."""
         spec = self._spec
-        operations = dict.fromkeys(range(target.layout.segment_count), Compare(staged.generation))
+        operations = dict.fromkeys(
+            range(destination.layout.segment_count), Compare(staged.generation)
+        )
         try:
-            results = await self._core.perform(spec.target, operations, None)
+            results = await self._core.perform(spec.destination, operations, None)
         except NoSuchCacheError:
             return 0
         overlaps = results.values()
@@ -165,7 +171,10 @@ class Fills:
         """Abort the fills that nobody drives any more, until that succeeds."""
         view = self._core.latest_view()
         for name, info in list(view.caches.items()) if view else ():
-            if info.owner == self._core.me.id and fill_of(name) not in self._open | self._aborting:
+            if (
+                info.filled_by == self._core.me.id
+                and fill_of(name) not in self._open | self._aborting
+            ):
                 self._abort(fill_of(name))
 
     def _abort(self, fill: int) -> None:

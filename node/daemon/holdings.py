@@ -8,7 +8,7 @@ from ..storage.store import Store
 def holdings(me: int, view: View, store: Store) -> dict[str, Holdings]:
     by_cache = {}
     for name, info in view.caches.items():
-        if info.owner:
+        if info.is_staging:
             continue
         held = by_cache[name] = Holdings()
         for slot in filter(store.replicas.__contains__, view.slots_of(info)):

@@ -76,7 +76,7 @@ class StateDir:
 
     def _is_needed(self, dead: int, its_view: View | None, view: View) -> bool:
         """A dead node's votes may go once its cluster is past it, or has nobody left here."""
-        if dead in view.awaited:
+        if dead in view.watched:
             return True
         if its_view is None or its_view.cluster == view.cluster:
             return False

@@ -34,7 +34,7 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
         problems.append(_describe(shortage))
     if full := short_of_disk(standing):
         problems.append(f"no room in the state folder of: {view.names(full)}")
-    caches = {name: info for name, info in sorted(view.caches.items()) if not info.owner}
+    caches = {name: info for name, info in sorted(view.caches.items()) if not info.is_staging}
     return ClusterStatus(
         cluster=cluster,
         node=standing.me.name,

@@ -66,7 +66,11 @@ def _log_troubles(old: View, new: View) -> None:
     if new.short and not old.short:
         log.warning("%d segments lack an owner for want of room; see the status", len(new.short))
     for name, info in new.caches.items():
-        if name in old.caches and not info.owner and len(info.lost) > len(old.caches[name].lost):
+        if (
+            name in old.caches
+            and not info.is_staging
+            and len(info.lost) > len(old.caches[name].lost)
+        ):
             log.error("cache %r: every copy of %d segments is lost", name, len(info.lost))
     source = old.merges.source
     if source is None or new.merges.source:

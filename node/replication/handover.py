@@ -43,7 +43,7 @@ class Handover:
         return not self._store.size or not (is_hopeful or now < self._linger_until)
 
     def is_hopeless(self, now: float) -> bool:
-        """Whether an obstacle has lasted too long. With an only copy, none has."""
+        """Whether an obstacle has lasted too long. A node with an only copy waits out any."""
         view, store = self._standing.view, self._store
         if self._stuck_since is None or view is None or self._standing.merging_from:
             return False

@@ -64,7 +64,7 @@ class MergeSource:
 
     def _all_parts(self) -> Iterator[_Part]:
         for name, info in self.ended.caches.items():
-            for segment, slot in enumerate(() if info.owner else self.ended.slots_of(info)):
+            for segment, slot in enumerate(() if info.is_staging else self.ended.slots_of(info)):
                 if slot in self._replicas:
                     held = self._replicas[slot].segment(info.generation)
                     if held.files:

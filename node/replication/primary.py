@@ -252,8 +252,8 @@ class Primary:
 
     def _check_room(self, slot: int, size: int, now: float) -> None:
         store, standing = self._store, self._standing
-        reports, backups = standing.peers.detector.reports, self._replicator.backups_of(slot)
-        full = [node for node in backups if node in reports and reports[node].full]
+        heartbeats, backups = standing.peers.detector.heartbeats, self._replicator.backups_of(slot)
+        full = [node for node in backups if node in heartbeats and heartbeats[node].full]
         if store.used_bytes + size > store.limit_bytes:
             if store.hasten_resolving():
                 self._turn.spend(self._turn.units_left)  # upkeep goes on at the next tick

@@ -25,7 +25,7 @@ def is_cramped(store: Store, refused: Set[int]) -> bool:
 
 def room_to_report(standing: Standing, store: Store, refused: Set[int]) -> Room | None:
     """None while room is tight nowhere in the cluster."""
-    view, me, beats = standing.joined, standing.me.id, standing.peers.detector.reports.values()
+    view, me, beats = standing.joined, standing.me.id, standing.peers.detector.heartbeats.values()
     if view is None:
         return None
     if not (view.awaits_room or is_cramped(store, refused) or any(b.cramped for b in beats)):

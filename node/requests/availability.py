@@ -29,11 +29,11 @@ def segment_error(
     view: View, cache: str, segments: Iterable[int], lost_too: bool = True
 ) -> GridError | None:
     info = view.caches[cache]
-    if not (view.absent or info.lost or info.awaits):
+    if not (view.absent or info.lost or info.unmerged_from):
         return None
     first, wanted = view.slots_of(info).start, sorted(segments)
     if lost_too and (lost := [segment for segment in wanted if segment in info.lost]):
-        if info.owner:
+        if info.is_staging:
             return staged_entries_lost()
         return DataLostError(
             f"cache {cache!r}: every copy of {_listed(lost)} is lost; "
@@ -50,7 +50,7 @@ def segment_error(
             {node for segment in away for node in view.placement.holders[first + segment]}
         )
         return UnavailableError(
-            f"{'the cache to fill' if info.owner else f'cache {cache!r}'}: {_listed(away)} "
+            f"{'the cache to fill' if info.is_staging else f'cache {cache!r}'}: {_listed(away)} "
             f"unavailable, as every owner ({names}) is out of reach; "
             "if they are gone for good, run: gridnode declare-dead NAME"
         )
@@ -99,7 +99,7 @@ def long_merge_error(standing: Standing) -> UnavailableError:
 
 
 def short_of_disk(standing: Standing) -> set[int]:
-    full = {node for node, beat in standing.peers.detector.reports.items() if beat.disk_full}
+    full = {node for node, beat in standing.peers.detector.heartbeats.items() if beat.disk_full}
     return full | {standing.me.id} if standing.condition.is_disk_full else full
 
 

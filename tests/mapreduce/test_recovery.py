@@ -196,4 +196,6 @@ def test_store_in_survives_a_death_and_a_failed_job_leaves_nothing(cluster, gate
         gate.open()
         storing.result()
     assert dict(target.items()) == {r: sum(range(r, 1001, 50)) for r in range(50)}
-    wait_until(lambda: not any(info.owner for info in manager.gateway.describe().caches.values()))
+    wait_until(
+        lambda: not any(info.is_staging for info in manager.gateway.describe().caches.values())
+    )

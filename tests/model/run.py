@@ -134,7 +134,9 @@ class Round:
             manager.get_cache("one").clear()  # behind all that the master was asked to do
 
             def is_tidy():
-                return not any(info.owner for info in manager.gateway.describe().caches.values())
+                return not any(
+                    info.is_staging for info in manager.gateway.describe().caches.values()
+                )
 
             wait_until(is_tidy, what=f"no staging cache, after {self.title}")
 

@@ -23,7 +23,7 @@ def storing(one, entries):
 
 
 def is_staging(manager):
-    return any(info.owner for info in manager.gateway.describe().caches.values())
+    return any(info.is_staging for info in manager.gateway.describe().caches.values())
 
 
 @pytest.mark.parametrize("mode", ["--replace", "--append"])

@@ -15,7 +15,7 @@ from .world import Violation
 
 def stage(workload, node, commit, keys):
     """All of a fill up to its commit, which may follow if this returns True."""
-    fill, cache, segments = commit.fill, commit.target, workload.segments
+    fill, cache, segments = commit.fill, commit.destination, workload.segments
     by_segment = keys_by_segment(list(map(encode_key, keys)), segments)
     puts = {segment: Put(batch_of(some, fill)) for segment, some in by_segment.items()}
     orders = [BeginFill(fill, cache, node.id)]
