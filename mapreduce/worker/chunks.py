@@ -41,15 +41,19 @@ def groups_of(columns: Columns) -> Iterator[tuple[Any, list[Any]]]:
     keys, counts, values = columns
     if counts is None:
         return zip(keys, map(list, zip(values)), strict=True)
+    return zip(keys, _lists(counts, values), strict=True)
+
+
+def _lists(counts: Sequence[int], values: list[Any]) -> Iterator[Any]:
     ends = list(itertools.accumulate(counts))
-    return zip(keys, map(values.__getitem__, map(slice, [0, *ends], ends)), strict=True)
+    return map(operator.getitem, itertools.repeat(values), map(slice, [0, *ends], ends))
 
 
 def iterators_of(columns: Columns) -> Iterator[tuple[Any, Iterator[Any]]]:
     keys, counts, values = columns
     if counts is None:
         return zip(keys, map(iter, zip(values)), strict=True)
-    return zip(keys, map(iter, map(operator.itemgetter(1), groups_of(columns))), strict=True)
+    return zip(keys, map(iter, _lists(counts, values)), strict=True)
 
 
 class Chunker:

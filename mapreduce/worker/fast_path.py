@@ -17,6 +17,13 @@ def is_worthwhile(task: Task, pairs: int) -> bool:
     return pairs >= least and task.worker.watchdog.buffer_bytes >= LEAST_BUFFER_BYTES
 
 
+def may_load(task: Task) -> bool:
+    """If so, the libraries are loaded now."""
+    if has_room := task.worker.watchdog.buffer_bytes >= LEAST_BUFFER_BYTES:
+        load(task)
+    return has_room
+
+
 def load(task: Task) -> None:
     """Before any import of `columns`. What the libraries take is no part of the task's budget."""
     before = task.worker.watchdog.resident_bytes()

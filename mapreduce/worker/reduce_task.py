@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ...transport.encoding import bulk
 from ...transport.encoding.entry import make_contents
+from ...transport.encoding.gathering import Gathering
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import ATOMS, snapshot
 from ...transport.wire.frames import encode
@@ -26,10 +27,8 @@ from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = 4 * _CHUNK_BYTES
-_GATHERED_BYTES, _ENTRY_OVERHEAD_BYTES = 48 << 20, 100
+_GATHERED_BYTES = 32 << 20
 _MAX_HELD_BYTES = 512 << 20  # Arrow's offsets have 32 bits
-_PIECE_BYTES = 256 << 10  # of columns, made into objects at a time
-_BYTES_PER_GROUPED_VALUE = 48
 _MAX_BATCH = 1 << 15
 
 Groups = Iterator[tuple[Any, Iterator[Any]]]
@@ -63,14 +62,12 @@ class ReduceTask:
         self._grouping = Grouping(task)
         self._totals: dict[Any, Any] = {}
         self._batch_size = 1
-        self._keys_to_store: list[bytes] = []
-        self._contents_to_store: list[bytes] = []
-        self._bytes_to_store = 0
+        self._to_store = Gathering(lambda: fast_path.may_load(task))
 
     def run(self) -> None:
         try:
             self._run()
-            for chunk in self._as_blocks() if self._keys_to_store else ():
+            for chunk in self._as_blocks() if self._to_store else ():
                 self._task.send(0, chunk)
         finally:
             self._grouping.close_runs()
@@ -105,29 +102,19 @@ class ReduceTask:
         if not any(chunk.startswith(ARROW_MARK) for chunk in chunks):
             return False
         fast_path.load(task)
-        from .columns.runs import concatenated, from_chunk, from_lists
+        from .columns.reducing import gathered, pieces
 
-        parts = []
-        for chunk in chunks:
-            is_arrow = chunk.startswith(ARROW_MARK)
-            parts.append(from_chunk(chunk) if is_arrow else from_lists(load_chunk(chunk)))
-            if parts[-1] is None:
-                return False
-        count = sum(len(part.values) for part in parts)
-        fits = count * _BYTES_PER_GROUPED_VALUE < task.worker.watchdog.buffer_bytes
-        if not fits or (runs := concatenated(parts)) is None:
+        if (runs := gathered(chunks, task.worker.watchdog.buffer_bytes)) is None:
             return False
         chunks.clear()
-        del parts
-        task.count("reduce_input_records", count)
-        runs = runs.in_order() if self._plan.job.settings.ordered else runs.grouped()
-        if not task.is_guarded and (folded := runs.folded(type(code.reducer))) is not None:
-            self._chunker.is_flat = True
-            for keys, _, values in (piece.as_lists() for piece in folded.pieces(_PIECE_BYTES)):
-                self._output(list(keys), values)
-        else:
-            lists = (piece.as_lists() for piece in runs.pieces(_PIECE_BYTES))
-            self._reduce_all(itertools.chain.from_iterable(map(iterators_of, lists)))
+        task.count("reduce_input_records", len(runs.values))
+        fold = None if task.is_guarded else type(code.reducer)
+        for columns, is_reduced in pieces(runs, self._plan.job.settings.ordered, fold):
+            if is_reduced:
+                self._chunker.is_flat = True
+                self._output(list(columns[0]), columns[2])
+            else:
+                self._reduce_all(iterators_of(columns))
         return True
 
     def _reduce_all(self, groups: Groups) -> None:
@@ -264,20 +251,14 @@ class ReduceTask:
                 yield text[start : start + _MAX_CHUNK_BYTES]
 
     def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
-        encoded, contents = encode_keys(keys), make_contents(keys, values)
-        size = sum(map(len, encoded)) + sum(map(len, contents))
-        self._fit_batches(len(keys), size)
-        self._keys_to_store += encoded
-        self._contents_to_store += contents
-        self._bytes_to_store += size + _ENTRY_OVERHEAD_BYTES * len(keys)
-        if self._bytes_to_store >= min(
-            _GATHERED_BYTES, self._task.worker.watchdog.buffer_bytes // 4
-        ):
+        if keys:
+            size = self._to_store.add(encode_keys(keys), make_contents(keys, values))
+            self._fit_batches(len(keys), size)
+        budget_bytes = self._task.worker.watchdog.buffer_bytes
+        if self._to_store.size >= min(_GATHERED_BYTES, budget_bytes // 6):
             yield from self._as_blocks()
 
     def _as_blocks(self) -> Iterator[bytes]:
         """Each chunk has a batch for some segments, so the node has no work for each entry."""
-        plan, keys, contents = self._plan, self._keys_to_store, self._contents_to_store
-        self._keys_to_store, self._contents_to_store, self._bytes_to_store = [], [], 0
-        batches = bulk.by_segment(keys, contents, plan.store_version, plan.store_segment_count)
+        batches = self._to_store.take(self._plan.store_version, self._plan.store_segment_count)
         return map(encode, bulk.in_messages(batches, _CHUNK_BYTES))

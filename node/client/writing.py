@@ -15,6 +15,7 @@ from ...transport.encoding.entry import (
     make_contents,
     new_version,
 )
+from ...transport.encoding.gathering import Gathering
 from ...transport.encoding.keys import encode_key, encode_keys, keys_by_segment
 from ..operations import Put
 from .reading import Perform
@@ -32,8 +33,7 @@ class BulkWriter:
         """The entries of a fill have its version."""
         self.version = version
         self._perform, self._segment_count, self._pin = perform, segment_count, pin
-        self._keys: list[bytes] = []
-        self._contents: list[bytes] = []
+        self._gathering, self._expiring = Gathering(), Batch()  # what expires stays loose
         self._bytes = 0
 
     def put_dict(self, entries: dict[Any, Any], lifespan_s: float | None) -> None:
@@ -65,7 +65,7 @@ class BulkWriter:
         """Loose entries, with expiries in Unix time. Returns how many had not yet expired."""
         count = 0
         for batch in _gathered(batches):
-            if not batch.expiries:
+            if batch and not batch.expiries:
                 self._add(batch.keys, contents_of(batch.payloads), None)
             else:
                 self._flush(None)  # so that of two entries with one key, the later counts
@@ -79,23 +79,24 @@ class BulkWriter:
 
     def _add(self, keys: list[bytes], contents: list[bytes], lifespan_s: float | None) -> int:
         """Returns their size."""
-        size = sum(map(len, keys)) + sum(map(len, contents))
-        self._keys += keys
-        self._contents += contents
+        if lifespan_s is not None:
+            payloads = all_with_version(contents, self.version or new_version())
+            self._expiring.keys += keys
+            self._expiring.payloads += payloads
+            size = Batch(keys, payloads).size
+        else:
+            size = self._gathering.add(keys, contents)
         self._bytes += size
-        most = _GATHERED_ENTRIES if lifespan_s is None else _REQUEST_ENTRIES
-        if len(self._keys) >= most or self._bytes >= _GATHERED_BYTES:
+        is_full = len(self._gathering) >= _GATHERED_ENTRIES or self._bytes >= _GATHERED_BYTES
+        if is_full or len(self._expiring) >= _REQUEST_ENTRIES:
             self._flush(lifespan_s)
         return size
 
-    def _flush(self, lifespan_s: float | None = None) -> None:
-        keys, contents, version = self._keys, self._contents, self.version or new_version()
-        self._keys, self._contents, self._bytes = [], [], 0
-        if lifespan_s is None:
-            self._send(bulk.by_segment(keys, contents, version, self._segment_count))
-        else:
-            batch = Batch.lasting(keys, all_with_version(contents, version), lifespan_s)
-            self._send(batch.by_segment(self._segment_count))
+    def _flush(self, lifespan_s: float | None) -> None:
+        expiring, self._expiring, self._bytes = self._expiring, Batch(), 0
+        self._send(self._gathering.take(self.version or new_version(), self._segment_count))
+        lasting = Batch.lasting(expiring.keys, expiring.payloads, lifespan_s)
+        self._send(lasting.by_segment(self._segment_count))
 
     def _send(self, batches: dict[int, Batch]) -> None:
         for some in bulk.in_messages(batches, _REQUEST_BYTES):

@@ -23,7 +23,7 @@ Hidden = Collection[int]  # a read passes over the payloads of these versions
 
 class Segment:
     __slots__ = (
-        *("_blocks", "_expiries", "_files", "_has_new_blocks", "_loose", "_loose_bytes"),
+        *("_blocks", "_expiries", "_files", "_loose", "_loose_bytes"),
         *("_packable", "_upkeep"),
     )
 
@@ -33,7 +33,6 @@ class Segment:
         self._packable = 0  # at most so many of the loose entries could go into a block
         self._blocks, self._expiries = Blocks(), Expiries()
         self._files: set[bytes] = set()
-        self._has_new_blocks = False  # since `wants_upkeep`
         self._upkeep: Work | None = None
 
     @property
@@ -104,7 +103,6 @@ class Segment:
                 for each in batch.blocks:
                     self._remove_loose(self._loose.keys() & Rows(each).keys())
             self._blocks.add(batch.blocks, batch.is_resolved and not self._blocks.rows)
-            self._has_new_blocks = True
         loose, size, new_keys = self._loose, self._loose_bytes, []
         for key, payload in zip(batch.keys, batch.payloads, strict=True):
             old = loose.get(key)
@@ -154,7 +152,7 @@ class Segment:
         if batch.blocks:
             self._blocks.add(batch.blocks, is_resolved=False, is_below=True)
             self._blocks.remove(self._loose.keys())
-            self._has_new_blocks, self._upkeep = True, None
+            self._upkeep = None
 
     # Expiry. An entry stays until it is removed.
 
@@ -171,11 +169,9 @@ class Segment:
     # Upkeep
 
     def wants_upkeep(self) -> bool:
-        """Ask every second or so: while a load goes on, its blocks are best left unresolved."""
-        is_quiet, self._has_new_blocks = not self._has_new_blocks, False
-        if not self.is_resolved and (is_quiet or self._blocks.may_be_much_replaced):
+        if self._upkeep is not None or self._wants_packing:
             return True
-        return self._upkeep is not None or self._wants_packing or self._blocks.wants_compaction
+        return self._blocks.may_be_much_replaced or self._blocks.wants_compaction
 
     @property
     def _wants_packing(self) -> bool:

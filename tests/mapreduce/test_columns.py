@@ -17,8 +17,8 @@ from gridnode.mapreduce import (
     Sum,
     current_task,
 )
-from gridnode.mapreduce.worker import fast_path, map_output, map_task, reduce_task
-from gridnode.mapreduce.worker.columns import runs
+from gridnode.mapreduce.worker import fast_path, map_output, map_task
+from gridnode.mapreduce.worker.columns import reducing
 from gridnode.transport.errors import JobError, UnsupportedKeyError
 
 
@@ -27,7 +27,7 @@ class Word(enum.StrEnum):
 
 
 KEYS = [
-    ["", "a", "b", "ab", "é", "z\U0001f600", "z\uffff", "a\0", "a\0b", "\0"],
+    ["", "a", "b", "ab", "é", "z\U0001f600", "z\uffff", "seven b", "eight by", "a\0", "a\0b", "\0"],
     ["a", "b", "\ud800", "\udc80x", Word.ONE],
     [b"", b"a", b"a\0", b"\xff", b"\0"],
     [0, -1, 7, 2**63 - 1, -(2**63), 300],
@@ -99,13 +99,13 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(fast_path, "PAIRS_WORTH_COLUMNS", 1)
     monkeypatch.setattr(map_output, "_LEAST_FOR_A_COLUMN", 1)
     monkeypatch.setattr(map_task, "_GATHER_EVERY", 10)
-    monkeypatch.setattr(reduce_task, "_PIECE_BYTES", 200)
+    monkeypatch.setattr(reducing, "_PIECE_BYTES", 200)
     monkeypatch.setattr(map_output, "_CHUNK_BYTES", 400)
 
 
 def test_both_paths_agree_with_python(at_any_size, monkeypatch):
-    in_columns, concatenated = [], runs.concatenated
-    monkeypatch.setattr(runs, "concatenated", lambda p: in_columns.append(1) or concatenated(p))
+    in_columns, concatenated = [], reducing.concatenated
+    monkeypatch.setattr(reducing, "concatenated", lambda p: in_columns.append(1) or concatenated(p))
     for seed in range(300):
         records, reducer = draw(Random(seed))
         monkeypatch.setattr(map_output, "_COLUMN_BYTES", 2000 if seed % 2 else 1 << 20)

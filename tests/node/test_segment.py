@@ -8,7 +8,7 @@ import pytest
 
 from gridnode.node.storage import blocks, segment
 from gridnode.node.storage.segment import Segment
-from gridnode.transport.encoding import block, bulk
+from gridnode.transport.encoding import block, bulk, gathered_columns, gathering
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.entry import version_of, with_version
 from gridnode.transport.encoding.keys import encode_key
@@ -21,6 +21,14 @@ def as_dict(batch):
     entries = dict(zip(batch.keys, batch.payloads, strict=True))
     assert len(entries) == len(batch)
     return entries
+
+
+def in_blocks(keys, contents, version):
+    """Some of the keys come before as well, with other contents."""
+    gathered = gathering.Gathering()
+    gathered.add(keys[::3], [b"\x02 replaced"] * len(keys[::3]))
+    gathered.add(keys, contents)
+    return gathered.take(version, 1)[0]
 
 
 def keep_up(held):
@@ -42,7 +50,7 @@ class Trial:
         contents = [b"\x01" + self.random.randbytes(self.random.randrange(70)) for _ in keys]
         entries = {k: with_version(c, self.version) for k, c in zip(keys, contents, strict=True)}
         if self.random.random() < 0.5:
-            return bulk.by_segment(keys, contents, self.version, 1)[0], entries
+            return in_blocks(keys, contents, self.version), entries
         return Batch.lasting(keys, list(entries.values()), self.random.choice([None, 9])), entries
 
     def put(self):
@@ -94,8 +102,7 @@ class Trial:
 
 @pytest.mark.parametrize("seed", range(16))
 def test_it_holds_what_a_dict_would(seed, monkeypatch):
-    monkeypatch.setattr(bulk, "_LEAST_ROWS", 1)
-    monkeypatch.setattr(bulk, "_LEAST_ROWS_PER_SEGMENT", 1)
+    monkeypatch.setattr(gathering, "ROWS_WORTH_COLUMNS", 20)
     monkeypatch.setattr(segment, "_LEAST_TO_PACK", 4)
     monkeypatch.setattr(block, "MAX_ROWS", 16)
     monkeypatch.setattr(block, "MAX_ENTRY_BYTES", 70)
@@ -106,7 +113,7 @@ def test_it_holds_what_a_dict_would(seed, monkeypatch):
             return digest(data) & 0xF800_0000_FFFF_FFFF if len(data) < 4 else digest(data)
 
         monkeypatch.setattr(block, "xxh3_64_intdigest", weak)
-        monkeypatch.setattr(bulk, "xxh3_64_intdigest", weak)
+        monkeypatch.setattr(gathered_columns, "xxh3_64_intdigest", weak)
     trial = Trial(seed)
     steps = [trial.put, trial.remove, trial.take_in, trial.step, trial.transfer, trial.check_hidden]
     for step in trial.random.choices(steps, [6, 3, 1, 8, 0.3, 0.3], k=120):
@@ -124,7 +131,7 @@ def _entries(numbers):
 
 def _in_bulk(held):
     for start in range(0, 40_000, 2500):
-        held.put(bulk.by_segment(*_entries(range(start, start + 2500)), 1 + start, 1)[0])
+        held.put(in_blocks(*_entries(range(start, start + 2500)), 1 + start))
 
 
 def _with_lifespans(held, at_once):
@@ -153,7 +160,6 @@ def _overwritten(held):
     ],
 )
 def test_its_size_is_true_within_a_quarter(fill):
-    bulk.by_segment(*_entries(range(2500)), 1, 1)  # which imports numpy
     held = Segment()
     tracemalloc.start()
     try:
@@ -179,7 +185,7 @@ def test_reads_that_search_many_blocks_have_them_compacted(monkeypatch):
 
 
 def test_a_flipped_bit_is_never_decoded_or_passed_on_under_a_new_checksum():
-    (whole,) = bulk.by_segment(*_entries(range(2500)), 1, 1)[0].blocks
+    (whole,) = in_blocks(*_entries(range(2500)), 1).blocks
     for place in Random(1).sample(range(len(whole.data)), 20):
         data = bytearray(whole.data)
         data[place] ^= 4

@@ -59,8 +59,7 @@ def hashes_of(keys: Iterable[bytes]) -> list[int]:
     return [digest >> 32 for digest in map(xxh3_64_intdigest, keys)]
 
 
-def flags_of(contents: Sequence[bytes]) -> int:
-    marks = marks_of(contents)
+def flags_for(marks: set[int]) -> int:
     return _HAS_PICKLES * (PICKLE in marks) | _HAS_KEYS * (WITH_KEY in marks)
 
 
@@ -85,7 +84,7 @@ def pack(columns: Columns) -> Block:
     numbers = [array("I", hashes), _offsets(keys), _offsets(contents)]
     numbers += [] if shared else [array("Q", versions)]
     pieces = [*map(memoryview, numbers), *keys, *contents]
-    return assemble(shared, len(order), flags_of(contents), pieces)
+    return assemble(shared, len(order), flags_for(marks_of(contents)), pieces)
 
 
 def _offsets(items: Sequence[bytes]) -> "array[int]":

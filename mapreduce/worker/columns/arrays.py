@@ -31,6 +31,14 @@ def to_numbers(numbers: Array) -> Numbers:
     return whole[numbers.offset :]
 
 
+def size_of(items: Array) -> int:
+    """In bytes, and much quicker than `nbytes`."""
+    if pyarrow.types.is_primitive(items.type):
+        return len(items) * items.type.byte_width
+    offsets, _ = offsets_and_bytes(items)
+    return int(offsets[-1] - offsets[0]) + offsets.nbytes
+
+
 def is_whole(items: Array) -> bool:
     return pyarrow.types.is_integer(items.type)
 
@@ -77,17 +85,23 @@ def _from_texts(texts: Sequence[str]) -> Array | None:
     ends = numpy.flatnonzero(~is_text)
     if len(ends) != len(texts):
         return _from_bytes(list(map(str.encode, texts)), pyarrow.string())
-    return _from_ends(ends - numpy.arange(len(ends)), data[is_text], pyarrow.string())
+    return from_ends(ends - numpy.arange(len(ends)), data[is_text], pyarrow.string())
 
 
 def _from_bytes(items: Sequence[bytes], kind: Any) -> Array | None:
     ends = numpy.fromiter(map(len, items), numpy.int64, len(items)).cumsum()
-    return None if ends[-1] > _MAX_BYTES else _from_ends(ends, b"".join(items), kind)
+    return None if ends[-1] > _MAX_BYTES else from_ends(ends, b"".join(items), kind)
 
 
-def _from_ends(ends: Numbers, data: Any, kind: Any) -> Array:
+def from_ends(ends: Numbers, data: Any, kind: Any) -> Array:
     buffers = [None, pyarrow.py_buffer(offsets_of(ends)), pyarrow.py_buffer(data)]
     return pyarrow.Array.from_buffers(kind, len(ends), buffers)
+
+
+def offsets_and_bytes(texts: Array) -> tuple[Numbers, Numbers]:
+    _, offsets, data = texts.buffers()
+    own = numpy.frombuffer(offsets, numpy.int32, texts.offset + len(texts) + 1)[texts.offset :]
+    return own, numpy.frombuffer(data or b"", numpy.uint8, own[-1])
 
 
 def offsets_of(ends: Numbers) -> Numbers:

@@ -10,11 +10,13 @@ import pyarrow
 from ...api.aggregates import Max, Min, Sum
 from ..chunks import groups_of
 from . import arrays
-from .arrays import KEY_TYPES, Array, Numbers, call, from_numbers, take, to_list, to_numbers
+from .arrays import KEY_TYPES, Array, Numbers, call, from_numbers, take, to_list
+from .counting import KeyCounter
 from .runs import Runs, concatenated, from_lists
 
 # To combine fewer ones than this takes longer than to send them.
 _ONES_WORTH_COMBINING = 32
+_KEYS_TO_JUDGE_BY = 1 << 15
 _BYTES_PER_PAIR = 32  # while they are grouped
 
 
@@ -22,16 +24,17 @@ class HeldColumns:
     def __init__(self, combiner: Any) -> None:
         self.pairs = self.size = 0
         self._combiner = combiner
-        self._ones: defaultdict[Any, list[Array]] = defaultdict(list)  # by the type of the keys
+        self._ones: dict[Any, KeyCounter] = {}  # by the type of the keys
         self._runs: defaultdict[Any, list[Runs]] = defaultdict(list)  # and that of the values
-        self._keys_repeat = True
 
     def add_ones(self, keys: list[Any]) -> bool:
         """Each with the value 1. False if they do not fit in a column."""
-        if (column := arrays.from_list(keys, KEY_TYPES)) is not None:
-            self._ones[column.type].append(column)
-            self._note(len(keys), column.nbytes)
-        return column is not None
+        if (column := arrays.from_list(keys, KEY_TYPES)) is None:
+            return False
+        if column.type not in self._ones:
+            self._ones[column.type] = KeyCounter(column.type)
+        self._note(len(keys), self._ones[column.type].add(column))
+        return True
 
     def add_pairs(self, keys: list[Any], values: list[Any]) -> bool:
         if (runs := from_lists((keys, None, values))) is not None:
@@ -47,14 +50,14 @@ class HeldColumns:
         """What needs a combiner in Python goes to `ones` and `groups` instead."""
         self.pairs = self.size = 0
         while self._ones:
-            counted = call("value_counts", pyarrow.chunked_array(self._ones.popitem()[1]))
-            yield from self._combine_ones(counted.field(0), to_numbers(counted.field(1)), ones)
+            for keys, counts in self._ones.popitem()[1].counts():
+                yield from self._combine_ones(keys, counts, ones)
         while self._runs:
             runs = concatenated(self._runs.popitem()[1])
             assert runs is not None
-            if self._keys_repeat:
+            sample = runs.keys[:_KEYS_TO_JUDGE_BY]
+            if len(call("unique", sample)) < 0.99 * len(sample):  # else grouping is time lost
                 runs = runs.grouped()
-                self._keys_repeat = len(runs.values) > 1.05 * len(runs.keys)
             if self._combiner is None or runs.counts is None:
                 yield runs
             elif (folded := runs.folded(type(self._combiner))) is not None:
@@ -80,12 +83,7 @@ class HeldColumns:
 
 def partitioned(runs: Runs, partitions: Iterable[int]) -> Iterator[tuple[int, Runs]]:
     """`partitions` has one for each key."""
-    numbers = numpy.fromiter(partitions, numpy.int64, len(runs.keys))
-    numbers = numbers.astype(numpy.min_scalar_type(numbers.max()))  # which sorts by radix
-    sizes = numpy.bincount(numbers)
-    used = numpy.flatnonzero(sizes)
-    parts = runs.taken(numbers.argsort(kind="stable")).cut_at([0, *sizes[used].cumsum().tolist()])
-    return zip(used.tolist(), parts, strict=True)
+    return runs.split_by(numpy.fromiter(partitions, numpy.int64, len(runs.keys)))
 
 
 def release_memory() -> None:

@@ -14,6 +14,7 @@ from . import arrays
 from .arrays import KEY_TYPES, VALUE_TYPES, Array, Numbers, call, from_numbers, take, to_numbers
 
 _FOLDS: dict[type, numpy.ufunc] = {Sum: numpy.add, Min: numpy.minimum, Max: numpy.maximum}
+_PARTS = 13
 _ONE_THREAD = pyarrow.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -26,7 +27,7 @@ class Runs(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.keys.nbytes + self.values.nbytes
+        return arrays.size_of(self.keys) + arrays.size_of(self.values)
 
     def _ends(self) -> Numbers:
         if self.counts is None:
@@ -65,6 +66,28 @@ class Runs(NamedTuple):
         order &= 0xFFFF_FFFF
         runs = numpy.bincount(numbers)
         return self._joined(encoded.dictionary, runs.cumsum() - runs, order)
+
+    def grouped_in_parts(self) -> Iterator["Runs"]:
+        """The first results can leave sooner, and a part's keys fit the processor's cache."""
+        if arrays.is_whole(self.keys):
+            traits = to_numbers(self.keys)
+        else:  # any will do that equal keys share
+            offsets, data = arrays.offsets_and_bytes(self.keys)
+            lengths = numpy.diff(offsets)
+            middles = numpy.append(data, numpy.uint8(0))[offsets[:-1] + lengths // 2]
+            traits = numpy.where(lengths, middles + lengths, 0)
+        for _, part in self.split_by(traits % _PARTS):
+            yield part.grouped()
+
+    def split_by(self, numbers: Numbers) -> Iterator[tuple[int, "Runs"]]:
+        """There is one for each key."""
+        numbers = numbers.astype(numpy.min_scalar_type(numbers.max()))  # which sorts by radix
+        sizes = numpy.bincount(numbers)
+        used = numpy.flatnonzero(sizes)
+        parts = self.taken(numbers.argsort(kind="stable")).cut_at(
+            [0, *sizes[used].cumsum().tolist()]
+        )
+        return zip(used.tolist(), parts, strict=True)
 
     def in_order(self) -> "Runs":
         """With each key once. The order of UTF-8's bytes is that of Python's strings."""
