@@ -34,6 +34,8 @@ class SaveVotes(Effect):
 class Wake(Effect):
     """Tick soon, besides the tick every `TICK_S`."""
 
+    at_once: bool = False  # as soon as the loop has looked at its sockets
+
 
 class ViewChanged(Effect):
     old: View | None

@@ -201,6 +201,7 @@ class JobAgent:
                 by_segment = msgspec.msgpack.decode(chunk, type=dict[int, Batch])
                 await self._grid.write(order.staging, by_segment)
             if read.is_last:
+                self._outputs.drop(order.attempt)  # so that the results are not held three times
                 return Done()
             start += len(read.chunks)
         return OutputLost(order.attempt)

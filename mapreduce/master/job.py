@@ -80,7 +80,7 @@ class JobMaster(Master):
         self._supervisor = self._supervise(Scheduler({}, []))  # until the input is known
         self._staging: Staging | None = None
         self._unstaged: set[int] = set()  # the results that nodes are writing to the fill
-        self._lost_results: set[int] = set()
+        self._is_staging_whole = True
 
     @property
     def is_committing(self) -> bool:
@@ -237,7 +237,8 @@ class JobMaster(Master):
     # After the tasks
 
     def _stage_results(self, staging: Staging) -> list[Effect]:
-        assert not self._unstaged and not self._lost_results
+        assert not self._unstaged
+        self._is_staging_whole = True
         effects: list[Effect] = []
         for attempt, node in self._supervisor.result_nodes().items():
             self._unstaged.add(attempt)
@@ -252,13 +253,12 @@ class JobMaster(Master):
         is_setback = is_out_of_touch(reply) or isinstance(reply, CacheChangedError)
         if isinstance(reply, GridError) and not is_setback:
             raise reply
-        if not isinstance(reply, Done):
-            self._lost_results.add(attempt)
+        self._is_staging_whole &= isinstance(reply, Done)
         if self._unstaged:
             return []
-        if not self._lost_results:
+        if self._is_staging_whole:
             return self._release()
-        lost, self._lost_results = self._lost_results, set()
+        lost = set(self._supervisor.result_nodes())  # a node lets go of what it has staged
         self._step = Step.OPENING_FILL
         # A second run may give other keys, so nothing that the first has staged may stay.
         return [*self._supervisor.lose_results(lost, now), EmptyFill()]

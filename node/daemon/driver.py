@@ -50,7 +50,7 @@ class CoreDriver:
         self._mesh, self._state_dir, self._share, self._on_view = mesh, state_dir, share, on_view
         self._on_reply: dict[int, Callable[[Reply], None]] = {}  # by ticket
         self._waiters: list[_Waiter] = []
-        self._is_wake_due = False
+        self._wakes_due: set[bool] = set()  # by whether they are at once
 
     def perform(self, effects: list[Effect]) -> None:
         agenda = deque(effects)
@@ -69,7 +69,7 @@ class CoreDriver:
                 is_saved = self._state_dir.save(effect.votes)
                 agenda += self.core.saved(effect.votes, is_saved, now())
             elif type(effect) is Wake:
-                self.wake()
+                self.wake(effect.at_once)
             elif type(effect) is ViewChanged:
                 self._on_view(effect)
             else:
@@ -80,13 +80,16 @@ class CoreDriver:
         if not self.fault.done():
             self.fault.set_result(error)
 
-    def wake(self) -> None:
-        if not self._is_wake_due:
-            self._is_wake_due = True
-            asyncio.get_running_loop().call_later(_WAKE_S, self.tick)
+    def wake(self, at_once: bool = False) -> None:
+        if at_once not in self._wakes_due:
+            self._wakes_due.add(at_once)
+            asyncio.get_running_loop().call_later(0 if at_once else _WAKE_S, self._on_wake, at_once)
+
+    def _on_wake(self, at_once: bool) -> None:
+        self._wakes_due.remove(at_once)
+        self.tick()
 
     def tick(self) -> None:
-        self._is_wake_due = False
         standing, state_dir = self.core.standing, self._state_dir
         unlinked = standing.view.watched - self._mesh.links.keys() if standing.view else set[int]()
         for node in unlinked - standing.peers.deaths.witnessed.keys() - {standing.me.id}:

@@ -122,7 +122,7 @@ class Primary:
             self.execute(origin, forward, now)
         self._segments.catch_up(self._turn, now)
         if self._turn.is_over:
-            self._effects.append(Wake())
+            self._effects.append(Wake(at_once=True))
 
     def read_at_once(self, info: CacheInfo, slot: int, get: Get, now: float) -> Found | None:
         """As `execute` would answer, if it need wait for nothing. The caller has a lease."""
@@ -174,7 +174,7 @@ class Primary:
         if later:
             self._held[asker] = replace(forward, operations=later)
             if self._turn.is_over:
-                self._effects.append(Wake())
+                self._effects.append(Wake(at_once=True))
 
     def _refuse(self, asker: Asker, failure: Failure) -> None:
         """The refusal is kept for this topology, or a late copy of the write might find room."""

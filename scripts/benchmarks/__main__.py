@@ -3,12 +3,13 @@
 import argparse
 import sys
 
-from . import bulk, entries, files, numeric, recovery, report, size, speed
+from . import bulk, entries, files, mixed, numeric, overload, recovery, report, size, speed
 
 SECTIONS = {
     section.__name__: section
     for section in (
         *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort, files.files),
+        *(mixed.mixed, overload.overload),
         *(numeric.kmeans, bulk.spill, recovery.faults, recovery.failover, size.size),
     )
 }

@@ -21,13 +21,13 @@ def _connected(config):
 
 
 @contextlib.contextmanager
-def cluster(nodes=WORKERS, settings=""):
+def cluster(nodes=WORKERS, settings="", module="gridnode.node"):
     """Yields a client, and the nodes' processes by name."""
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "infinispan.yaml")
         transport = f"{{cluster: {Path(folder).name}, initialClusterSize: {nodes}}}"
         config.write_text(f"infinispan:\n  cacheContainer:\n    transport: {transport}\n{settings}")
-        command = [sys.executable, "-m", "gridnode.node", "--config", str(config)]
+        command = [sys.executable, "-m", module, "--config", str(config)]
         processes = {
             name: subprocess.Popen(
                 [*command, "--name", name, "--workers", "1"], stderr=subprocess.DEVNULL

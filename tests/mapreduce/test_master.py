@@ -81,7 +81,7 @@ def test_an_unsupported_key_is_traced_to_its_record_before_it_ends_the_job(view)
     assert job.the(effects.Fail).error.raised == raised
 
 
-def test_a_result_that_is_lost_before_it_is_stored_is_made_again_for_an_empty_fill(view):
+def test_if_a_result_is_lost_before_it_is_stored_all_are_made_again_for_an_empty_fill(view):
     output = ToCache(FillSpec("target", "new"))
     job = job_over_a_file(view, output=output, settings=JobSettings(partitions=2))
     job.tell(events.FillReady(STAGING))
@@ -90,10 +90,10 @@ def test_a_result_that_is_lost_before_it_is_stored_is_made_again_for_an_empty_fi
     job.tell(events.OutputStaged(lost.attempt, OutputLost(lost.attempt)))
     assert job.effects == []  # the other node may still be writing
     job.tell(events.OutputStaged(kept.attempt, Done())).the(effects.EmptyFill)
-    again = job.tell(events.FillReady(STAGING)).finish_task(one_key)
-    assert again.partition == lost.partition
-    assert [staging.order.attempt for staging in job.effects] == [kept.attempt, again.attempt]
-    for order in (kept, again):
+    again = [job.tell(events.FillReady(STAGING)).finish_task(one_key), job.finish_task(one_key)]
+    assert [order.partition for order in again] == [0, 1]
+    assert [staging.order.attempt for staging in job.effects] == [order.attempt for order in again]
+    for order in again:
         job.tell(events.OutputStaged(order.attempt, Done()))
     job.tell(events.EntriesCounted({0: SegmentSize(2, 0)})).the(effects.AskToCommit)
     assert not job.master.is_committing

@@ -183,5 +183,5 @@ class MasterDriver:
         agent = self._agents.get(node.id)
         if agent is None or order.attempt not in agent.outputs:
             return reply(OutputLost(order.attempt))
-        self._staged.update(agent.outputs[order.attempt])
+        self._staged.update(agent.outputs.pop(order.attempt))
         self.world.after(self.world.random.uniform(0, 0.3), node, reply, Done())

@@ -25,6 +25,7 @@ from .frames import (
     frame,
 )
 from .hello import VERSION, Address, Hello, LocalSocket, check_hello, show_address
+from .outbox import widen
 
 _SHORT_BYTES = _READ_BYTES = 1 << 16
 _LONG_BYTES = 1 << 20
@@ -52,6 +53,7 @@ def _broken(error: OSError) -> LinkError:
 class BlockingLink:
     def __init__(self, sock: socket.socket, codec: Codec) -> None:
         self.socket = sock
+        widen(sock)
         self._codec = codec
         self._reader = FrameReader()
         self._frames: deque[Frame] = deque()

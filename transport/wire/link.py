@@ -21,7 +21,7 @@ from .frames import (
     Message,
     frame,
 )
-from .outbox import Outbox
+from .outbox import Outbox, widen
 
 log = logging.getLogger("gridnode")
 
@@ -70,6 +70,7 @@ class Link(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.outbox = Outbox(self.transport)
+        widen(transport.get_extra_info("socket"))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed = True

@@ -14,6 +14,7 @@ Numbers = NDArray[Any]
 
 KEY_TYPES = str, bytes, int  # two keys of one of these types are equal just when their bytes are
 VALUE_TYPES = str, bytes, int, float
+_SHORT_TEXT = 16
 _MAX_BYTES = 16 << 20  # of the items of one list
 
 
@@ -76,10 +77,13 @@ def from_list(items: Sequence[Any], kinds: tuple[type, ...]) -> Array | None:
 
 
 def _from_texts(texts: Sequence[str]) -> Array | None:
-    # To find separators is much quicker than to ask each text for its length in bytes.
     separated = "\0".join(texts)
     if len(separated) > _MAX_BYTES:
         return None
+    if len(separated) > _SHORT_TEXT * len(texts) and separated.isascii():
+        ends = numpy.fromiter(map(len, texts), numpy.int64, len(texts)).cumsum()
+        return from_ends(ends, "".join(texts).encode(), pyarrow.string())
+    # To find separators is much quicker than to ask each text for its length in bytes.
     data = numpy.frombuffer(separated.encode() + b"\0", numpy.uint8)
     is_text = data != 0
     ends = numpy.flatnonzero(~is_text)
