@@ -87,8 +87,8 @@ class BulkWriter:
         else:
             size = self._gathering.add(keys, contents)
         self._bytes += size
-        is_full = len(self._gathering) >= _GATHERED_ENTRIES or self._bytes >= _GATHERED_BYTES
-        if is_full or len(self._expiring) >= _REQUEST_ENTRIES:
+        count = len(self._gathering) + len(self._expiring)
+        if count >= _GATHERED_ENTRIES or self._bytes >= _GATHERED_BYTES:
             self._flush(lifespan_s)
         return size
 

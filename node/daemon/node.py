@@ -39,6 +39,7 @@ from .operator_service import OperatorService
 from .peer_requests import PeerRequests
 from .state_dir import StateDir
 from .status import usage
+from .trimmer import Trimmer
 from .view_log import ViewLog
 
 
@@ -88,21 +89,26 @@ class Node:
             config.cluster, self.driver, self._peers, self._jobs, self._view_log, caches.latencies
         )
         self._console = Console(config.console, monitor) if config.console.enabled else None
+        self._take_in_neighbours(config)
 
+    def _take_in_neighbours(self, config: Config) -> None:
         for node, votes in self._state_dir.dead_at_start.items():
             self.driver.perform(self._core.witness_death(node, votes, now()))
         if self._state_dir.has_neighbours():  # on a busy host they may be slow to answer
-            self._core.expect_peers(config.timing.discovery_s + timeout_s / 2, now())
+            self._core.expect_peers(
+                config.timing.discovery_s + config.timing.failure_timeout_s / 2, now()
+            )
 
     @property
     def console_url(self) -> str | None:
         return self._console.url if self._console else None
 
     async def keep_time(self) -> None:
+        trimmer = Trimmer(self._core.store)
         while True:
             self._share.follow(self._standing.view, now())
             self._jobs.set_budget(self._share.limits.worker_bytes)
-            for part in (self.driver, self._fills, self._peers, self._jobs, self._clients):
+            for part in (self.driver, self._fills, self._peers, self._jobs, self._clients, trimmer):
                 part.tick()
             await asyncio.sleep(TICK_S)
 

@@ -209,7 +209,7 @@ class Primary:
                 turn.spend(segment.most_entries // 4 if is_exact and forward.hidden else 0)
                 return reading.count(segment, operation)
             case Scan():
-                turn.spend(segment.loose_entries + segment.most_entries // 16)
+                turn.spend(segment.loose_entries + segment.most_entries // 4)
                 return reading.scan(segment, operation, now)
             case Compare():
                 staged = self._store.replicas[slot].segment(operation.staged)

@@ -1,6 +1,6 @@
 """Holds a primary's bulk work to so much in each turn of the node's loop."""
 
-_UNITS_PER_TURN = 12_000  # one is about a microsecond
+_UNITS_PER_TURN = 8000  # one is about a microsecond
 
 
 class NotYetError(Exception):

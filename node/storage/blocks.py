@@ -11,8 +11,9 @@ from ...transport.encoding.overwrites import replaced_rows
 
 BLOCK_OVERHEAD_BYTES = 550  # Python's objects for an open block
 _FREE_SEARCHES = 4  # so many for one key are no reason to compact
-_GARBAGE_SHARE = 1 / 6
-_TINY_ROWS, _TINY_BLOCKS = 32, 16
+_GARBAGE_SHARE = 1 / 8
+_TINY_BYTES, _TINY_BLOCKS = 3000, 16
+_COMPACTED_BYTES = 96 << 10  # small enough to reuse the memory of the blocks that are freed
 
 Work = Iterator[int]  # each step tells its units, of which one is about a microsecond
 
@@ -45,7 +46,7 @@ class Blocks:
     @property
     def wants_compaction(self) -> bool:
         """Once the searches that it would have saved have cost as much as it will."""
-        is_splintered = len(self._all) > _TINY_BLOCKS + self.rows // _TINY_ROWS
+        is_splintered = len(self._all) > _TINY_BLOCKS + self.size // _TINY_BYTES
         has_garbage = self._garbage > _GARBAGE_SHARE * self.size
         return is_splintered or has_garbage or self._wasted_searches > self.rows
 
@@ -137,7 +138,7 @@ class Blocks:
             check(Block(rows.data))  # or the new checksums would vouch for any damage
             yield 1 + len(rows.data) // 4096
         count = sum(rows.living for rows in sources)
-        ranges = max(1, math.ceil(max(count / block.MAX_ROWS, self.size / block.MAX_BYTES)))
+        ranges = max(1, math.ceil(max(count / block.MAX_ROWS, self.size / _COMPACTED_BYTES)))
         for low, high in itertools.pairwise(HASH_END * n // ranges for n in range(ranges + 1)):
             yield self._merge(sources, low, high)
         self._wasted_searches = 0
@@ -153,7 +154,7 @@ class Blocks:
                 self._count(rows, -1)
                 rows.kill_run(start, stop)
                 self._count(rows, 1)
-                units += 16 + stop - start
+                units += 16 + 2 * (stop - start)
         if merged[0]:
             # Below all others, as a block that came since may replace some of its rows.
             self.add([block.pack(Columns._make(merged))], is_resolved=True, is_below=True)

@@ -15,7 +15,7 @@ class Expiries:
 
     def __init__(self) -> None:
         self._by_key: dict[bytes, float] = {}
-        self._due: list[tuple[float, list[bytes]]] = []  # a heap, in which some are out of date
+        self._due: list[tuple[float, tuple[bytes, ...]]] = []  # a heap; some are out of date
         self._listed = 0  # keys in the heap
 
     def __bool__(self) -> bool:
@@ -65,8 +65,9 @@ class Expiries:
 
     def _list(self, expiry: float, keys: list[bytes]) -> None:
         self._listed += len(keys)
+        # In tuples, which the cycle collector soon stops walking.
         for start in range(0, len(keys), _KEYS_PER_TIME):
-            heapq.heappush(self._due, (expiry, keys[start : start + _KEYS_PER_TIME]))
+            heapq.heappush(self._due, (expiry, tuple(keys[start : start + _KEYS_PER_TIME])))
 
     def _drop_stale(self) -> None:
         """The heap keeps keys that were written anew, and a dict keeps its room."""

@@ -37,7 +37,7 @@ class Segment:
 
     @property
     def size(self) -> int:
-        """In bytes. It leaves out dead rows, which upkeep holds to a sixth of it."""
+        """In bytes. It leaves out dead rows, which upkeep holds to an eighth of it."""
         return self._loose_bytes + self._blocks.size + self._expiries.size
 
     @property

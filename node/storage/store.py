@@ -43,6 +43,11 @@ class Store:
         """What it holds past that stays."""
         self.limit_bytes = limit_bytes
 
+    @property
+    def is_freeing(self) -> bool:
+        """Whether its size leaves out memory that upkeep is about to free."""
+        return bool(self._dropped or self._untidy)
+
     def keep_only(self, epochs: Mapping[int, int]) -> None:
         """These slots, each with its epoch. Any that it lacks starts empty."""
         kept = {}
@@ -80,6 +85,7 @@ class Store:
     def install(self, slot: int, snapshot: Replica) -> None:
         old = self._replicas[slot]
         assert snapshot.epoch == old.epoch and snapshot.position > old.position
+        self._drop(old, old.generations)
         self._replicas[slot] = snapshot
         self.size += snapshot.size - old.size
         self._retry_bytes += snapshot.retry_bytes - old.retry_bytes

@@ -7,28 +7,32 @@ from random import Random
 import psutil
 
 from gridnode.mapreduce import MapReduceTask, Sum
+from gridnode.node.cli.operate import status_of
 
 from .grid import cluster
 from .report import check, figure, heading, target
 
-_ROUNDS, _READS, _KEYS_PER_WRITE = 8, 5000, 500
+_ROUNDS, _WRITES, _REMOVALS, _READS = 6, 500, 3, 20  # the last three in each step
 
 
 def _round(cache, model, size, random):
-    """Overwrites a third of the entries, and removes some. Returns the seconds of one read."""
-    for _ in range(size // 3 // _KEYS_PER_WRITE):
-        keys = (f"key{random.randrange(size)}" for _ in range(_KEYS_PER_WRITE))
-        written = dict.fromkeys(keys, random.randbytes(100))
+    """Overwrites a quarter of the entries. Returns the mean seconds of a read meanwhile."""
+
+    def some_keys(count):
+        return [f"key{random.randrange(size)}" for _ in range(count)]
+
+    steps, seconds = size // 4 // _WRITES, 0
+    for _ in range(steps):
+        written = dict.fromkeys(some_keys(_WRITES), random.randbytes(100))
         cache.put_all(written)
         model |= written
-        for key in (f"key{random.randrange(size)}" for _ in range(5)):
+        for key in some_keys(_REMOVALS):
             check(cache.remove(key) == (model.pop(key, None) is not None), "remove")
-    keys = [f"key{random.randrange(size)}" for _ in range(_READS)]
-    began = time.perf_counter()
-    found = list(map(cache.get, keys))
-    seconds = time.perf_counter() - began
-    check(found == list(map(model.get, keys)), "get")
-    return seconds / _READS
+        keys, began = some_keys(_READS), time.perf_counter()
+        found = list(map(cache.get, keys))
+        seconds += time.perf_counter() - began
+        check(found == list(map(model.get, keys)), "get")
+    return seconds / (steps * _READS)
 
 
 def _run(size):
@@ -42,6 +46,8 @@ def _run(size):
         for _ in range(_ROUNDS):
             reads.append(1e6 * _round(cache, model, size, random))
             sizes.append((sum(node.memory_info().rss for node in nodes) - empty) / 2 / len(model))
+        counted = sum(member.stored_bytes for member in status_of(manager).members)
+        figure(f"{size:,} entries: bytes counted at the end", f"{counted / 2 / len(model):.0f}")
         task = MapReduceTask(cache).mapped_with(
             lambda key, value: [(0, zlib.crc32(key.encode() + value))]
         )

@@ -14,7 +14,7 @@ from harness.waiting import wait_until
 from .grid import cluster
 from .report import check, heading, target
 
-_ENTRIES, _EXPIRING, _LIFESPAN_S = 10_000_000, 6_000_000, 45
+_ENTRIES, _EXPIRING, _LIFESPAN_S = 10_000_000, 6_000_000, 30
 _VALUE = bytes(100)
 
 

@@ -1,5 +1,6 @@
 """Nodes under more than they can take at once."""
 
+import platform
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -123,3 +124,14 @@ def test_a_busy_caller_goes_straight_to_each_primary_and_rides_through_its_death
     last.kill()
     assert all(cache.replace(number, 0, 1) for number in range(100))
     assert dict(cache.items()) == dict.fromkeys(range(100), 1)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc can be asked to")
+def test_the_memory_of_a_cleared_cache_goes_back_to_the_host(cluster):
+    (node,) = cluster.form("A")
+    cache, process = cluster.connect().get_cache(), psutil.Process(node.pid)
+    empty = process.memory_info().rss
+    cache.put_all(dict.fromkeys(range(200_000), bytes(1000)))
+    assert process.memory_info().rss > empty + 200 * MB
+    cache.clear()
+    wait_until(lambda: process.memory_info().rss < empty + 40 * MB)

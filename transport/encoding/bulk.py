@@ -9,7 +9,7 @@ from .block import Rows
 from .entry import decode_scalars
 from .keys import decode_plain_keys
 
-_LOOSE_WEIGHT_BYTES = 128  # a loose entry is as much work for a node as so many bytes
+_LOOSE_WEIGHT_BYTES = 384  # a loose entry is as much work for a node as so many bytes
 _DECODED_BYTES = 256 << 10  # at a time, so that the objects are still in the processor's cache
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from .block import Rows
 
-_HASHES_PER_UNIT = 16  # a unit of work is about what it takes Python to handle one row
+_HASHES_PER_UNIT = 8  # a unit of work is about what it takes Python to handle one row
 
 
 def replaced_rows(blocks: Sequence[Rows]) -> Iterator[tuple[Rows, list[int], int]]:

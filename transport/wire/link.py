@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import logging
+import time
+from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
@@ -17,6 +19,7 @@ from .frames import (
     REQUEST,
     Codec,
     Failure,
+    Frame,
     FrameReader,
     Message,
     frame,
@@ -26,6 +29,7 @@ from .outbox import Outbox, widen
 log = logging.getLogger("gridnode")
 
 MAX_UNSENT_BYTES = 1 << 30
+_TURN_S = 0.002
 _DRAINED_BYTES = 8 << 20
 MAX_OPEN_CALLS = 10_000
 
@@ -45,7 +49,9 @@ class Link(asyncio.Protocol):
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._reads = 0
         self._on_long_request: Callable[[Link, int], None] | None = None
-        self._is_admitted = False  # the long request that is arriving
+        self._has_asked = self._is_held = False  # for the long request that is arriving
+        self._arrived: deque[Frame] = deque()
+        self._is_giving_way = False
 
     def hand_to(self, handler: Handler) -> None:
         """It gets all later notices and requests."""
@@ -59,8 +65,8 @@ class Link(asyncio.Protocol):
         self._on_long_request = on_long_request
 
     def go_on_reading(self) -> None:
-        if not self.closed and not self.transport.is_closing():
-            self.transport.resume_reading()
+        self._is_held = False
+        self._set_reading()
 
     @property
     def progress(self) -> int:
@@ -92,20 +98,48 @@ class Link(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._reads += 1
         try:
-            for kind, call, body in self._reader.feed(data):
-                if self.closed:
-                    return
-                self._is_admitted = False
-                self._dispatch(kind, call, body)
-            if self._reader.begun and self._on_long_request and not self._is_admitted:
-                kind, length = self._reader.begun
-                if kind == REQUEST and length > PIECE_BYTES and not self.closed:
-                    self._is_admitted = True
-                    self.transport.pause_reading()
-                    self._on_long_request(self, length)
+            self._arrived += self._reader.feed(data)
         except LinkError as error:
-            warn_rarely("malformed", f"closing a link: {error}")
-            self.abort()
+            self._refuse(error)
+        if not self._is_giving_way:
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        arrived, until = self._arrived, time.perf_counter() + _TURN_S
+        try:
+            while arrived and not self.closed:
+                self._has_asked = False
+                self._dispatch(*arrived.popleft())
+                if time.perf_counter() > until:  # the loop would read on and on from a busy link
+                    self._is_giving_way = True
+                    self._set_reading()
+                    asyncio.get_running_loop().call_soon(self._come_back)
+                    return
+        except LinkError as error:
+            self._refuse(error)
+        if self._reader.begun and self._on_long_request and not self._has_asked:
+            kind, length = self._reader.begun
+            if kind == REQUEST and length > PIECE_BYTES and not self.closed:
+                self._has_asked = self._is_held = True
+                self._set_reading()
+                self._on_long_request(self, length)
+
+    def _come_back(self) -> None:
+        self._is_giving_way = False
+        self._take_turn()
+        self._set_reading()
+
+    def _set_reading(self) -> None:
+        if self.closed or self.transport.is_closing():
+            return
+        if self._is_giving_way or self._is_held:
+            self.transport.pause_reading()
+        else:
+            self.transport.resume_reading()
+
+    def _refuse(self, error: LinkError) -> None:
+        warn_rarely("malformed", f"closing a link: {error}")
+        self.abort()
 
     def _dispatch(self, kind: int, call: int, body: memoryview) -> None:
         if kind in (NOTICE, REQUEST):
