@@ -23,6 +23,7 @@ _LEAST_ROOM_BYTES = 128 << 10
 class VoteStore:
     def __init__(self, folder: Path, me: int, host: str) -> None:
         self.trouble: OSError | None = None  # why the next votes may not be saved
+        self._longest = 0  # of the encoded votes
         self._folder, self._me, self._host = private_folder(folder), me, host
         self._durable = self._is_listed_on_disk = False
         self._revision = self._room_bytes = 0
@@ -73,9 +74,11 @@ class VoteStore:
 
     def _make_room(self) -> None:
         # The next votes may hold two views where these hold one, and views grow.
-        if 3 * len(self._latest) < self._room_bytes:
+        # By the longest so far, or the trouble would come and go with each ballot.
+        self._longest = max(self._longest, len(self._latest))
+        if 3 * self._longest < self._room_bytes:
             return
-        wanted = max(_LEAST_ROOM_BYTES, 6 * len(self._latest))
+        wanted = max(_LEAST_ROOM_BYTES, 6 * self._longest)
         for file in self._files:
             size = os.fstat(file).st_size
             write_at(file, bytes(max(0, wanted - size)), size)

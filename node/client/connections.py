@@ -58,7 +58,7 @@ class Connections:
         self._only_lineage = 0
         with between_forks:
             self._tls = config.secret().client_tls
-        self._direct = DirectRoutes(config.cluster, self._tls, self.ask)
+        self._direct = DirectRoutes(config.cluster, self._tls)
         self._idle: list[_Session] = []
         self._pid = os.getpid()
         self._is_closed = self._takes_any_node = False
@@ -209,6 +209,7 @@ class Connections:
             replies = self._direct.exchange(session.direct, request, is_read)
             if replies is None:
                 replies = self._exchange(session, request)
+                self._learn_routes(session, request, replies)
         except BaseException as error:
             session.hang_up()
             may_show = request.resent and not request.is_read and not fill_of(request.cache)
@@ -219,6 +220,13 @@ class Connections:
             raise
         self._give_back(session)
         return replies
+
+    def _learn_routes(self, session: _Session, request: Request, replies: list[Message]) -> None:
+        if session.link is not None and type(replies[-1]) is not Failure:
+            try:
+                self._direct.learn(session.link, request)
+            except LinkError:  # the request itself has succeeded
+                self._lost(session)
 
     def _exchange(self, session: _Session, request: Request) -> list[Message]:
         """Each try asks for all segments, so only the replies to the last one count."""

@@ -7,7 +7,6 @@ record keeps a write from applying twice.
 import ssl
 import time
 from collections import Counter
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -32,10 +31,8 @@ def close_all(links: Links) -> None:
 
 
 class DirectRoutes:
-    def __init__(
-        self, cluster: str, tls: ssl.SSLContext, ask: Callable[[Message], Message]
-    ) -> None:
-        self._cluster, self._tls, self._ask = cluster, tls, ask
+    def __init__(self, cluster: str, tls: ssl.SSLContext) -> None:
+        self._cluster, self._tls = cluster, tls
         self._routes: dict[str, Routes] = {}  # by cache
         self._operations: Counter[str] = Counter()  # since each cache last had routes
         self._shunned_until: dict[Address, float] = {}
@@ -45,7 +42,7 @@ class DirectRoutes:
         operations = request.operations
         if is_read and len(operations) != 1:
             return None  # one node must settle which filling it reads
-        routes = self._routes.get(request.cache) or self._learn(request)
+        routes = self._routes.get(request.cache)
         if routes is None or len(routes.primaries) != request.segment_count:
             return None
         request.topology = routes.topology
@@ -98,19 +95,20 @@ class DirectRoutes:
         self._routes, self._operations = {}, Counter()
         close_all(links)
 
-    def _learn(self, request: Request) -> Routes | None:
+    def learn(self, link: BlockingLink, request: Request) -> None:
+        """After a request that has gone the usual way, by this link."""
         cache = request.cache
+        routes = self._routes.get(cache)
+        if routes is not None and len(routes.primaries) == request.segment_count:
+            return
         self._operations[cache] += len(request.operations)
         if self._operations[cache] < _OPERATIONS_BEFORE_ROUTES:
-            return None
-        self._operations[cache] = 0
-        routes = self._ask(AskRoutes(cache))
-        if not isinstance(routes, Routes):
-            return None
+            return
         if len(self._routes) > _MAX_CACHES:  # each fill has a cache of its own
             self._routes, self._operations = {}, Counter()
-        self._routes[cache] = routes
-        return routes
+        self._operations[cache] = 0
+        if isinstance(reply := link.request(AskRoutes(cache)), Routes):
+            self._routes[cache] = reply
 
     def _link(self, links: Links, address: Address | None, is_read: bool) -> BlockingLink | None:
         if address is None:

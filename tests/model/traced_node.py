@@ -8,9 +8,9 @@ from .steps import step
 _write = Link.write
 
 
-def _traced_write(link, kind, call, message):
+def _traced_write(link, kind, call, message, is_urgent=False):
     step("node sends", message)
-    _write(link, kind, call, message)
+    _write(link, kind, call, message, is_urgent)
 
 
 Link.write = _traced_write

@@ -42,7 +42,7 @@ def test_a_killed_load_leaves_the_cache_as_it_was(trio, manager, new_cache, mode
     lookup.mapped_with(lambda key, value: current_task().get_cache(name).items())
     assert is_staging(manager) and lookup.execute() == cache == OLD
     loading.kill()
-    wait_until(lambda: stored() < 1000)
+    wait_until(lambda: stored() < 250_000)  # the retry records stay for a time
     assert trio.run("get", "old 7", "--cache", name).stdout == "7\n" and cache == OLD
 
 

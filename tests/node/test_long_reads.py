@@ -55,7 +55,7 @@ def test_a_handle_works_again_after_a_restart_but_not_after_its_removal(cluster)
     manager.remove_cache("e")
 
     def batches():
-        yield from ((n, n) for n in range(20_000))
+        yield from ((n, n) for n in range(140_000))  # more than it gathers
         cluster.restart_all()
 
     with pytest.raises((DataLostError, OutcomeUnknownError), match="restarted"):

@@ -27,9 +27,10 @@ def test_a_small_node_takes_what_fits_and_the_rest_is_said_to_be_short(make_clus
         return status if status["shortage"] and len(status["problems"]) == 1 else None
 
     status = wait_until(short_and_at_rest)
-    a, b = status["members"]
+    _, b = status["members"]
     assert not status["safe"] and 0.8 * LIMIT_BYTES < b["stored_bytes"] <= 0.9 * LIMIT_BYTES
-    segments, size = 256 - b["segments"], a["stored_bytes"] - b["stored_bytes"]
+    held = status["caches"]["default"]["nodes"]
+    segments, size = 256 - b["segments"], held["A"]["stored_bytes"] - held["B"]["stored_bytes"]
     assert status["shortage"] == {"segments": segments, "bytes": size, "full_nodes": ["B"]}
     assert (
         f"not safe: {segments} segments lack an owner (about {size / 1e6:.1f} MB), as there is no "

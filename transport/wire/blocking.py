@@ -25,7 +25,6 @@ from .frames import (
     frame,
 )
 from .hello import VERSION, Address, Hello, LocalSocket, check_hello, show_address
-from .outbox import widen
 
 _SHORT_BYTES = _READ_BYTES = 1 << 16
 _LONG_BYTES = 1 << 20
@@ -42,6 +41,13 @@ def _let_go_of_inherited() -> None:
 
 
 os.register_at_fork(after_in_child=_let_go_of_inherited)
+
+
+def widen(sock: socket.socket) -> None:
+    """Unlike TCP's, the buffer of a Unix socket does not grow, and each refill costs a wake-up."""
+    if sock.family == socket.AF_UNIX:
+        with contextlib.suppress(OSError):  # it may be past the system's limit
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LONG_BYTES)
 
 
 def _broken(error: OSError) -> LinkError:

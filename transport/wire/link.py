@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from ..errors import GridError, LinkError
 from ..host.rare_warnings import warn_rarely
+from .blocking import widen
 from .frames import (
     CANCEL,
     KEEPALIVE,
@@ -24,7 +25,7 @@ from .frames import (
     Message,
     frame,
 )
-from .outbox import Outbox, widen
+from .outbox import Outbox
 
 log = logging.getLogger("gridnode")
 

@@ -1,15 +1,12 @@
 """The frames that a link has yet to write. Long ones go in pieces, as the other end takes them."""
 
 import asyncio
-import contextlib
-import socket
 from collections import deque
 from collections.abc import Callable
 
 from .frames import FRAGMENT, HEADER, PIECE_BYTES
 
 _PIECES_PER_TURN = 8
-_UNIX_BUFFER_BYTES = 1 << 20
 
 
 class Outbox:
@@ -81,10 +78,3 @@ class Outbox:
         waiters, self._waiters = self._waiters, []
         for queued_bytes, callback in waiters:
             self.when_down_to(queued_bytes, callback)
-
-
-def widen(sock: socket.socket) -> None:
-    """Unlike TCP's, the buffer of a Unix socket does not grow, and each refill costs a wake-up."""
-    if sock.family == socket.AF_UNIX:
-        with contextlib.suppress(OSError):  # it may be past the system's limit
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _UNIX_BUFFER_BYTES)
