@@ -11,13 +11,13 @@ from .room import may_grow, room_taken_by
 class _Arriving:
     """A snapshot is built on the side: a holder's copy must stay whole until the new one is."""
 
-    def __init__(self, epoch: int, position: int) -> None:
-        self.replica = Replica(epoch, position)
+    def __init__(self, epoch: int, part: SnapshotPart) -> None:
+        self.replica, self.transfer = Replica(epoch, part.position), part.transfer
         self.parts = 0
 
     def add(self, part: SnapshotPart, now: float) -> bool:
         """True if that has made it whole."""
-        if (part.position, part.index) != (self.replica.position, self.parts):
+        if (part.transfer, part.index) != (self.transfer, self.parts):
             return False
         self.parts += 1
         if part.write is not None:
@@ -54,16 +54,15 @@ class Backup:
         if current.position >= part.position:  # a late one must not undo what it has acknowledged
             return Ack(part.cluster, part.number, {slot: current.position}, [])
         arriving = self._arriving.get(slot)
-        if arriving is None or arriving.replica.position < part.position:
-            arriving = self._arriving[slot] = _Arriving(current.epoch, part.position)
+        if arriving is None or arriving.transfer < part.transfer:
+            arriving = self._arriving[slot] = _Arriving(current.epoch, part)
         is_whole = slot not in self.refused and arriving.add(part, now)
         if slot in self.refused or not self._has_room(slot):
             self.refused.add(slot)  # the next topology has other targets
             del self._arriving[slot]
-            return SnapshotAck(part.cluster, part.number, slot, part.position, 0)
+            return SnapshotAck(part.cluster, part.number, slot, part.transfer, 0)
         if not is_whole:
-            position = arriving.replica.position
-            return SnapshotAck(part.cluster, part.number, slot, position, arriving.parts)
+            return SnapshotAck(part.cluster, part.number, slot, arriving.transfer, arriving.parts)
         self._store.install(slot, self._arriving.pop(slot).replica)
         return Ack(part.cluster, part.number, {slot: part.position}, [])
 

@@ -56,6 +56,7 @@ class Ack(InTopology):
 class SnapshotPart(InTopology):
     slot: int
     position: int
+    transfer: int  # counts up. Two snapshots of one position may be cut into parts differently.
     index: int
     write: Write | None
     retries: list[RetryRecord] | None  # only the last part has a list
@@ -64,5 +65,5 @@ class SnapshotPart(InTopology):
 
 class SnapshotAck(InTopology):
     slot: int
-    position: int
+    transfer: int
     parts: int  # how many it holds

@@ -4,6 +4,7 @@ In each topology a primary first logs an empty change. A backup that can apply i
 history; one that cannot gets the changes that it missed, or a snapshot.
 """
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class Replicator:
         self._unsettled: set[int] = set()
         self._unstable: defaultdict[int, deque[_Unstable]] = defaultdict(deque)
         self._transfers: dict[tuple[int, int], Transfer] = {}  # by slot and backup
+        self._transfer_numbers = itertools.count()
         self._queued_transfers: deque[tuple[int, int]] = deque()
         self._changes_for: defaultdict[int, list[Change]] = defaultdict(list)
         self._results_for: defaultdict[Asker, dict[int, AnyResult]] = defaultdict(dict)
@@ -141,7 +143,9 @@ class Replicator:
         while self._queued_transfers and len(self._transfers) < _MAX_TRANSFERS:
             slot, node = self._queued_transfers.popleft()
             if self._progress[slot].needs_snapshot(node):
-                transfer = Transfer(self._view, slot, self._store.replicas[slot])
+                transfer = Transfer(
+                    self._view, slot, self._store.replicas[slot], next(self._transfer_numbers)
+                )
                 self._transfers[slot, node] = transfer
                 self._parts.append(Send(node, transfer.part(now)))
 

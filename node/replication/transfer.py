@@ -11,7 +11,8 @@ _LONGEST_RETRY_S = 10 * RETRY_S
 
 
 class Transfer:
-    def __init__(self, view: View, slot: int, replica: Replica) -> None:
+    def __init__(self, view: View, slot: int, replica: Replica, number: int) -> None:
+        self._number = number
         self._view, self._slot, self._position = view, slot, replica.position
         self._retries = replica.retry_records()
         # All of it is read now, as the replica goes on changing.
@@ -24,12 +25,12 @@ class Transfer:
         """The one to send."""
         view, self._sent_at = self._view, now
         retries = self._retries if self._next_write is None else None
-        where = self._slot, self._position, self._index
+        where = self._slot, self._position, self._number, self._index
         return SnapshotPart(view.cluster, view.number, *where, self._write, retries, now)
 
     def on_ack(self, ack: SnapshotAck) -> bool:
         """True if the next part is due."""
-        if (ack.position, ack.parts) != (self._position, self._index + 1):
+        if (ack.transfer, ack.parts) != (self._number, self._index + 1):
             return False
         self._write, self._next_write = self._next_write, next(self._writes, None)
         self._index += 1

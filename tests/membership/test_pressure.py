@@ -2,8 +2,16 @@
 
 from gridnode.node.operations import CountSegment, Get, Put, Request
 from gridnode.node.replication import replicator, turn
-from gridnode.node.replication.messages import Ack, Forward, Outcome, Replicate, SnapshotAck
+from gridnode.node.replication.messages import (
+    Ack,
+    Forward,
+    Outcome,
+    Replicate,
+    SnapshotAck,
+    SnapshotPart,
+)
 from gridnode.node.storage import replica
+from gridnode.node.storage.log import Write
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from simulator.clients import payload
@@ -73,3 +81,21 @@ def test_writes_wait_for_a_transfer_rather_than_pile_up_behind_it(monkeypatch):
     script.flow(seconds=1)
     assert all(outcomes[0][0].is_applied for outcomes in writes)
     assert entries_of(joiner) == entries_of(node) == 79
+
+
+def test_the_parts_of_two_snapshots_of_one_position_are_never_mixed():
+    script = Script(2, segments=1)
+    primary, backup = script.owners(1)
+    view, generation = script.view, script.view.caches["default"].generation
+    position = primary.core.store.replicas[0].position + 1
+
+    def send(transfer, index, number, is_last=False):
+        write, retries = Write(generation, put([number]).batch), [] if is_last else None
+        where = view.cluster, view.number, 0, position, transfer, index
+        backup.deliver(primary, SnapshotPart(*where, write, retries, 0))
+
+    send(1, 0, 1)
+    send(2, 0, 2)  # compaction has changed their order
+    send(1, 1, 2, is_last=True)
+    send(2, 1, 1, is_last=True)
+    assert entries_of(backup) == 2

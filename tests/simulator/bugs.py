@@ -22,6 +22,7 @@ from gridnode.node.replication.lease_wait import LeaseWaits
 from gridnode.node.replication.merge import MergeSource
 from gridnode.node.replication.primary import Primary
 from gridnode.node.replication.replicator import Replicator
+from gridnode.node.replication.segments import Segments
 from gridnode.node.replication.transfer import Transfer
 from gridnode.node.requests import commands, router
 from gridnode.node.storage import blocks
@@ -96,7 +97,7 @@ def appends_show_early():
 
 
 def appends_are_not_moved_in():
-    return [mock.patch.object(Primary, "_move_in", lambda *_: None)]
+    return [mock.patch.object(Segments, "_move_in", lambda *_: None)]
 
 
 def votes_before_saving():
@@ -156,8 +157,11 @@ def scans_end_early():
 
 
 def expires_early():
-    take_expired = Segment.take_expired
-    return [mock.patch.object(Segment, "take_expired", lambda s, now: take_expired(s, now + 0.2))]
+    sweep, catch_up = Segments.sweep, Segments.catch_up
+    return [
+        mock.patch.object(Segments, "sweep", lambda s, now: sweep(s, now + 0.2)),
+        mock.patch.object(Segments, "catch_up", lambda s, turn, now: catch_up(s, turn, now + 0.2)),
+    ]
 
 
 def expiries_keep_the_primarys_clock():
@@ -168,11 +172,13 @@ def expiries_keep_the_primarys_clock():
 def expiry_is_not_logged():
     """The backups keep the entry, and may bring it back."""
 
-    def quietly(self, slot, generation, segment, now):
-        if expired := segment.take_expired(now):
-            self._store.size += self._store.replicas[slot].edit(Removal(generation, expired), 0)
+    def quietly(self, slot, generation, turn, now):
+        replica = self._store.replicas[slot]
+        if expired := self._store.take_expired(replica.segment(generation), now, 1000):
+            self._store.size += replica.edit(Removal(generation, expired), 0)
+        return True
 
-    return [mock.patch.object(Primary, "_expire", quietly)]
+    return [mock.patch.object(Segments, "_expire", quietly)]
 
 
 def no_sweep():
