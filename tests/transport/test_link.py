@@ -66,7 +66,12 @@ async def test_an_urgent_frame_passes_long_ones_which_keep_their_order():
         link.pause_writing()  # as on a slow network
 
     link.connection_made(
-        mock.Mock(is_closing=lambda: False, write=write, writelines=lambda some: write(*some))
+        mock.Mock(
+            is_closing=lambda: False,
+            get_write_buffer_size=lambda: 0,
+            write=write,
+            writelines=lambda some: write(*some),
+        )
     )
     link.outbox.let_urgent_frames_pass()
     first, second, vote = (

@@ -158,7 +158,7 @@ class Link(asyncio.Protocol):
     def write(self, kind: int, call: int, message: Message | None, is_urgent: bool = False) -> None:
         if self.closed or self.transport.is_closing():
             return
-        if self.outbox.queued_bytes > MAX_UNSENT_BYTES:
+        if self.outbox.queued_bytes + self.transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             log.warning("closing a link whose other end has stopped reading")
             self.abort()
             return
