@@ -52,7 +52,7 @@ class BeginFill(_Action):
 
 
 class Seal(_Action):
-    """Hold the target's writes back for this fill. Does nothing while another has it sealed."""
+    """Hold the destination's writes back for this fill, unless another has it sealed."""
 
     fill: int
     destination: str
@@ -61,7 +61,7 @@ class Seal(_Action):
 class CommitFill(_Action):
     """Does nothing if the staging cache is gone, or if it would add to a cache without its seal.
 
-    To `add` is to keep any entry that the target has, and to `overwrite` is not to.
+    To `add` is to keep any entry that the destination has, and to `overwrite` is not to.
     """
 
     fill: int
@@ -152,7 +152,7 @@ class Catalog:
         return self.caches[name].generation >> _COUNT_BITS == self._view_number
 
     def finish(self, members: set[int]) -> dict[str, CacheInfo]:
-        """Fills end with their owners, and seals with their fills."""
+        """Fills end with their nodes, and seals with their fills."""
         caches = {
             n: c for n, c in self.caches.items() if not c.is_staging or c.filled_by in members
         }

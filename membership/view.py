@@ -196,7 +196,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
         return {n for slot in self.short for n in self.placement.targets[slot]} & self.leaving
 
     @cached_property
-    def awaits_room(self) -> bool:
+    def lacks_copies(self) -> bool:
         return bool(self.short or self.machines_lacking(self.placement.targets))
 
     @cached_property

@@ -135,7 +135,7 @@ class Service:
             story = error_text(error.raised, has_sources=False)
             return error.raised
         except OccupiedError as error:
-            story = "the target cache is not empty, or has some of the keys"
+            story = "the destination cache is not empty, or has some of the keys"
             return error.occupied
         except GridError as error:
             story = printable(str(error))

@@ -260,7 +260,7 @@ class MapReduceTask:
         with launch.stop.all_or_nothing("write_to"), output:
             parts, done = launch.run(output.start, output.add)
             launch.stop.hold()
-            output.commit(parts)
+            output.publish(parts)
             self._note(done)
 
     def print_to(self, stream: IO[bytes]) -> None:

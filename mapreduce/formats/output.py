@@ -107,7 +107,7 @@ class OutputFolder:
         with self._writing(), path.open("ab") as file:
             file.write(data)
 
-    def commit(self, parts: list[Path]) -> None:
+    def publish(self, parts: list[Path]) -> None:
         new, old = self._draft / "new", self._draft / "old"
         with self._writing():
             for number, part in enumerate(parts or [self.start()]):

@@ -129,7 +129,7 @@ class JobMaster(Master):
             case Step.VERIFYING, EntriesCounted(counts):
                 return self._verify(counts)
             case Step.VERIFYING, CountFailed(CacheChangedError() as error):
-                # The staging cache went with its owner's membership, so the caller starts again.
+                # The staging cache went with this node's membership, so the caller starts again.
                 raise LinkError("the job's master was out of its cluster for a time") from error
             case Step.ASKING, CommitAllowed():
                 self._step = Step.COMMITTING

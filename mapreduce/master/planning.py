@@ -64,19 +64,19 @@ def lay_out_partitions(
         return Partitions(list(range(settings.partitions)), [0] * settings.partitions)
     # A key is reduced by the node that would own it in the input cache.
     if cache is not None:
-        owners = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
+        homes = [view.primaries[slot] or master.id for slot in view.slots_of(cache)]
     else:
-        owners = [m.id for m in view.members for _ in range(m.workers)] * _FILE_SHARES_PER_WORKER
-    return _share_out(owners, view, worthwhile)
+        homes = [m.id for m in view.members for _ in range(m.workers)] * _FILE_SHARES_PER_WORKER
+    return _share_out(homes, view, worthwhile)
 
 
-def _share_out(owners: list[int], view: View, worthwhile: int) -> Partitions:
+def _share_out(homes: list[int], view: View, worthwhile: int) -> Partitions:
     """Deal each node's places in the table out in turn, among its own partitions."""
-    at_least = worthwhile // (_LARGE_JOB_FACTOR * len(set(owners)))
+    at_least = worthwhile // (_LARGE_JOB_FACTOR * len(set(homes)))
     numbers: dict[tuple[int, int], int] = {}  # by node, and which of its partitions
     dealt: Counter[int] = Counter()
     table = []
-    for node in owners:
+    for node in homes:
         own_partitions = max(min(view.by_id[node].workers, worthwhile), at_least)
         dealt[node] += 1
         partition = node, dealt[node] % own_partitions

@@ -22,7 +22,7 @@ from .acceptor import Acceptor
 from .lease import Lease
 from .proposer import Proposer
 
-_STALL_S = 0.5
+_UNFINISHED_BALLOT_S = 0.5
 _BACKOFF_S = 0.05, 0.5
 
 
@@ -54,7 +54,7 @@ class Agreement:
 
     def has_unfinished_ballot(self, now: float) -> bool:
         """Having accepted, this node grants no leases until some next view is decided."""
-        return now - self._accepted_at > _STALL_S
+        return now - self._accepted_at > _UNFINISHED_BALLOT_S
 
     def note_deaths(self, final_votes: Mapping[int, Votes]) -> None:
         if final_votes.keys() != self._dead.keys():

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...membership.timing import Timing
 from ...membership.view import Layout, Settings
 from ...transport.errors import printable
@@ -28,13 +30,12 @@ def load_config(
     document = Document(file, label, given)
     checker = Checker(label)
     config = _build(checker.check(document.content, SCHEMA).get("infinispan", {}), checker, file)
+    notes = list(config.notes)
     if checker.without_effect:
-        config.notes.append(f"{label}: these have no effect: {', '.join(checker.without_effect)}")
+        notes.append(f"{label}: these have no effect: {', '.join(checker.without_effect)}")
     for name in sorted(given.keys() - document.used_properties):
-        config.notes.append(
-            printable(f"-D {name} has no effect: there is no ${{{name}}} in {label}")
-        )
-    return config
+        notes.append(printable(f"-D {name} has no effect: there is no ${{{name}}} in {label}"))
+    return replace(config, notes=notes)
 
 
 def _present(**settings: Any) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from ...transport.wire.link import Link
 
 LIMIT_BYTES = 64 << 20
-_STALL_S = 3.0
+_IDLE_LINK_S = 3.0
 
 
 @dataclass
-class _Turn:
+class _Admitted:
     size: int
     progress: int = -1  # of its link
     moved_at: float = 0
@@ -22,13 +22,13 @@ class Admission:
     """A link has one request at a time. The first in line is let in, however long it is."""
 
     def __init__(self) -> None:
-        self._admitted: dict[Link, _Turn] = {}
+        self._admitted: dict[Link, _Admitted] = {}
         self._waiting: dict[Link, tuple[int, Callable[[], None]]] = {}  # the first in line first
 
     def is_waiting(self, link: Link) -> bool:
         return link in self._waiting
 
-    def has_turn(self, link: Link) -> bool:
+    def is_admitted(self, link: Link) -> bool:
         return link in self._admitted
 
     def ask(self, link: Link, size: int, then: Callable[[], None]) -> None:
@@ -37,8 +37,8 @@ class Admission:
         self._admit()
 
     def note_stage(self, link: Link, is_with_cluster: bool) -> None:
-        if turn := self._admitted.get(link):
-            turn.is_with_cluster = is_with_cluster
+        if admitted := self._admitted.get(link):
+            admitted.is_with_cluster = is_with_cluster
 
     def release(self, link: Link) -> None:
         if self._admitted.pop(link, None):
@@ -46,20 +46,20 @@ class Admission:
 
     def tick(self, now: float) -> None:
         """A caller that has stopped sending or reading must not hold up the others."""
-        for link, turn in list(self._admitted.items()):
-            if turn.is_with_cluster or turn.progress != link.progress:
-                turn.progress, turn.moved_at = link.progress, now
-            if link.closed or now - turn.moved_at > _STALL_S:
+        for link, admitted in list(self._admitted.items()):
+            if admitted.is_with_cluster or admitted.progress != link.progress:
+                admitted.progress, admitted.moved_at = link.progress, now
+            if link.closed or now - admitted.moved_at > _IDLE_LINK_S:
                 self.release(link)
 
     def _admit(self) -> None:
         while self._waiting:
             link, (size, then) = next(iter(self._waiting.items()))
-            taken = sum(turn.size for turn in self._admitted.values())
+            taken = sum(admitted.size for admitted in self._admitted.values())
             if taken and taken + size > LIMIT_BYTES and not link.closed:
                 return
             del self._waiting[link]
             if not link.closed:
-                self._admitted[link] = _Turn(size)
+                self._admitted[link] = _Admitted(size)
                 # Not from here: it may be answered at once, and let in the next, and so on.
                 asyncio.get_running_loop().call_soon(then)

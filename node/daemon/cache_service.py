@@ -67,7 +67,7 @@ class CacheService:
 
     def _reply(self, link: Link, call: int, message: Message) -> None:
         link.write(REPLY, call, message)
-        if self._admission.has_turn(link):
+        if self._admission.is_admitted(link):
             self._admission.note_stage(link, is_with_cluster=False)
             link.outbox.when_down_to(0, functools.partial(self._admission.release, link))
 

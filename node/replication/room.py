@@ -28,7 +28,7 @@ def room_to_report(standing: Standing, store: Store, refused: Set[int]) -> Room 
     view, me, beats = standing.joined, standing.me.id, standing.peers.detector.heartbeats.values()
     if view is None:
         return None
-    if not (view.awaits_room or is_cramped(store, refused) or any(b.cramped for b in beats)):
+    if not (view.lacks_copies or is_cramped(store, refused) or any(b.cramped for b in beats)):
         return None
     sizes, held_bytes = {}, 0
     for slot, replica in store.replicas.items():

@@ -104,7 +104,7 @@ def short_of_disk(standing: Standing) -> set[int]:
 
 
 def disk_full_error(standing: Standing) -> DiskFullError | None:
-    """If too few members can be counted on to record a vote."""
+    """If too few members can be counted on to save a vote."""
     view, full = standing.joined, short_of_disk(standing)
     if view is None or not full:
         return None
@@ -112,6 +112,6 @@ def disk_full_error(standing: Standing) -> DiskFullError | None:
     if is_quorum(electorate, {node for node in electorate if standing.peers.can_hear(node)} - full):
         return None
     return DiskFullError(
-        f"there is no room in the state folder of {view.names(full)} to record a change of the "
+        f"there is no room in the state folder of {view.names(full)} to save a change of the "
         "caches; free some disk space there"
     )

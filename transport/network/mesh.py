@@ -129,8 +129,8 @@ class Mesh:
 
     def drop(self, peer: int) -> None:
         """Close both links, so that whatever waits on the peer fails now."""
-        for link, owner in list(self._inbound.items()):
-            if owner == peer:
+        for link, linked_peer in list(self._inbound.items()):
+            if linked_peer == peer:
                 link.abort()
         if peer in self.links:
             self.links[peer].abort()

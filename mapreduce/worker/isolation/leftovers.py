@@ -20,8 +20,8 @@ _IMMUTABLE_TYPE = 1 << 8
 
 
 class _Namespace:
-    def __init__(self, owner: Any) -> None:
-        self._now = now = getattr(owner, "__dict__", {})
+    def __init__(self, namespace: Any) -> None:
+        self._now = now = getattr(namespace, "__dict__", {})
         names = (name for name in list(now) if name[:1] != "_" and name not in _FOLLOW_TZ)
         self._names = [name for name in names if now[name] is not None]
         self._values = [now[name] for name in self._names]
@@ -48,8 +48,8 @@ class _Namespace:
 class _InstalledClass(_Namespace):
     """Libraries keep counts and memos in their classes, so only the user's functions count."""
 
-    def __init__(self, owner: Any) -> None:
-        self._now = vars(owner)
+    def __init__(self, namespace: Any) -> None:
+        self._now = vars(namespace)
         self._values = list(self._now.values())
 
     def has_changed(self) -> bool:
