@@ -19,7 +19,7 @@ from gridnode.mapreduce import (
 )
 from gridnode.mapreduce.worker import fast_path, map_output, map_task
 from gridnode.mapreduce.worker.columns import reducing
-from gridnode.transport.errors import JobError, UnsupportedKeyError
+from gridnode.transport.errors import GridError, JobError, UnsupportedKeyError
 
 
 class Word(enum.StrEnum):
@@ -135,6 +135,13 @@ def test_keys_that_are_equal_meet_though_only_some_fit_a_column(at_any_size):
 def test_a_bad_key_among_columns_is_refused(at_any_size, key, value):
     with pytest.raises((UnsupportedKeyError, JobError), match=r"no key|no encoding|unhashable"):
         run([[("a", value)] * 50, [(key, value)] * 50], Sum(), 0)
+
+
+@pytest.mark.parametrize("value", [1, 2])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_key_past_the_limit_is_refused_whatever_the_partitions(at_any_size, seed, value):
+    with pytest.raises(GridError, match="past the limit"):
+        run([[("a", value)] * 50, [("k" * (2 << 20), value)] * 2], Sum(), seed)
 
 
 def test_a_large_job_on_the_grid_takes_the_fast_path_without_pandas(make_cluster):

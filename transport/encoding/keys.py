@@ -43,7 +43,7 @@ def encode_key(key: Any) -> bytes:
 
 def encode_keys(keys: Sequence[Any]) -> list[bytes]:
     kinds = set(map(type, keys))
-    if kinds <= {str, bytes} and max(map(len, keys), default=0) < MAX_KEY_BYTES // 8:
+    if _are_short_texts(keys, kinds):
         return list(map(_pack, keys))
     if kinds == {int} and min(keys) >= _SMALLEST_INT and max(keys) <= _LARGEST_INT:
         return list(map(_pack, keys))
@@ -52,8 +52,13 @@ def encode_keys(keys: Sequence[Any]) -> list[bytes]:
 
 def check_keys(keys: Sequence[Any]) -> None:
     """Raise unless every key has an encoding."""
-    if not set(map(type, keys)) <= {str, bytes, int}:
+    kinds = set(map(type, keys))
+    if kinds != {int} and not _are_short_texts(keys, kinds):
         encode_keys(keys)
+
+
+def _are_short_texts(keys: Sequence[Any], kinds: set[type]) -> bool:
+    return kinds <= {str, bytes} and max(map(len, keys), default=0) < MAX_KEY_BYTES // 8
 
 
 def is_plain(key: Any) -> bool:

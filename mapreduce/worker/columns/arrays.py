@@ -9,6 +9,8 @@ import pyarrow
 import pyarrow.compute
 from numpy.typing import NDArray
 
+from ....transport.encoding.keys import MAX_KEY_BYTES
+
 Array = Any  # one of Arrow's
 Numbers = NDArray[Any]
 
@@ -58,6 +60,14 @@ def narrowed(numbers: Array) -> Array:
         if largest <= numpy.iinfo(kind).max:
             return from_numbers(wide.astype(kind))
     return numbers
+
+
+def from_keys(keys: Sequence[Any]) -> Array | None:
+    """Any that may be too long are left to the plain path, which refuses them."""
+    column = from_list(keys, KEY_TYPES)
+    if column is None or is_whole(column) or size_of(column) < MAX_KEY_BYTES // 2:
+        return column
+    return column if numpy.diff(offsets_and_bytes(column)[0]).max() < MAX_KEY_BYTES // 2 else None
 
 
 def from_list(items: Sequence[Any], kinds: tuple[type, ...]) -> Array | None:

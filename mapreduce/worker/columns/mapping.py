@@ -10,7 +10,7 @@ import pyarrow
 from ...api.aggregates import Max, Min, Sum
 from ..chunks import groups_of
 from . import arrays
-from .arrays import KEY_TYPES, Array, Numbers, call, from_numbers, take, to_list
+from .arrays import Array, Numbers, call, from_numbers, take, to_list
 from .counting import KeyCounter
 from .runs import Runs, concatenated, from_lists
 
@@ -29,7 +29,7 @@ class HeldColumns:
 
     def add_ones(self, keys: list[Any]) -> bool:
         """Each with the value 1. False if they do not fit in a column."""
-        if (column := arrays.from_list(keys, KEY_TYPES)) is None:
+        if (column := arrays.from_keys(keys)) is None:
             return False
         if column.type not in self._ones:
             self._ones[column.type] = KeyCounter(column.type)

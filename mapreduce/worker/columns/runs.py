@@ -11,7 +11,7 @@ import pyarrow.ipc
 from ...api.aggregates import Max, Min, Sum
 from ..chunks import ARROW_MARK, Columns
 from . import arrays
-from .arrays import KEY_TYPES, VALUE_TYPES, Array, Numbers, call, from_numbers, take, to_numbers
+from .arrays import VALUE_TYPES, Array, Numbers, call, from_numbers, take, to_numbers
 
 _FOLDS: dict[type, numpy.ufunc] = {Sum: numpy.add, Min: numpy.minimum, Max: numpy.maximum}
 _PARTS = 13
@@ -166,7 +166,7 @@ def from_chunk(chunk: bytes) -> Runs:
 
 def from_lists(columns: Columns) -> Runs | None:
     keys, counts, values = columns
-    if (key_array := arrays.from_list(keys, KEY_TYPES)) is None:
+    if (key_array := arrays.from_keys(keys)) is None:
         return None
     if (value_array := arrays.from_list(values, VALUE_TYPES)) is None:
         return None
