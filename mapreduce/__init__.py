@@ -6,6 +6,7 @@ from .api.context import TaskContext, current_task
 from .api.functions import Collator, Collector, Mapper, Reducer
 from .api.ordering import RangePartitioner
 from .client.executor import DistributedExecutor
+from .client.packaging.import_order import watch_imports as _watch_imports
 from .client.task import MapReduceTask
 from .formats.input import read_records
 from .runners.dask import DaskRunner
@@ -34,3 +35,5 @@ __all__ = [
     "current_task",
     "read_records",
 ]
+
+_watch_imports()

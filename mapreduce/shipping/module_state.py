@@ -68,6 +68,8 @@ class ModuleState(Struct):
     variables: dict[str, dict[str, int]] = {}
     managed: frozenset[str] = frozenset()  # variables and attributes that the modules' code sets
     on_demand: frozenset[str] = frozenset()  # those of them that it sets where it finds none
+    # For an import, each module that came before it, with the settings that are still as it found.
+    presets: dict[str, dict[str, list[str]]] = {}
 
 
 def kind_of(value: Any) -> str:

@@ -99,6 +99,7 @@ def test_a_connection_that_the_import_opens_must_lead_where_the_callers_does(pro
         looks = [lambda: usual.link.total_changes, lambda: usual.web.port]
         conf.PATH, conf.HOST = "{tmp_path}/prod.db", "localhost:2"
         import configured
+        conf.PATH, conf.HOST = "{tmp_path}/third.db", "localhost:3"
         looks += [lambda: configured.link.total_changes, lambda: configured.web.port]
         show(*map(run, looks))
     """

@@ -22,14 +22,20 @@ LINK = "\ndef q(): return read(c)"
 OPAQUE = "c = (each for each in [{}] * 9)\ndef q(): return next(c)"
 SCRATCH = "os.path.join(tempfile.mkdtemp({}), 's.db')"
 PROD = "conf.NAME = 'prod'"
+UNWATCHED = (
+    "import sys\nsys.meta_path[:] = [f for f in sys.meta_path if 'Watcher' not in repr(f)]\n"
+)
 
 
 @pytest.fixture
 def outcome(project, tmp_path):
-    """Of `m.q` in a job, where the script runs `before` and `after` around the import of `m`."""
+    """Of `m.q` in a job, where the script runs `before` and `after` around the import of `m`.
+
+    The imports go unwatched, as those do that come before gridnode's.
+    """
 
     def run(source, before="", after="", job="m.q", **others):
-        script = f"import conf\n{before}\nimport m\n{after}\nshow(run({job}))"
+        script = f"{UNWATCHED}import conf\n{before}\nimport m\n{after}\nshow(run({job}))"
         files = {f"{name}.py": HEAD + text for name, text in {"m": source, **others}.items()}
         conf = f"{CONF}FOLDER = {str(tmp_path)!r}\n"
         return project(script, {"conf.py": conf, **files})[0]

@@ -15,11 +15,12 @@ from ....transport.encoding.decorated import is_dispatcher
 from ....transport.encoding.values import ATOMS
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle
-from ...shipping.module_state import DELETED, MAPPINGS, ModuleState, Provenance
+from ...shipping.module_state import DELETED, MAPPINGS, Form, ModuleState, Provenance
 from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
+from .import_order import unchanged_since
 from .object_graph import ObjectGraph, Unsendable
-from .setters import Setters, keyed_by_script, managed_by, setters_in
+from .setters import Setters, keyed_by_script, managed_by, script_sources, setters_in
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -80,6 +81,12 @@ class _Import:
             if is_table and name.rpartition(".")[2] in keyed:
                 found[name] = Unsendable("`hash` and `id` differ in each process", value)
         return found
+
+    def only_computes(self, name: str) -> bool:
+        """That may be a scratch folder, say, which each process must have to itself."""
+        declared = self.declared.of(name)
+        is_computed = declared is Made.OTHERWISE or isinstance(declared, Imported)
+        return is_computed and name not in self.setters.rebound
 
     def deleted(self, module: ModuleType, source: bytes) -> list[str]:
         names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
@@ -213,11 +220,31 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
             "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
             f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
         )
+    presets = _presets(graph, variables) if len(variables) > 1 else {}
     if all(part.is_whole for part in graph.parts):
-        return ModuleState(graph.parts, variables)
+        return ModuleState(graph.parts, variables, presets=presets)
     filled = _mark_choices(graph, bundle, used)
     graph.spread_marks({place for each in variables.values() for place in each.values()})
-    return ModuleState(graph.parts, variables, *managed_by(setters, filled))
+    return ModuleState(graph.parts, variables, *managed_by(setters, filled), presets=presets)
+
+
+def _presets(
+    graph: ObjectGraph, variables: dict[str, dict[str, int]]
+) -> dict[str, dict[str, list[str]]]:
+    everyone = [*(_imports[name].setters for name in variables), *map(setters_in, script_sources())]
+    assigned = {name for each in everyone for name in each.set_from_outside}
+    settings = {
+        module: {
+            name
+            for name, place in places.items()
+            if place != DELETED
+            and graph.parts[place].form is Form.DATA
+            and (name in assigned or not _imports[module].only_computes(name))
+        }
+        for module, places in variables.items()
+    }
+    found = {name: unchanged_since(name, settings) for name in variables}
+    return {name: each for name, each in found.items() if any(each.values())}
 
 
 def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> set[str]:

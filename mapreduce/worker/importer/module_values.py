@@ -51,8 +51,8 @@ class ModuleValues:
         self._made: dict[int, Any] = {}  # by the place of the caller's object
         self._paired: set[int] = set()  # the ids of those
         self.patches = Patches()
-        self._data = DataPatcher(self.patches, self._on_this_host)
-        self.substitutes = Substitutes(state, self._on_this_host)
+        self._data = DataPatcher(self.patches, self.on_this_host)
+        self.substitutes = Substitutes(state, self.on_this_host)
         self._settings: list[str] = []
         self.left_unset: list[str] = []  # in the hope that the job opens them
 
@@ -93,7 +93,7 @@ class ModuleValues:
             elif (value := self._member(here, place, label)) is not here:
                 self.patches.set(holder, attribute, value)
 
-    def _on_this_host(self, path: str) -> str:
+    def on_this_host(self, path: str) -> str:
         return os.fsdecode(self._locate(os.fsencode(path))) if path.startswith("/") else path
 
     def _member(self, here: Any, place: int, label: str) -> Any:
@@ -174,7 +174,7 @@ class ModuleValues:
                 raise
             return here
         if isinstance(theirs, PurePath):
-            return type(theirs)(self._on_this_host(str(theirs)))
+            return type(theirs)(self.on_this_host(str(theirs)))
         if here is not ABSENT and is_same_but_for_order(here, theirs, len(part.pickled)):
             return here
         if _can_take(here, theirs) and self._data.claim(here):  # so that its views go on showing it

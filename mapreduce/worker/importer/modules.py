@@ -20,6 +20,7 @@ from ...shipping.inheritance import Bundle, Module
 from ...shipping.installed import file_of, is_in_python, is_own, top_of
 from ...shipping.module_state import ModuleState
 from .module_values import ModuleValues
+from .presets import Presets
 from .reads import Reads
 from .settings import Settings, value_in
 from .trees import Trees
@@ -71,7 +72,8 @@ class JobModules(importlib.abc.MetaPathFinder):
         self._values = ModuleValues(state, self._trees.locate)
         self._is_wary = self._values.needs_substitutes
         self._reads = Reads(self._is_wary)
-        self._settings = Settings(state, self._reads)
+        self._presets = Presets(state, self._values.on_this_host)
+        self._settings = Settings(state, self._reads, self._presets.given)
         self._set_aside: dict[str, Any] = {}
         self._known: set[str] = set()
         self._finished: list[ModuleType] = []
@@ -189,7 +191,12 @@ class JobModules(importlib.abc.MetaPathFinder):
     def _run(self, module: ModuleType, run: Callable[[], None]) -> None:
         is_watched = self._is_repeating or module.__name__ in self._in_caller
         watching = self._reads.importing(module) if is_watched else nullcontext()
-        with self._repeating(module.__name__), self.around_import(), watching:
+        with (
+            self._repeating(module.__name__),
+            self.around_import(),
+            watching,
+            self._presets.importing(module),
+        ):
             run()
         self._finished.append(module)
         if self._is_wary:

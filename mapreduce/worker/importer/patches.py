@@ -45,6 +45,11 @@ class Patches:
         self._attributes.append((holder, name))
         setattr(holder, name, value)
 
+    def undo(self) -> None:
+        """What `refill` has done."""
+        for container, old in self._containers.values():
+            _fill(container, old)
+
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
         """Around an import that the caller has run too: what it registers is there already."""

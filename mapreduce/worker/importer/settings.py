@@ -1,11 +1,12 @@
 """Which settings an import has read that are otherwise in the caller.
 
-Whether the caller changed one before or after its own import is mostly unknown.
+Unless it was preset, the caller may have changed one before or after its own import.
 """
 
 import contextlib
 import functools
 import pickle
+from collections.abc import Container, Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class _Fingerprinter(pickle.Pickler):
         return int, (id(obj),)
 
 
-def _fingerprint(value: Any) -> int:
+def fingerprint(value: Any) -> int:
     pickler = _Fingerprinter()
     try:
         pickler.dump(value)
@@ -61,8 +62,11 @@ def value_in(module: ModuleType, name: str) -> Any:
 
 
 class Settings:
-    def __init__(self, state: ModuleState, reads: Reads) -> None:
-        self._state, self._reads = state, reads
+    def __init__(
+        self, state: ModuleState, reads: Reads, preset: Mapping[str, Container[tuple[str, str]]]
+    ) -> None:
+        """`preset` are those that each import has found as the caller's did."""
+        self._state, self._reads, self._preset = state, reads, preset
         self._defaults: dict[str, dict[str, _Default]] = {}
         self._changed: dict[tuple[str, str], str] = {}  # each as an error names it
         self._only_grown: set[tuple[str, str]] = set()
@@ -88,7 +92,7 @@ class Settings:
     def _identify(self, module: ModuleType, name: str, value: Any) -> int:
         place = self._state.variables[module.__name__][name]
         is_refused = place != DELETED and self._state.parts[place].form is Form.REFUSED
-        return id(value) if is_refused else _fingerprint(value)
+        return id(value) if is_refused else fingerprint(value)
 
     def read_by(self, *importers: str) -> list[str]:
         found = {
@@ -108,6 +112,8 @@ class Settings:
         return sorted(label for (module, _), label in self._changed.items() if module in modules)
 
     def _counts(self, importer: str, key: tuple[str, str], read: Read) -> bool:
+        if key in self._preset.get(importer, ()):
+            return False
         if key in self._only_grown and read.is_filled:
             return False  # a registry or a memo
         # After `from settings import NAME`, the caller's copy shows what its own import found.
@@ -122,7 +128,5 @@ def _has_only_grown(value: Any, default: _Default) -> bool:
     if default.keys is None or type(value) is not type(default.value):
         return False
     if type(value) is list:
-        return _fingerprint(value[: len(default.keys)]) == default.fingerprint
-    return (
-        _fingerprint({key: value.get(key, ABSENT) for key in default.keys}) == default.fingerprint
-    )
+        return fingerprint(value[: len(default.keys)]) == default.fingerprint
+    return fingerprint({key: value.get(key, ABSENT) for key in default.keys}) == default.fingerprint
