@@ -24,9 +24,10 @@ class Peers:
         return node in self._members and node not in self.detector.suspects
 
     def gone_elsewhere(self, view: View) -> set[int]:
-        """Its members that are heard in another cluster: they were admitted, but never knew it."""
+        """Those it lists that are heard in another cluster: admitted, they never knew of it."""
         outsiders = self.discovery.outsiders
-        return {n for n in view.ids if n in outsiders and outsiders[n].beat.cluster != view.cluster}
+        heard = view.listed.keys() & outsiders.keys()
+        return {node for node in heard if outsiders[node].beat.cluster != view.cluster}
 
     def latest_seen(self, node: int) -> int:
         """The number of the latest view of this cluster that the node is known to have."""

@@ -6,11 +6,14 @@ from random import Random
 import pytest
 
 from gridnode.membership.catalog import AcceptLoss, Clear, DeclareDead, Remove
+from gridnode.membership.messages import Heartbeat
+from gridnode.membership.planning.declare_dead import nodes_named
 from gridnode.node.operations import Put, Request
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, NoQuorumError, UnavailableError
 from simulator.clients import Session, payload
+from simulator.script import Script
 from simulator.world import World
 
 KEYS = [f"k{number}" for number in range(24)]
@@ -248,3 +251,13 @@ def test_members_that_went_to_another_cluster_can_be_declared_dead(seed):
     assert not stays.declare_dead("n3", "n4")
     world.settle()
     assert Session(world).do(strays[0], "get", "k") == 1
+
+
+def test_an_absent_holder_that_is_heard_in_another_cluster_can_be_declared_dead():
+    script = Script(3, owners=1)
+    a, b, c = script.members
+    script.suspect([a, b], c)
+    script.flow(a, b, seconds=3)
+    assert [member.id for member in a.standing.view.absent] == [c.id]
+    a.deliver(c, Heartbeat(script.view.cluster + 2, 1, 1, 10**6, quorate=True))
+    assert nodes_named(a.standing, [c.name]) == {c.id}

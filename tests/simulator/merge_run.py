@@ -8,6 +8,7 @@ import itertools
 
 from gridnode.membership.catalog import DeclareDead
 from gridnode.membership.pins import Pin
+from gridnode.membership.planning.declare_dead import nodes_named
 from gridnode.node.operations import Get, Merge, Request
 from gridnode.node.replication.merge import CONFLICTS
 from gridnode.node.replication.messages import Forward
@@ -123,6 +124,15 @@ def _give_up_on_strays(world, node, view):
         node.declare_dead(*strays)
 
 
+def _give_up_on_absent_strays(world, node, view):
+    """They were made the only holders of empty slots, and never knew."""
+    views = {member: world.nodes[member.id].standing.view for member in view.absent}
+    names = [m.name for m, own in views.items() if own and own.cluster != view.cluster]
+    if names and all(world.nodes[member.id].state == "running" for member in views):
+        world.tally["clusters that needed declare-dead for a holder in another"] += 1
+        node.submit(DeclareDead(tuple(nodes_named(node.standing, names))))
+
+
 def _is_last_of(world, node, view):
     has_gone_on = (view.cluster, view.number + 1) in world.decided
     others = [world.nodes[member] for member in view.ids if member != node.id]
@@ -178,6 +188,8 @@ def _recover(world, faults):
                 _declare_unproven_dead(world, node, dead)
             elif view and node.standing.joined and not node.standing.is_quorate:
                 _give_up_on_strays(world, node, view)
+            elif view and node.standing.joined and view.absent:
+                _give_up_on_absent_strays(world, node, view)
         world.run(20, is_whole)
     world.run(1)  # a merge that was broken off may be about to resume
     return not is_over() and world.settle()

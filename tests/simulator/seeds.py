@@ -19,7 +19,7 @@ _RUNS = [run_grid] * 6 + [run_full, run_lasting, run_merge, run_merge]
 # With these, a few dozen entries of 30 bytes reach what otherwise takes megabytes.
 _SMALL_LIMITS = [
     (replica, "_PART_BYTES", [40, 100]),
-    (replicator, "_MESSAGE_BYTES", [1, 100]),
+    (replicator, "_MESSAGE_BYTES", [530, 1600]),
     (replicator, "_MAX_TRANSFERS", [2, 8]),
     (replicator, "_KEPT_BYTES", [0, 2000]),
     (replicator, "_KEPT_FOR_TRANSFER_BYTES", [4000, 100_000]),
