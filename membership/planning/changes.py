@@ -68,7 +68,8 @@ class Planner:
         if self._nobody_stays() and not has_joiner:
             # Those who mean to stay may be well, and exclusion would make their copies stale. That
             # is worth it only to admit another node, which they would keep out by not hearing it.
-            changes.excluded &= view.leaving | changes.leaving
+            # One that has gone to another cluster would be awaited in vain.
+            changes.excluded &= view.leaving | changes.leaving | peers.gone_elsewhere(view)
         if self._nobody_stays():
             changes.leaving = set()
             # Only once all know that nobody is left to take their data, and none of them waits.

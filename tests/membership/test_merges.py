@@ -261,3 +261,14 @@ def test_an_absent_holder_that_is_heard_in_another_cluster_can_be_declared_dead(
     assert [member.id for member in a.standing.view.absent] == [c.id]
     a.deliver(c, Heartbeat(script.view.cluster + 2, 1, 1, 10**6, quorate=True))
     assert nodes_named(a.standing, [c.name]) == {c.id}
+
+
+def test_a_leaving_node_does_not_await_an_heir_that_is_heard_in_another_cluster():
+    script = Script(2)
+    a, b = script.members
+    a.leave()
+    script.suspect([a], b)
+    for sequence in range(10**6, 10**6 + 5):
+        a.deliver(b, Heartbeat(script.view.cluster + 2, 1, 1, sequence, quorate=True))
+        script.flow(a, seconds=0.2)
+    assert b.id not in a.standing.view.by_id
