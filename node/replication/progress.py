@@ -9,14 +9,17 @@ RETRY_S = 0.3
 
 
 class _BackupProgress:
-    __slots__ = ("is_awaited", "needs_snapshot", "position", "quiet_since", "repaired_at")
+    __slots__ = (
+        *("is_awaited", "needs_snapshot", "position", "quiet_since"),
+        *("repaired_at", "repaired_from"),
+    )
 
     def __init__(self, is_awaited: bool, now: float) -> None:
         self.position = UNKNOWN  # how far it is known to have this topology's log
         self.is_awaited = is_awaited  # whether answers wait for it
         self.needs_snapshot = False
         self.quiet_since = now
-        self.repaired_at = float("-inf")
+        self.repaired_at, self.repaired_from = float("-inf"), UNKNOWN
 
 
 class SlotProgress:
@@ -78,17 +81,18 @@ class SlotProgress:
         # From now on a target must have each write too: it may be made a holder at any time.
         backup.is_awaited = True
         backup.position, backup.quiet_since, backup.needs_snapshot = position, now, False
-        backup.repaired_at = float("-inf")  # a gap after this position is a new one
         self._stabilise()
         return missed
 
     def on_gap(self, node: int, position: int, now: float) -> list[Change] | None:
         """Returns the changes to send again, or None if it takes a snapshot."""
         backup = self._backups[node]
-        is_old_news = position < backup.position or now - backup.repaired_at < RETRY_S / 2
+        # A gap after a later position is a new one, also among an earlier topology's changes.
+        is_in_repair = position <= backup.repaired_from and now - backup.repaired_at < RETRY_S / 2
+        is_old_news = position < backup.position or is_in_repair
         if backup.needs_snapshot or is_old_news:
             return []
-        backup.repaired_at = now
+        backup.repaired_at, backup.repaired_from = now, position
         changes = self._since(position)
         if position == self.position or (changes and changes[0].after == position):
             return changes

@@ -10,8 +10,9 @@ from gridnode.node.replication.messages import (
     SnapshotAck,
     SnapshotPart,
 )
+from gridnode.node.replication.progress import SlotProgress
 from gridnode.node.storage import replica
-from gridnode.node.storage.log import Write
+from gridnode.node.storage.log import Change, Write
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from simulator.clients import payload
@@ -99,3 +100,16 @@ def test_the_parts_of_two_snapshots_of_one_position_are_never_mixed():
     send(1, 1, 2, is_last=True)
     send(2, 1, 1, is_last=True)
     assert entries_of(backup) == 2
+
+
+def test_a_backup_that_gets_further_in_an_inherited_log_is_repaired_again_at_once():
+    changes = [Change(0, after, after + 1) for after in range(5)]
+    progress = SlotProgress(0, [7], [], now=0)
+    for change in changes:
+        progress.append(change, now=0)
+    assert [progress.on_gap(7, position, now=1) for position in (0, 0, 2, 1)] == [
+        changes,
+        [],
+        changes[2:],
+        [],
+    ]
