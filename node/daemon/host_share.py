@@ -33,6 +33,9 @@ class HostShare:
         # The view also has those of other users, or with another temporary folder.
         members = [self._me, *(view.members if view else ())]
         nodes = self._neighbours | {m.id: m.workers for m in members if m.host == self._me.host}
+        # The others get a leaving node's share now, as they need it to take that node's entries.
+        leaving = view.leaving - {self._me.id} if view else ()
+        nodes = {node: workers for node, workers in nodes.items() if node not in leaving}
         limits = self._limits(list(nodes.values()))
         if limits != self.limits or not self._is_logged:
             self.limits, self._is_logged = limits, True

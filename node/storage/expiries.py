@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 
 # What Python spends on a key that expires, and on a time at which some do.
-_KEY_BYTES, _TIME_BYTES = 56, 190
+_KEY_BYTES, _TIME_BYTES = 56, 130
 _KEYS_PER_TIME = 1024  # more of them get further places in the heap
 
 

@@ -224,11 +224,12 @@ def test_shares_follow_the_members_of_a_host_and_a_shrunken_one_loses_nothing(co
     for name in "BC":  # which only the view shows
         (tmp_path / name).mkdir()
         cluster.start(name, env={"TMPDIR": str(tmp_path / name)})
-    cluster.wait(3)
+    # Not until it is safe: two copies of each entry no longer fit.
+    wait_until(lambda: len(cluster.status()["members"]) == 3)
     wait_until(lambda: {entry_limit(cluster, name) for name in "ABC"} == {of_three.entries_bytes})
     assert worker_budget(cache) == of_three.worker_bytes and shuffle(seed, 40)
     with pytest.raises(MemoryFullError):
-        cache["more"] = 1
+        cache["more"] = bytes(of_three.entries_bytes)
     assert dict(cache.items()) == held
     assert [cluster.nodes[name].stop() for name in "BC"] == [0, 0]
     wait_until(lambda: entry_limit(cluster) == alone.entries_bytes)
