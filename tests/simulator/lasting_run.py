@@ -15,7 +15,7 @@ _KEYS = range(12)
 # To suspect takes 1.3 s, to be sure of who is to blame 0.6 s, and to outwait a lease 1.1 s.
 _RECOVERY_S = 4.0
 _OPERATION_S = 1.5
-_LOSSY_OPERATION_S = 3.8  # a request is sent again after 0.5, 1.5 and 3.5 s
+_LOSSY_OPERATION_S = 3.8  # a request, its outcome or a lease may be lost several times
 _FOREVER_S = 1000
 
 

@@ -48,7 +48,7 @@ class World:
         return [node for node in self.nodes.values() if node.state == "running"]
 
     def watch(self, moment, watcher):
-        """It gets the node, and the message that was sent or the record."""
+        """It gets the node, and the message that was sent or the votes."""
         self._watchers.setdefault(moment, []).append(watcher)
 
     def notify(self, moment, node, detail):
