@@ -77,7 +77,7 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
         self.put(key, value)
 
     def put_all(self, entries: Any, lifespan: Lifespan = None) -> None:
-        """From a mapping or from pairs, in batches. An error leaves the earlier entries stored."""
+        """From a mapping or from pairs, in batches. An error leaves some of them stored."""
         writer = BulkWriter(self._perform, self._segment_count, Pin())
         if type(entries) is dict:
             writer.put_dict(entries, _seconds(lifespan))
