@@ -96,8 +96,9 @@ def test_a_connection_that_the_import_opens_must_lead_where_the_callers_does(pro
     """
     script = f"""
         import conf, usual
+        from pathlib import Path
         looks = [lambda: usual.link.total_changes, lambda: usual.web.port]
-        conf.PATH, conf.HOST = "{tmp_path}/prod.db", "localhost:2"
+        conf.PATH, conf.HOST = Path("{tmp_path}/prod.db"), "localhost:2"
         import configured
         conf.PATH, conf.HOST = "{tmp_path}/third.db", "localhost:3"
         looks += [lambda: configured.link.total_changes, lambda: configured.web.port]
@@ -107,4 +108,4 @@ def test_a_connection_that_the_import_opens_must_lead_where_the_callers_does(pro
     seen = project(script, {"conf.py": conf, "usual.py": source, "configured.py": source})
     assert seen[:2] == [0, 1]
     assert "configured.link cannot" in seen[2] and "conf.PATH" in seen[2]
-    assert "configured.web cannot" in seen[3] and "conf.HOST" in seen[3]
+    assert seen[3] == 2

@@ -64,6 +64,47 @@ def test_an_import_finds_a_change_only_if_that_came_first(project, tmp_path, cas
     assert project(script, files) == [after_it, before_it, [after_it, before_it]]
 
 
+BRANCHES = "if {}:\n def q(): return 'hi'\nelse:\n def q(): return 'lo'"
+LOGGER = (
+    f"{HEAD}log = logging.getLogger(__name__)\nlog.setLevel(conf.LEVEL)\ndef q(): return log.level"
+)
+
+
+def test_each_import_finds_the_value_of_its_own_time(project):
+    files = {"conf.py": "LEVEL = 10"} | {f"{name}.py": LOGGER for name in "abc"}
+    script = "import conf, a\nconf.LEVEL = 20\nimport b\nconf.LEVEL = 30\nimport c\n"
+    script += "every = lambda: [c.q(), b.q(), a.q(), conf.LEVEL]\nfirst = run(every)\n"
+    script += "conf.LEVEL = 10\nshow(first, run(every))"
+    assert project(script, files) == [[30, 20, 10, 30], [30, 20, 10, 10]]
+
+
+def test_a_function_is_that_of_the_callers_branch_whatever_chose_it(project):
+    files = {
+        "conf.py": "import types\nS = types.SimpleNamespace(level=1)",
+        "m.py": "import conf\n" + BRANCHES.format("conf.S.level > 5"),
+    }
+    assert project("import conf\nconf.S.level = 10\nimport m\nshow(run(m.q))", files) == ["hi"]
+
+
+def test_an_enum_that_comes_out_otherwise_is_an_error(project):
+    files = {
+        "conf.py": "class S: level = 1",
+        "m.py": "import conf, enum\nclass E(enum.Enum): A = conf.S.level\n"
+        "class F(enum.Enum): A = 2",
+    }
+    script = "import conf\nconf.S.level = 10\nimport m\n"
+    wrong, right = project(
+        script + "show(run(lambda: m.E.A.value), run(lambda: m.F.A.value))", files
+    )
+    assert "m.E" in wrong and "other members" in wrong and right == 2
+
+
+def test_the_records_of_many_imports_stay_small(project):
+    files = {f"m{n}.py": "A, B, C = 1, 'b', [3]" for n in range(800)}
+    script = "import tracemalloc\ntracemalloc.start()\nfor n in range(800): __import__(f'm{n}')\n"
+    assert project(script + "show(tracemalloc.get_traced_memory()[0] < 5e6)", files) == [True]
+
+
 def test_what_an_inner_import_assigns_is_not_overridden(project):
     files = {
         "conf.py": "LEVEL = 10",

@@ -15,10 +15,17 @@ from ....transport.encoding.decorated import is_dispatcher
 from ....transport.encoding.values import ATOMS
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle
-from ...shipping.module_state import DELETED, MAPPINGS, Form, ModuleState, Provenance
+from ...shipping.module_state import (
+    DELETED,
+    MAPPINGS,
+    ModuleState,
+    Provenance,
+    enums_in,
+    pickled_data,
+)
 from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
-from .import_order import unchanged_since
+from .import_order import Holdings, found_by
 from .object_graph import ObjectGraph, Unsendable
 from .setters import Setters, keyed_by_script, managed_by, script_sources, setters_in
 
@@ -87,6 +94,15 @@ class _Import:
         declared = self.declared.of(name)
         is_computed = declared is Made.OTHERWISE or isinstance(declared, Imported)
         return is_computed and name not in self.setters.rebound
+
+    def is_plainly_declared(self, name: str, found: bytes, value: Any) -> bool:
+        """Whether the worker's own is right, both for an import that has `found` it, and now."""
+        declared = self.declared.of(name)
+        is_literal = not isinstance(declared, Made | Imported)
+        return is_literal and found == pickled_data(declared) == pickled_data(value)
+
+    def enums(self, module: ModuleType, source: bytes) -> dict[str, str]:
+        return enums_in(module) if source == self._source else {}
 
     def deleted(self, module: ModuleType, source: bytes) -> list[str]:
         names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
@@ -199,7 +215,7 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
     """`used` are the modules that the job's code refers to."""
     imported = {name for module in bundle.modules.values() for name in module.imports}
     graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
-    variables, setters, sizes = {}, list[Setters](), dict[str, int]()
+    variables, enums, setters, sizes = {}, {}, list[Setters](), dict[str, int]()
     keyed = keyed_by_script() if bundle.modules else set[str]()
     for name, bundled in bundle.modules.items():
         module = sys.modules.get(name)
@@ -215,36 +231,45 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
         variables[name] |= dict.fromkeys(_imports[name].deleted(module, bundled.source), DELETED)
         setters.append(_imports[name].setters)
+        enums[name] = _imports[name].enums(module, bundled.source)
     if sum(sizes.values()) > MAX_STATE_BYTES:
         raise LimitError(
             "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
             f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
         )
-    presets = _presets(graph, variables) if len(variables) > 1 else {}
+    presets = _presets(variables) if len(variables) > 1 else {}
     if all(part.is_whole for part in graph.parts):
-        return ModuleState(graph.parts, variables, presets=presets)
+        return ModuleState(graph.parts, variables, presets=presets, enums=enums)
     filled = _mark_choices(graph, bundle, used)
     graph.spread_marks({place for each in variables.values() for place in each.values()})
-    return ModuleState(graph.parts, variables, *managed_by(setters, filled), presets=presets)
+    return ModuleState(graph.parts, variables, *managed_by(setters, filled), presets, enums)
 
 
-def _presets(
-    graph: ObjectGraph, variables: dict[str, dict[str, int]]
-) -> dict[str, dict[str, list[str]]]:
+def _presets(variables: dict[str, dict[str, int]]) -> dict[str, dict[str, Holdings]]:
     everyone = [*(_imports[name].setters for name in variables), *map(setters_in, script_sources())]
     assigned = {name for each in everyone for name in each.set_from_outside}
-    settings = {
-        module: {
-            name
-            for name, place in places.items()
-            if place != DELETED
-            and graph.parts[place].form is Form.DATA
-            and (name in assigned or not _imports[module].only_computes(name))
+
+    def settings_in(module: str, held: Holdings) -> Holdings:
+        own, now = _imports[module], vars(sys.modules[module])
+        return {
+            name: pickled
+            for name, pickled in held.items()
+            if (name in assigned or not own.only_computes(name))
+            and name not in own.setters.left_behind
+            and not own.is_plainly_declared(name, pickled, now.get(name, _ABSENT))
         }
-        for module, places in variables.items()
-    }
-    found = {name: unchanged_since(name, settings) for name in variables}
-    return {name: each for name, each in found.items() if any(each.values())}
+
+    settings: dict[int, Holdings] = {}  # by the id of the holdings, which many imports share
+    presets: dict[str, dict[str, Holdings]] = {}
+    for importer in variables:
+        earlier = {name: held for name, held in found_by(importer).items() if name in variables}
+        for name, held in earlier.items():
+            if id(held) not in settings:
+                settings[id(held)] = settings_in(name, held)
+        found = {name: settings[id(held)] for name, held in earlier.items()}
+        if any(found.values()):
+            presets[importer] = found
+    return presets
 
 
 def _mark_choices(graph: ObjectGraph, bundle: Bundle, used: Iterable[str]) -> set[str]:

@@ -30,6 +30,7 @@ from ...shipping.module_state import (
     Part,
     Provenance,
     containers_of,
+    enums_in,
     is_same_but_for_order,
     kind_of,
     length_of,
@@ -92,6 +93,14 @@ class ModuleValues:
                     vars(holder)["register"](cls, function)
             elif (value := self._member(here, place, label)) is not here:
                 self.patches.set(holder, attribute, value)
+        self._check_enums(module)
+
+    def _check_enums(self, module: ModuleType) -> None:
+        if theirs := self._state.enums.get(module.__name__):
+            for name, members in enums_in(module).items():
+                if theirs.get(name, members) != members:
+                    problem = "the worker's import gives this enum other members; write them out"
+                    self.patches.set(module, name, Missing(f"{module.__name__}.{name}", problem))
 
     def on_this_host(self, path: str) -> str:
         return os.fsdecode(self._locate(os.fsencode(path))) if path.startswith("/") else path
@@ -245,7 +254,11 @@ class ModuleValues:
         if not _is_function(here, code, module):
             here = vars(module).get(part.names[1])
         if id(here) in self._paired or not _is_function(here, code, module):
-            if id(here) not in self._paired and _is_named_as(here, code):
+            if (
+                id(here) not in self._paired
+                and _is_named_as(here, code)
+                and not _defines(module, code)
+            ):
                 return here  # from a file that was edited since
             cells = tuple(CellType(ABSENT) for _ in code.co_freevars)
             here = FunctionType(code, vars(module), closure=cells)
@@ -285,6 +298,15 @@ def _is_pickled_as(part: Part, value: Any, pickled: Callable[[Any], bytes | None
 
 def _is_named_as(value: Any, code: CodeType) -> bool:
     return type(value) is FunctionType and value.__code__.co_qualname == code.co_qualname
+
+
+def _defines(module: ModuleType, function: CodeType) -> bool:
+    """Whether its source has that function, if only in a branch that has not run here."""
+    loader: Any = module.__spec__ and module.__spec__.loader
+    codes = [loader.get_code(module.__name__)] if hasattr(loader, "get_code") else []
+    for code in codes:
+        codes += [each for each in code.co_consts if type(each) is CodeType]
+    return function in codes
 
 
 def _is_function(value: Any, code: CodeType, module: ModuleType) -> bool:

@@ -52,17 +52,16 @@ class Presets:
 
     def _lend(self) -> None:
         importer, overwritten = self._running[-1]
-        for module, names in self._state.presets.get(importer, {}).items():
-            for name in names if module in self._variables else ():
+        for module, settings in self._state.presets.get(importer, {}).items():
+            for name, pickled in settings.items() if module in self._variables else ():
                 if (module, name) not in overwritten:
-                    self._loans[module, name] = self._set(module, name)
+                    self._loans[module, name] = self._set(module, name, pickled)
                     self.given[importer].add((module, name))
 
-    def _set(self, module: str, name: str) -> _Loan:
-        part = self._state.parts[self._state.variables[module][name]]
+    def _set(self, module: str, name: str, pickled: bytes) -> _Loan:
         variables, patches = self._variables[module], Patches()
         old, patcher = variables.get(name, ABSENT), DataPatcher(patches, self._on_this_host)
-        new = variables[name] = patcher.patch(old, pickle.loads(part.pickled))
+        new = variables[name] = patcher.patch(old, pickle.loads(pickled))
         return _Loan(old, new, fingerprint(new), patches)
 
     def _take_back(self) -> None:
