@@ -1,16 +1,31 @@
 """MapReduce and distributed execution on a gridnode cluster."""
 
+from typing import TYPE_CHECKING
+
 from ..transport.errors import GridError, InputError, JobCancelledError, JobError, JobTimeoutError
+from ..transport.host.lazy_names import lazy_names
 from .api.aggregates import Count, Max, Min, Sum
 from .api.context import TaskContext, current_task
 from .api.functions import Collator, Collector, Mapper, Reducer
 from .api.ordering import RangePartitioner
-from .client.executor import DistributedExecutor
 from .client.packaging.import_order import watch_imports as _watch_imports
-from .client.task import MapReduceTask
-from .formats.input import read_records
-from .runners.dask import DaskRunner
-from .runners.local import LocalRunner
+
+if TYPE_CHECKING:
+    from .client.executor import DistributedExecutor
+    from .client.task import MapReduceTask
+    from .formats.input import read_records
+    from .runners.dask import DaskRunner
+    from .runners.local import LocalRunner
+
+# A node stays smaller without what only callers need.
+__getattr__ = lazy_names(
+    __name__,
+    DistributedExecutor=".client.executor",
+    MapReduceTask=".client.task",
+    read_records=".formats.input",
+    DaskRunner=".runners.dask",
+    LocalRunner=".runners.local",
+)
 
 __all__ = [
     "Collator",

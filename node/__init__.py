@@ -1,5 +1,7 @@
 """Start or reach a gridnode cluster, and use its caches."""
 
+from typing import TYPE_CHECKING
+
 from ..transport.errors import (
     CacheChangedError,
     CacheStateError,
@@ -20,8 +22,14 @@ from ..transport.errors import (
     UnsupportedKeyError,
     UnsupportedValueError,
 )
-from .client.cache import Cache
-from .client.manager import CacheManager
+from ..transport.host.lazy_names import lazy_names
+
+if TYPE_CHECKING:
+    from .client.cache import Cache
+    from .client.manager import CacheManager
+
+# A node stays smaller without what only callers need.
+__getattr__ = lazy_names(__name__, Cache=".client.cache", CacheManager=".client.manager")
 
 __all__ = [
     "Cache",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from .. import mapreduce
 from ..mapreduce.spec import JobSpec
 from ..mapreduce.worker.main import serve
 from ..mapreduce.worker.node_link import NodeLink
@@ -36,4 +37,6 @@ def _open_cache(node: NodeLink, job: JobSpec, name: str) -> CacheReader:
 
 
 if __name__ == "__main__":
+    for public_name in mapreduce.__all__:  # now, and not among a job's own modules
+        getattr(mapreduce, public_name)
     serve(CODEC, _open_cache)

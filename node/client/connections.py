@@ -288,8 +288,6 @@ class Connections:
     def _adopt(
         self, session: _Session, address: Address, link: BlockingLink, hello: Hello
     ) -> BlockingLink:
-        # A node that is at work keeps saying so: silence means that it is frozen or cut off.
-        link.set_timeout(hello.failure_timeout_s + 1)
         self.lineage = hello.lineage
         self._known = [address, *(peer for peer in hello.peers if peer != address)]
         session.link, session.address = link, address

@@ -122,11 +122,10 @@ class DirectRoutes:
         if len(links) >= _MAX_LINKS or time.monotonic() < self._shunned_until.get(address, 0):
             return None
         try:
-            link, hello = dial(address, self._cluster, self._tls, CODEC, _DIAL_S)
+            link, _ = dial(address, self._cluster, self._tls, CODEC, _DIAL_S)
         except GridError:
             self._shunned_until[address] = time.monotonic() + _SHUN_S
             self._forget(links)
             return None
-        link.set_timeout(hello.failure_timeout_s + 1)
         links[address] = link
         return link

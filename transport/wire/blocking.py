@@ -214,6 +214,8 @@ def dial(
     if hello.local and (local := local_socket(link.socket, hello.local, timeout_s)):
         link.close()
         link = BlockingLink(local, codec)
+    # A node that is at work keeps saying so: silence means that it is frozen or cut off.
+    link.set_timeout(hello.failure_timeout_s + 1)
     return link, hello
 
 

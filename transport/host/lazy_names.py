@@ -1,0 +1,19 @@
+"""Lets a package import some of its names on first use."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from .forks import between_forks
+
+
+def lazy_names(package: str, **modules: str) -> Callable[[str], Any]:
+    """The package's `__getattr__`, given the module of each name."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with between_forks:  # or a child might find it half imported
+            return getattr(importlib.import_module(modules[name], package), name)
+
+    return find
