@@ -30,6 +30,10 @@ class TaskError(Exception):
         self.raised = raised
 
 
+def cannot_spill(node_name: str, folder: object, error: OSError) -> JobError:
+    return JobError(f"node {node_name} cannot spill to {folder}: {error.strerror}")
+
+
 def summary_of(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip()[:10_000]
     return printable(text.removeprefix(f"{JobError.__module__}.").removeprefix("JobError: "))

@@ -3,14 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from ...transport.errors import GridError
+from ...transport.errors import GridError, JobError
 from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.link import Handler, Link
 from ..messages.caller import ReadSplit, SplitData
-from ..messages.worker import NextInput, PutChunks
+from ..messages.worker import (
+    AskExtents,
+    Extent,
+    ExtentGone,
+    Extents,
+    ExtentUnwritten,
+    NextInput,
+    PutChunks,
+)
 from .feeds import Feed, OutputLostError
 
-Errand = NextInput | ReadSplit | PutChunks
+Errand = NextInput | ReadSplit | PutChunks | AskExtents | ExtentGone | ExtentUnwritten
 
 
 class Errands:
@@ -21,11 +29,12 @@ class Errands:
         feed: Feed,
         ask_master: Callable[[Message], Awaitable[Message]],
         put_chunks: Callable[[list[tuple[int, bytes]]], Awaitable[None]],
+        allot: Callable[[list[tuple[int, int]]], list[Extent]],
         serve_cache: Handler,
     ) -> None:
         self._feed = feed
         self._ask_master = ask_master
-        self._put_chunks = put_chunks
+        self._put_chunks, self._allot = put_chunks, allot
         self._serve_cache = serve_cache
         self._under_way: set[asyncio.Task[object]] = set()
         self._trouble: Exception | None = None
@@ -61,6 +70,12 @@ class Errands:
                 case PutChunks(chunks):
                     await self._put_chunks(chunks)
                     return Done()
+                case AskExtents(lengths):
+                    return Extents(self._allot(lengths))
+                case ExtentGone(attempt):
+                    raise OutputLostError(attempt)
+                case ExtentUnwritten(reason):
+                    raise JobError(reason)
         except (GridError, OutputLostError) as trouble:
             if self._trouble is None:
                 self._trouble = trouble

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
 
+from msgspec.structs import replace
+
 from ...membership.pins import hidden_versions, pinned_cache
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.pages import page_of, pages_of
 from ...transport.errors import LinkError
+from ...transport.host.boot import boot_id
 from ...transport.wire.frames import expect
 from ..grid import Grid
 from ..messages.tasks import FetchChunks, OutputLost, RunTask
-from ..messages.worker import Chunks, Parcel, SegmentBatch
+from ..messages.worker import Chunks, Extent, Parcel, SegmentBatch
 from ..spec import JobSpec
 
 _PARCEL_BYTES = 1 << 20
@@ -78,7 +81,12 @@ async def _fetch(grid: Grid, node: int, request: FetchChunks) -> Chunks | None:
         reply = await grid.request(node, request)
     except LinkError:
         return None
-    return None if isinstance(reply, OutputLost) else expect(reply, Chunks)
+    if isinstance(reply, OutputLost):
+        return None
+    files = {chunk.file for chunk in expect(reply, Chunks).chunks if isinstance(chunk, Extent)}
+    if all(file.is_within_reach() for file in files):
+        return expect(reply, Chunks)
+    return await _fetch(grid, node, replace(request, boot_id=""))  # as from another container
 
 
 async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
@@ -86,13 +94,13 @@ async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
     fetching: dict[int, asyncio.Task[Chunks | None]] = {}  # by attempt
 
     def begin_fetch(node: int, attempt: int, start: int) -> None:
-        request = FetchChunks(order.job, attempt, order.partition, start)
+        request = FetchChunks(order.job, attempt, order.partition, start, boot_id())
         fetching[attempt] = asyncio.create_task(_fetch(grid, node, request))
 
     # Each reducer begins at another output, so that they do not all queue at one node.
     turn = order.partition % max(1, len(order.map_outputs))
     map_outputs = order.map_outputs[turn:] + order.map_outputs[:turn]
-    chunks: list[bytes] = []
+    chunks: list[bytes | Extent] = []
     try:
         for index, (node, attempt) in enumerate(map_outputs):
             for later_node, later_attempt in map_outputs[index : index + _FETCHES_AHEAD]:
@@ -108,7 +116,7 @@ async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
                 chunks += fetched.chunks
                 if not fetched.is_last:
                     begin_fetch(node, attempt, received)
-                if sum(map(len, chunks)) >= _PARCEL_BYTES:
+                if sum(len(each) for each in chunks if type(each) is bytes) >= _PARCEL_BYTES:
                     yield Chunks(chunks, is_last=False)
                     chunks = []
         yield Chunks(chunks, is_last=True)

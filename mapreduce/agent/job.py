@@ -12,6 +12,7 @@ import msgspec
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.keys import keys_by_segment
 from ...transport.errors import LinkError
+from ...transport.host.boot import boot_id
 from ...transport.wire.frames import Done, Message, expect
 from ...transport.wire.link import Handler
 from ..grid import Grid
@@ -28,7 +29,7 @@ from ..messages.tasks import (
     TaskRaised,
     WorkerTask,
 )
-from ..messages.worker import Chunks, Parcel
+from ..messages.worker import Chunks, Extent, Parcel
 from ..spec import FromCache, Plan, ToCache
 from .errands import Errands
 from .feeds import Feed, OutputLostError, map_feed, read_segments, reduce_feed
@@ -78,14 +79,13 @@ class JobAgent:
     async def run(self, order: RunTask) -> Message:
         await self._fetch_side_files()
         feed = await self._feed_for(order)
-        counters: Counter[str] = Counter()  # what the node adds to the worker's
         self._outputs.begin(order.attempt)
         is_kept = False
         try:
             async with contextlib.aclosing(feed):
-                outcome = await self._run_in_worker(order, feed, counters)
+                outcome = await self._run_in_worker(order, feed)
             if isinstance(outcome, TaskDone):
-                await self._complete(order, outcome, counters)
+                await self._complete(order, outcome)
                 is_kept = not self._is_released  # after a release, nobody would ever drop it
             return outcome
         except OutputLostError as lost:
@@ -114,26 +114,27 @@ class JobAgent:
         """If not, it goes to the master, and on to the caller."""
         return order.phase == "map" or isinstance(self.job.output, ToCache)
 
-    async def _complete(self, order: RunTask, done: TaskDone, counters: Counter[str]) -> None:
+    async def _complete(self, order: RunTask, done: TaskDone) -> None:
         if self._keeps_output(order):
-            await self._put(order, counters, done.last_chunks)
-            done.last_chunks = []
-        for name, count in counters.items():
-            done.counters[name] = done.counters.get(name, 0) + count
+            await self._put(order, done.last_chunks)
+            done.last_chunks, name = [], "gridnode.spilled_bytes"
+            spilled = self._outputs.spilled_bytes(order.attempt)
+            done.counters[name] = done.counters.get(name, 0) + spilled
 
-    async def _put(
-        self, order: RunTask, counters: Counter[str], chunks: list[tuple[int, bytes]]
-    ) -> None:
+    async def _put(self, order: RunTask, chunks: list[tuple[int, bytes]]) -> None:
         if self._keeps_output(order):
-            counters["gridnode.spilled_bytes"] += await self._outputs.add(order.attempt, chunks)
+            await self._outputs.add(order.attempt, chunks)
             return
         for _, data in chunks:
             expect(await self._ask_master(ResultChunk(order.job, order.attempt, data)), Done)
 
-    async def _run_in_worker(self, order: RunTask, feed: Feed, counters: Counter[str]) -> Message:
-        put_chunks = functools.partial(self._put, order, counters)
+    def _allot(self, order: RunTask, lengths: list[tuple[int, int]]) -> list[Extent]:
+        return self._outputs.allot(order.attempt, lengths) if self._keeps_output(order) else []
+
+    async def _run_in_worker(self, order: RunTask, feed: Feed) -> Message:
+        put, allot = functools.partial(self._put, order), functools.partial(self._allot, order)
         first_input = await anext(feed)
-        errands = Errands(feed, self._ask_master, put_chunks, self._serve_cache)
+        errands = Errands(feed, self._ask_master, put, allot, self._serve_cache)
         try:
             async with self._pool.worker(self.job.share, self.job.depth) as worker:
                 worker.attend(self._print, errands.on_request)
@@ -172,10 +173,12 @@ class JobAgent:
         self._tell_master(Printed(self.job.id, self._grid.me.name, text))
 
     async def fetch(self, request: FetchChunks) -> Chunks | OutputLost:
+        as_extents = request.boot_id == boot_id() != ""
+        read = await self._outputs.read(
+            request.attempt, request.partition, request.start, as_extents
+        )
         # Missing is not empty: an attempt that is not here must not pass for one with no chunks.
-        if request.attempt not in self._outputs:
-            return OutputLost(request.attempt)
-        return await self._outputs.read(request.attempt, request.partition, request.start)
+        return read or OutputLost(request.attempt)
 
     def drop_output(self, attempt: int) -> None:
         self._outputs.drop(attempt)
@@ -195,9 +198,9 @@ class JobAgent:
 
     async def _stage(self, order: StageOutput) -> Message:
         start = 0
-        while order.attempt in self._outputs:
-            read = await self._outputs.read(order.attempt, 0, start)
+        while read := await self._outputs.read(order.attempt, 0, start):
             for chunk in read.chunks:
+                assert isinstance(chunk, bytes)
                 by_segment = msgspec.msgpack.decode(chunk, type=dict[int, Batch])
                 await self._grid.write(order.staging, by_segment)
             if read.is_last:

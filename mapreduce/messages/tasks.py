@@ -116,3 +116,4 @@ class FetchChunks(Message):
     attempt: int
     partition: int
     start: int
+    boot_id: str = ""  # a node under the same kernel may answer with extents

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ...transport.encoding.batch import Batch
+from ...transport.host.shared_files import SharedFile
 from ...transport.wire.frames import Message
 
 
@@ -33,10 +34,39 @@ class Parcel(Message):
     is_last: bool
 
 
+class Extent(Struct, frozen=True, array_like=True):
+    """Where a chunk lies in a file of a node."""
+
+    attempt: int
+    file: SharedFile
+    offset: int
+    length: int
+
+
 class Chunks(Message):
-    chunks: list[bytes]
+    chunks: list[bytes | Extent]
     is_last: bool
+
+
+class ExtentGone(Message):
+    attempt: int
+
+
+class ExtentUnwritten(Message):
+    """The node fails the task, as users' code might catch an exception."""
+
+    reason: str
 
 
 class PutChunks(Message):
     chunks: list[tuple[int, bytes]]
+
+
+class AskExtents(Message):
+    """In place of `PutChunks`: the worker writes them itself. The reply is `Extents`."""
+
+    lengths: list[tuple[int, int]]  # with their partitions
+
+
+class Extents(Message):
+    extents: list[Extent]  # all in one file; none if the chunks must be sent

@@ -7,7 +7,7 @@ from ...transport.wire.frames import Done, Message
 from ..failures import TaskError, describe
 from ..formats.parsing import InputRecords
 from ..messages.tasks import RunTask, TaskDone
-from ..messages.worker import Chunks, PutChunks
+from ..messages.worker import Chunks, Extents, PutChunks
 from ..worker.environment import OpenCache, WorkerEnvironment
 from ..worker.job import LoadedJob, ending_forks
 from ..worker.map_task import MapTask
@@ -32,7 +32,8 @@ def _run(
     task, sent = Task(job, order, chunks), []
 
     def keep(message: Message) -> Message:
-        assert isinstance(message, PutChunks)
+        if not isinstance(message, PutChunks):
+            return Extents([])
         sent.extend(message.chunks)
         return Done()
 
@@ -58,7 +59,7 @@ def run_map(job: LoadedJob, batches: Batches) -> TaskDone:
 
 def run_reduce(job: LoadedJob, chunks: list[bytes]) -> TaskDone:
     order = RunTask(job="", attempt=0, phase="reduce")
-    return _run(job, order, Chunks(chunks, True), lambda task: ReduceTask(task).run())
+    return _run(job, order, Chunks([*chunks], True), lambda task: ReduceTask(task).run())
 
 
 def clean_up(job: LoadedJob) -> TaskDone:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...transport.errors import JobError
 from ..api.ordering import sole_natural_type, sort_key, sorted_keys
+from ..failures import cannot_spill
 from .chunks import Chunker, Columns, groups_of, load_chunk
 from .task import Task
 
@@ -48,7 +49,7 @@ class SortedRun:
         self._file.close()
 
     def _cannot_spill(self, error: OSError) -> JobError:
-        return JobError(f"cannot spill to {self._task.worker.spill_folder}: {error.strerror}")
+        return cannot_spill(self._task.worker.node_name, self._task.worker.spill_folder, error)
 
     def append(self, keys: list[Any], lists: list[list[Any]]) -> None:
         values = itertools.chain.from_iterable(lists)

@@ -12,14 +12,18 @@ PAIRS_WORTH_IMPORTING, PAIRS_WORTH_COLUMNS = 300_000, 8192
 LEAST_BUFFER_BYTES = 48 << 20  # beside a smaller budget, the libraries themselves are too large
 
 
+def _has_room(task: Task) -> bool:
+    return task.worker.watchdog.buffer_bytes >= LEAST_BUFFER_BYTES
+
+
 def is_worthwhile(task: Task, pairs: int) -> bool:
     least = PAIRS_WORTH_COLUMNS if _MODULE in sys.modules else PAIRS_WORTH_IMPORTING
-    return pairs >= least and task.worker.watchdog.buffer_bytes >= LEAST_BUFFER_BYTES
+    return pairs >= least and _has_room(task)
 
 
 def may_load(task: Task) -> bool:
     """If so, the libraries are loaded now."""
-    if has_room := task.worker.watchdog.buffer_bytes >= LEAST_BUFFER_BYTES:
+    if has_room := _has_room(task):
         load(task)
     return has_room
 

@@ -77,7 +77,7 @@ class MapOutput:
                 buffer.group_loose_pairs()
 
     def _send_columns(self) -> None:
-        from .columns.arrays import to_list
+        from ...transport.encoding.arrays import to_list
         from .columns.mapping import partitioned, release_memory
 
         task, buffer = self._task, self.buffer

@@ -17,7 +17,6 @@ from ..api.aggregates import Sum
 from ..api.ordering import sorted_keys
 from ..api.shapes import JobCode, ReduceFunction, reduce_function
 from ..formats.rendering import render
-from ..messages.worker import Chunks
 from ..spec import ToCache, ToCaller, ToText
 from . import fast_path
 from .chunks import ARROW_MARK, Chunker, Columns, iterators_of, load_chunk
@@ -76,7 +75,7 @@ class ReduceTask:
         task, grouping = self._task, self._grouping
         task.component = "shuffle"
         task.watch_memory(grouping.mark_full)
-        chunks = without_claims(task, self._chunks())
+        chunks = without_claims(task, task.input_chunks())
         held = _some_of(chunks, min(task.worker.watchdog.buffer_bytes // 6, _MAX_HELD_BYTES))
         if held.is_all and self._reduce_in_columns(held.chunks):
             return
@@ -157,13 +156,6 @@ class ReduceTask:
         else:
             self._output(list(totals), list(totals.values()))
         return True
-
-    def _chunks(self) -> Iterator[bytes]:
-        is_last = False
-        while not is_last:
-            some = self._task.next_input(Chunks)
-            is_last = some.is_last
-            yield from some.chunks
 
     def _groups(self, grouping: Grouping) -> Groups:
         if grouping.has_spilled:

@@ -1,6 +1,8 @@
 """One task of a job."""
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...transport.errors import (
@@ -11,15 +13,27 @@ from ...transport.errors import (
     NoQuorumError,
     UnavailableError,
 )
+from ...transport.host.folders import write_at
 from ...transport.wire.frames import Done, M, expect
-from ..failures import describe, summary_of
+from ..failures import cannot_spill, describe, summary_of
 from ..messages.tasks import RunTask, Skipped, TaskDone, TaskRaised
-from ..messages.worker import Chunks, NextInput, Parcel, PutChunks
+from ..messages.worker import (
+    AskExtents,
+    Chunks,
+    Extent,
+    ExtentGone,
+    Extents,
+    ExtentUnwritten,
+    NextInput,
+    Parcel,
+    PutChunks,
+)
 from .job import LoadedJob
 from .marks import show_key
 
 NO_KEY: Any = object()
 _SEND_BYTES = 1 << 20
+_BYTES_WORTH_A_FILE = 4 << 20
 # A record whose lookup meets one of these is not bad, and skipping it would shrink the answer.
 _OUTAGES = CacheChangedError, DataLostError, NoClusterError, NoQuorumError, UnavailableError
 
@@ -33,7 +47,8 @@ class Task:
         self._first_input = first_input
         self._skipped: list[Skipped] = []
         self._unsent: list[tuple[int, bytes]] = []
-        self._unsent_bytes = 0
+        self._unsent_bytes = self._sent_bytes = 0
+        self._may_write = True  # into its node's files
 
     def prepare(self) -> None:
         self.job.prepare(self.order.phase, self._note_component)
@@ -45,6 +60,22 @@ class Task:
         first, self._first_input = self._first_input, None
         return expect(first or self.worker.ask_node(NextInput()), kind)
 
+    def input_chunks(self) -> Iterator[bytes]:
+        is_last = False
+        while not is_last:
+            some = self.next_input(Chunks)
+            is_last = some.is_last
+            for chunk in some.chunks:
+                yield self._read(chunk) if isinstance(chunk, Extent) else chunk
+
+    def _read(self, extent: Extent) -> bytes:
+        data = b""
+        with contextlib.suppress(OSError), extent.file.open() as file:
+            data = os.pread(file.fileno(), extent.length, extent.offset)
+        if len(data) != extent.length:
+            expect(self.worker.ask_node(ExtentGone(extent.attempt)), Done)  # which raises
+        return data
+
     def count(self, name: str, amount: int) -> None:
         self.job.context.counter(f"gridnode.{name}").increment(amount)
 
@@ -53,13 +84,28 @@ class Task:
 
     def send(self, partition: int, chunk: bytes) -> None:
         if self._unsent_bytes + len(chunk) > _SEND_BYTES and self._unsent:
-            self.send_now()
+            self._send_now()
         self._unsent.append((partition, chunk))
         self._unsent_bytes += len(chunk)
 
-    def send_now(self) -> None:
+    def _send_now(self) -> None:
+        self._sent_bytes += self._unsent_bytes
         chunks, self._unsent, self._unsent_bytes = self._unsent, [], 0
+        if self._may_write and self._sent_bytes > _BYTES_WORTH_A_FILE:
+            lengths = [(partition, len(data)) for partition, data in chunks]
+            if extents := expect(self.worker.ask_node(AskExtents(lengths)), Extents).extents:
+                return self._write(extents, [data for _, data in chunks])
+            self._may_write = False
         expect(self.worker.ask_node(PutChunks(chunks)), Done)
+
+    def _write(self, extents: list[Extent], chunks: list[bytes]) -> None:
+        try:
+            with extents[0].file.open() as file:
+                for extent, data in zip(extents, chunks, strict=True):
+                    write_at(file.fileno(), data, extent.offset)
+        except OSError as error:
+            reason = cannot_spill(self.worker.node_name, self.worker.spill_folder, error)
+            expect(self.worker.ask_node(ExtentUnwritten(str(reason))), Done)  # which raises
 
     def guard(self, key: Any, encoded_key: bytes, work: Callable[[], None]) -> bool:
         """Run one record so that it can be blamed, or skipped. False if it was skipped."""

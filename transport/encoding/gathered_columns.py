@@ -1,20 +1,16 @@
 """What a `Gathering` does for many entries, at native speed. Only then is this imported."""
 
 import itertools
-from typing import Any
 
 import numpy
 import pyarrow
-import pyarrow.compute
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from . import block
+from .arrays import Numbers, take
 from .batch import Batch
 from .block import assemble, flags_for
 from .entry import PICKLE, WITH_KEY, with_version
-
-Numbers = NDArray[Any]
 
 
 class _Column:
@@ -41,10 +37,7 @@ class _Column:
         """The offsets and the bytes."""
         buffers = [None, pyarrow.py_buffer(self.offsets), pyarrow.py_buffer(self.data)]
         items = pyarrow.Array.from_buffers(pyarrow.large_binary(), len(self.lengths), buffers)
-        rows = pyarrow.Array.from_buffers(
-            pyarrow.int64(), len(order), [None, pyarrow.py_buffer(order)]
-        )
-        taken = pyarrow.compute.call_function("array_take", [items, rows])
+        taken = take(items, order)
         return _offsets(self.lengths[order]).astype("<u4"), memoryview(taken.buffers()[2])
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy
 import pyarrow
 
-from . import arrays
-from .arrays import Array, Numbers, call, take, to_numbers
+from ....transport.encoding import arrays
+from ....transport.encoding.arrays import Array, Numbers, call, take, to_numbers
 
 _SHORT_BYTES = 7  # the eighth holds the length
 _MASKS = numpy.array([256**length - 1 for length in range(_SHORT_BYTES + 1)], numpy.uint64)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy
 import pyarrow
 
+from ....transport.encoding import arrays
+from ....transport.encoding.arrays import Array, Numbers, call, from_numbers, take, to_list
 from ...api.aggregates import Max, Min, Sum
 from ..chunks import groups_of
-from . import arrays
-from .arrays import Array, Numbers, call, from_numbers, take, to_list
 from .counting import KeyCounter
 from .runs import Runs, concatenated, from_lists
 
@@ -57,7 +57,7 @@ class HeldColumns:
             assert runs is not None
             sample = runs.keys[:_KEYS_TO_JUDGE_BY]
             if len(call("unique", sample)) < 0.99 * len(sample):  # else grouping is time lost
-                runs = runs.grouped()
+                runs = concatenated(list(runs.grouped_in_parts())) or runs
             if self._combiner is None or runs.counts is None:
                 yield runs
             elif (folded := runs.folded(type(self._combiner))) is not None:

@@ -8,10 +8,18 @@ import numpy
 import pyarrow
 import pyarrow.ipc
 
+from ....transport.encoding import arrays
+from ....transport.encoding.arrays import (
+    VALUE_TYPES,
+    Array,
+    Numbers,
+    call,
+    from_numbers,
+    take,
+    to_numbers,
+)
 from ...api.aggregates import Max, Min, Sum
 from ..chunks import ARROW_MARK, Columns
-from . import arrays
-from .arrays import VALUE_TYPES, Array, Numbers, call, from_numbers, take, to_numbers
 
 _FOLDS: dict[type, numpy.ufunc] = {Sum: numpy.add, Min: numpy.minimum, Max: numpy.maximum}
 _PARTS = 13

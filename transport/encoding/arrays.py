@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.compute
 from numpy.typing import NDArray
 
-from ....transport.encoding.keys import MAX_KEY_BYTES
+from .keys import MAX_KEY_BYTES
 
 Array = Any  # one of Arrow's
 Numbers = NDArray[Any]
