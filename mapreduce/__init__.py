@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .runners.local import LocalRunner
 
 # A node stays smaller without what only callers need.
-__getattr__ = lazy_names(
+__getattr__, __dir__ = lazy_names(
     __name__,
     DistributedExecutor=".client.executor",
     MapReduceTask=".client.task",

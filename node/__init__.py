@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .client.manager import CacheManager
 
 # A node stays smaller without what only callers need.
-__getattr__ = lazy_names(__name__, Cache=".client.cache", CacheManager=".client.manager")
+__getattr__, __dir__ = lazy_names(__name__, Cache=".client.cache", CacheManager=".client.manager")
 
 __all__ = [
     "Cache",

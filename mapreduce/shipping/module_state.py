@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 from msgspec import Struct
 
-from ...transport.encoding.values import ATOMS, PROTOCOL, dump_value
+from ...transport.encoding.values import PROTOCOL, dump_value
 from ...transport.errors import LimitError, UnsupportedValueError
 
 DELETED = -1  # in place of a variable's place
@@ -70,16 +70,7 @@ class ModuleState(Struct):
     on_demand: frozenset[str] = frozenset()  # those of them that it sets where it finds none
     # For an import, each module that came before it, with its settings as that found them.
     presets: dict[str, dict[str, dict[str, bytes]]] = {}
-    enums: dict[str, dict[str, str]] = {}  # by module, as `enums_in` gives them
-
-
-def enums_in(module: ModuleType) -> dict[str, str]:
-    """Its own, each as a text of its members. They cannot be changed, so they must agree."""
-    return {
-        name: ascii([(n, m.value) for n, m in cls.__members__.items() if type(m.value) in ATOMS])
-        for name, cls in list(vars(module).items())
-        if issubclass(type(cls), enum.EnumType) and cls.__module__ == module.__name__
-    }
+    outlines: dict[str, dict[str, str]] = {}  # by module, as `outline_of` gives them
 
 
 def kind_of(value: Any) -> str:

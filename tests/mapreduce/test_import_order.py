@@ -86,17 +86,43 @@ def test_a_function_is_that_of_the_callers_branch_whatever_chose_it(project):
     assert project("import conf\nconf.S.level = 10\nimport m\nshow(run(m.q))", files) == ["hi"]
 
 
-def test_an_enum_that_comes_out_otherwise_is_an_error(project):
-    files = {
-        "conf.py": "class S: level = 1",
-        "m.py": "import conf, enum\nclass E(enum.Enum): A = conf.S.level\n"
-        "class F(enum.Enum): A = 2",
-    }
-    script = "import conf\nconf.S.level = 10\nimport m\n"
-    wrong, right = project(
-        script + "show(run(lambda: m.E.A.value), run(lambda: m.F.A.value))", files
-    )
-    assert "m.E" in wrong and "other members" in wrong and right == 2
+UNCHANGEABLE = {
+    "E.A.value": "class E(enum.Enum): A = conf.S.level, 'x'",
+    "O.I.A.value": "class O:\n class I(enum.Enum): A = conf.S.level",
+    "P().p": "class P:\n if conf.S.level > 5: \n  @property\n  def p(self): return 10\n"
+    " else:\n  @property\n  def p(self): return 1",
+    "f()": "if conf.S.level > 5:\n @functools.cache\n def f(): return 10\n"
+    "else:\n @functools.cache\n def f(): return 1",
+    "T._fields": "T = collections.namedtuple('T', f'a{conf.S.level}')",
+}
+
+
+def test_what_cannot_be_changed_and_comes_out_otherwise_is_an_error(project):
+    source = ["import collections, conf, enum, functools", *UNCHANGEABLE.values()]
+    source.append("F = enum.Enum('F', {name: name for name in set('abcdef')})")
+    files = {"conf.py": "class S: level = 1", "m.py": "\n".join(source)}
+    uses = ", ".join(f"run(lambda: m.{use})" for use in ["F.a.value", *UNCHANGEABLE])
+    right, *wrong = project(f"import conf\nconf.S.level = 10\nimport m\nshow({uses})", files)
+    assert right == "a" and all("comes out otherwise" in each for each in wrong)
+
+
+def test_what_the_caller_has_undone_stays_undone(project):
+    plugin = "import reg\nreg.N += 1\nreg.L.append(__name__)\nreg.D['all'][__name__] = 1"
+    files = {"reg.py": "N, L, D = 0, [], {'all': {}}\nLEVEL = 1", "a.py": plugin, "c.py": plugin}
+    files["b.py"] = plugin + "\nreg.LEVEL = 10"
+    script = """
+        import reg, a, b
+        reg.N = 0
+        reg.LEVEL = 1
+        reg.L.clear(), reg.D["all"].clear()
+        first = run(lambda: [reg.N, a.__name__, b.__name__, reg.LEVEL, reg.L, reg.D])
+        import c
+        show(first, run(lambda: [c.__name__, b.__name__, reg.N, reg.LEVEL, reg.L, reg.D]))
+    """
+    assert project(script, files) == [
+        [0, "a", "b", 1, [], {"all": {}}],
+        ["c", "b", 1, 1, ["c"], {"all": {"c": 1}}],
+    ]
 
 
 def test_the_records_of_many_imports_stay_small(project):

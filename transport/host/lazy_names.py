@@ -1,14 +1,17 @@
 """Lets a package import some of its names on first use."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from .forks import between_forks
 
 
-def lazy_names(package: str, **modules: str) -> Callable[[str], Any]:
-    """The package's `__getattr__`, given the module of each name."""
+def lazy_names(
+    package: str, **modules: str
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The package's `__getattr__` and `__dir__`, given the module of each name."""
 
     def find(name: str) -> Any:
         if name not in modules:
@@ -16,4 +19,4 @@ def lazy_names(package: str, **modules: str) -> Callable[[str], Any]:
         with between_forks:  # or a child might find it half imported
             return getattr(importlib.import_module(modules[name], package), name)
 
-    return find
+    return find, lambda: sorted([*vars(sys.modules[package]), *modules])

@@ -20,14 +20,14 @@ from ...shipping.module_state import (
     MAPPINGS,
     ModuleState,
     Provenance,
-    enums_in,
     pickled_data,
 )
+from ...shipping.outlines import outline_of
 from .choices import Choices
 from .declarations import Declarations, Imported, Made, before_an_edit, declarations_in
 from .import_order import Holdings, found_by
 from .object_graph import ObjectGraph, Unsendable
-from .setters import Setters, keyed_by_script, managed_by, script_sources, setters_in
+from .setters import keyed_by_script, managed_by, script_sources, setters_in
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -42,10 +42,16 @@ class _Import:
         self._source = None if earlier else source
         self.declared: Declarations = earlier or declarations_in(source, module.__package__ or "")
         self.setters = setters_in(source)
+        self._outline = outline_of(module)
         self._first_seen: dict[str, int] | None = None
 
     def values(
-        self, module: ModuleType, source: bytes, graph: ObjectGraph, keyed: set[str]
+        self,
+        module: ModuleType,
+        source: bytes,
+        graph: ObjectGraph,
+        keyed: set[str],
+        assigned: set[str],
     ) -> dict[str, Any]:
         values, computed = {}, []
         is_edited = source != self._source
@@ -59,7 +65,11 @@ class _Import:
                 declared = Made.DECORATED if type(value) is FunctionType else Made.OTHERWISE
             # Other variables may share it, so it must be paired even if it is as declared.
             is_shared = type(value) in (dict, list, set, tuple) and type(value) is type(declared)
-            if (is_shared and not is_edited) or not self._is_as_declared(
+            # An import may change it, and the caller have changed it back.
+            is_set_back = type(declared) in ATOMS and (
+                name in assigned or name in self.setters.rebound
+            )
+            if ((is_shared or is_set_back) and not is_edited) or not self._is_as_declared(
                 name, value, declared, module, graph
             ):
                 values[name] = value
@@ -101,8 +111,8 @@ class _Import:
         is_literal = not isinstance(declared, Made | Imported)
         return is_literal and found == pickled_data(declared) == pickled_data(value)
 
-    def enums(self, module: ModuleType, source: bytes) -> dict[str, str]:
-        return enums_in(module) if source == self._source else {}
+    def outline(self, source: bytes) -> dict[str, str]:
+        return self._outline if source == self._source else {}
 
     def deleted(self, module: ModuleType, source: bytes) -> list[str]:
         names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
@@ -215,40 +225,47 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
     """`used` are the modules that the job's code refers to."""
     imported = {name for module in bundle.modules.values() for name in module.imports}
     graph = ObjectGraph(bundle.modules, sorted(imported - bundle.modules.keys()))
-    variables, enums, setters, sizes = {}, {}, list[Setters](), dict[str, int]()
+    variables, outlines, sizes = {}, {}, dict[str, int]()
     keyed = keyed_by_script() if bundle.modules else set[str]()
-    for name, bundled in bundle.modules.items():
-        module = sys.modules.get(name)
-        if module is None or bundled.source is None or not isinstance(module, ModuleType):
-            continue
-        if name not in _imports or _imports[name].spec is not module.__spec__:
-            _imports[name] = _Import(module, bundled.source)
-        values, start = (
-            _imports[name].values(module, bundled.source, graph, keyed),
-            len(graph.parts),
-        )
+    sources = _note_imports(bundle)
+    setters = [_imports[name].setters for name in sources]
+    everyone = [*setters, *map(setters_in, script_sources())] if sources else []
+    assigned = {name for each in everyone for name in each.set_from_outside}
+    for name, source in sources.items():
+        module, start = sys.modules[name], len(graph.parts)
+        values = _imports[name].values(module, source, graph, keyed, assigned)
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
-        variables[name] |= dict.fromkeys(_imports[name].deleted(module, bundled.source), DELETED)
-        setters.append(_imports[name].setters)
-        enums[name] = _imports[name].enums(module, bundled.source)
+        variables[name] |= dict.fromkeys(_imports[name].deleted(module, source), DELETED)
+        outlines[name] = _imports[name].outline(source)
     if sum(sizes.values()) > MAX_STATE_BYTES:
         raise LimitError(
             "the variables of your own modules travel with a job, and are past 32 MiB; the largest "
             f"are in {max(sizes, key=sizes.__getitem__)}; use a side file"
         )
-    presets = _presets(variables) if len(variables) > 1 else {}
+    presets = _presets(variables, assigned) if len(variables) > 1 else {}
     if all(part.is_whole for part in graph.parts):
-        return ModuleState(graph.parts, variables, presets=presets, enums=enums)
+        return ModuleState(graph.parts, variables, presets=presets, outlines=outlines)
     filled = _mark_choices(graph, bundle, used)
     graph.spread_marks({place for each in variables.values() for place in each.values()})
-    return ModuleState(graph.parts, variables, *managed_by(setters, filled), presets, enums)
+    return ModuleState(graph.parts, variables, *managed_by(setters, filled), presets, outlines)
 
 
-def _presets(variables: dict[str, dict[str, int]]) -> dict[str, dict[str, Holdings]]:
-    everyone = [*(_imports[name].setters for name in variables), *map(setters_in, script_sources())]
-    assigned = {name for each in everyone for name in each.set_from_outside}
+def _note_imports(bundle: Bundle) -> dict[str, bytes]:
+    """Returns the source of each that the caller has imported."""
+    sources = {}
+    for name, bundled in bundle.modules.items():
+        module = sys.modules.get(name)
+        if bundled.source is not None and isinstance(module, ModuleType):
+            sources[name] = bundled.source
+            if name not in _imports or _imports[name].spec is not module.__spec__:
+                _imports[name] = _Import(module, bundled.source)
+    return sources
 
+
+def _presets(
+    variables: dict[str, dict[str, int]], assigned: set[str]
+) -> dict[str, dict[str, Holdings]]:
     def settings_in(module: str, held: Holdings) -> Holdings:
         own, now = _imports[module], vars(sys.modules[module])
         return {

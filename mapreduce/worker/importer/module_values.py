@@ -30,16 +30,17 @@ from ...shipping.module_state import (
     Part,
     Provenance,
     containers_of,
-    enums_in,
     is_same_but_for_order,
     kind_of,
     length_of,
     pickled_data,
     pickled_object,
 )
+from ...shipping.outlines import outline_of
 from .missing import Missing, unfit
 from .patches import Patches, holds_the_same
 from .plain_data import ABSENT, DataPatcher
+from .settings import value_in
 from .substitutes import Substitutes, made_from
 
 # Tools rather than values: a copy would be cut off from what the original works with.
@@ -93,14 +94,25 @@ class ModuleValues:
                     vars(holder)["register"](cls, function)
             elif (value := self._member(here, place, label)) is not here:
                 self.patches.set(holder, attribute, value)
-        self._check_enums(module)
+            elif self._state.parts[place].is_whole and here is not ABSENT:
+                self.patches.keep(holder, attribute)
+        self._check_outline(module)
 
-    def _check_enums(self, module: ModuleType) -> None:
-        if theirs := self._state.enums.get(module.__name__):
-            for name, members in enums_in(module).items():
-                if theirs.get(name, members) != members:
-                    problem = "the worker's import gives this enum other members; write them out"
-                    self.patches.set(module, name, Missing(f"{module.__name__}.{name}", problem))
+    def _check_outline(self, module: ModuleType) -> None:
+        theirs = self._state.outlines.get(module.__name__, {})
+        for name, ours in outline_of(module).items() if theirs else ():
+            *outer, attribute = name.split(".")
+            holder = value_in(module, ".".join(outer)) if outer else module
+            if (
+                theirs.get(name, ours) != ours
+                and type(holder) is not Missing
+                and holder is not ABSENT
+            ):
+                problem = "it depends on a setting or the environment; define it in one way"
+                what = "comes out otherwise in the worker's import"
+                self.patches.set(
+                    holder, attribute, Missing(f"{module.__name__}.{name}", problem, what)
+                )
 
     def on_this_host(self, path: str) -> str:
         return os.fsdecode(self._locate(os.fsencode(path))) if path.startswith("/") else path

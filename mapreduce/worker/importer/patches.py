@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+_MAX_KEPT_ITEMS = 1000  # each is copied around every import
+
 
 def _content(container: Any) -> Any:
     return dict(container) if isinstance(container, dict) else list(container)
@@ -44,6 +46,15 @@ class Patches:
     def set(self, holder: Any, name: str, value: Any) -> None:
         self._attributes.append((holder, name))
         setattr(holder, name, value)
+
+    def keep(self, holder: Any, name: str) -> None:
+        """It is right as it is, and a later import must leave it so."""
+        self._attributes.append((holder, name))
+        values = [vars(holder)[name]]
+        for value in values:
+            if type(value) in (dict, list, set) and len(values) + len(value) <= _MAX_KEPT_ITEMS:
+                self._containers.setdefault(id(value), (value, _content(value)))
+                values += value.values() if type(value) is dict else value
 
     def undo(self) -> None:
         """What `refill` has done."""
