@@ -9,6 +9,10 @@ infinispan:
       cluster: ${infinispan.cluster.name:mapReduceCluster}
       # Whoever holds the key can run code on the nodes. Copy it to each host, with mode 600.
       # keyFile: ~/.config/gridnode/cluster.key
+    persistence:
+      # Data outlives the cluster. `gridnode wipe` deletes what this host stores of it.
+      enabled: true
+      # path: ~/.local/share/gridnode
     caches:
       # Caches that are not listed here take the settings of the default cache.
       default:

@@ -11,6 +11,12 @@ from .timing import TICK_S, Timing
 from .view import Settings, View, is_same_topology
 
 
+def _has_no_return(standing: Standing, view: View) -> bool:
+    if view.ended == "stopped":
+        return standing.me.id in view.by_id or standing.is_leaving
+    return bool(view.ended) or (is_ready_to_go(standing) and standing.me.id not in view.listed)
+
+
 class Announcer:
     def __init__(self, settings: Settings, timing: Timing) -> None:
         self.has_asked_to_join = False
@@ -28,15 +34,15 @@ class Announcer:
             open_to_it = [each for each in sizes if not history.was_in(each)]
             largest = max(open_to_it, key=lambda each: (sizes[each], -each), default=0)
             cluster, number = largest, 0
-        elif (
-            standing.joined or view.ended or (is_ready_to_go(standing) and me.id not in view.listed)
-        ):
+        elif standing.joined or _has_no_return(standing, view):
             return self.heartbeat(standing, view, has_unfinished_ballot)
         else:
             cluster, number = view.cluster, view.number
         self.has_asked_to_join |= bool(cluster)
         hears = tuple(sorted(discovery.heard()))
-        return Join(cluster, number, me, hears, self._settings, standing.merging_from)
+        return Join(
+            cluster, number, me, hears, self._settings, standing.merging_from, standing.claim
+        )
 
     def heartbeat(
         self, standing: Standing, view: View, has_unfinished_ballot: bool = False
@@ -58,6 +64,7 @@ class Announcer:
             disk_full=condition.is_disk_full,
             has_unfinished_ballot=has_unfinished_ballot,
             suspects=tuple(sorted(peers.detector.suspects)),
+            damaged=condition.damaged,
             joiners=tuple(node for node in peers.discovery.joiners if node not in view.by_id),
         )
 

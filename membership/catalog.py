@@ -81,6 +81,10 @@ class DeclareDead(_Action):
     nodes: tuple[int, ...]
 
 
+class Shutdown(_Action):
+    """Every member stops where it stands."""
+
+
 class ResumeMerge(_Action):
     """A member still has data of a cluster that ended in order to merge."""
 
@@ -96,7 +100,7 @@ class MergeSent(_Action):
 
 CacheAction = Create | Remove | Clear | AcceptLoss
 FillAction = BeginFill | Seal | CommitFill | AbortFill
-Action = CacheAction | FillAction | DeclareDead | ResumeMerge | MergeSent
+Action = CacheAction | FillAction | DeclareDead | Shutdown | ResumeMerge | MergeSent
 
 
 def staging_name(fill: int) -> str:

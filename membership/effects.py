@@ -5,6 +5,7 @@ from msgspec import Struct
 from ..transport.errors import GridError
 from ..transport.wire.frames import Message
 from .messages import Votes
+from .past import Past
 from .view import View
 
 
@@ -29,6 +30,7 @@ class SaveVotes(Effect):
     """Make the votes outlive this process, after all earlier ones. Then call `saved`."""
 
     votes: Votes
+    past: Past | None = None  # for its data folder, and then before any later effect
 
 
 class Wake(Effect):

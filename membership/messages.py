@@ -1,6 +1,6 @@
 """What nodes say to each other about membership."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from ..transport.wire.frames import Message
@@ -19,6 +19,25 @@ class Votes(Struct, array_like=True):
     promised: Ballot = NO_BALLOT
     accepted_ballot: Ballot = NO_BALLOT
     accepted: View | None = None
+    # By cluster: the last view in which no later node of its data folder may vote.
+    final_until: dict[int, int] = {}
+
+    def are_final_in(self, view: View) -> bool:
+        return self.final_until.get(view.cluster, 0) >= view.number
+
+
+class Claim(Struct, array_like=True):
+    """What a node with a data folder brings when it asks to join."""
+
+    predecessors: tuple[int, ...] = ()  # the nodes that have run in the folder, the latest last
+    is_copy: bool = False  # so it may lack their votes, and one of them may be alive
+    may_lack_writes: bool = False  # it was copied from a folder that had not been closed
+    positions: dict[int, int] = {}  # in the log of each slot that it has whole
+    damaged: tuple[int, ...] = ()  # slots
+
+    def seat_in(self, view: View) -> int:
+        """The predecessor that the view lists, or zero."""
+        return next((node for node in reversed(self.predecessors) if node in view.listed), 0)
 
 
 class InView(Message):
@@ -44,6 +63,7 @@ class Heartbeat(InView):
     has_unfinished_ballot: bool = False  # it accepted a proposal that nobody has finished
     suspects: tuple[int, ...] = ()
     joiners: tuple[int, ...] = ()  # those that it hears
+    damaged: tuple[int, ...] = ()  # the slots of which its copy is
 
     @property
     def news(self) -> tuple[object, ...]:
@@ -62,6 +82,7 @@ class Join(InView):
     hears: tuple[int, ...]
     settings: Settings
     merging_from: View | None = None  # the last view of its cluster, which ended in order to merge
+    claim: Claim = field(default_factory=Claim)
 
     @property
     def news(self) -> tuple[object, ...]:
@@ -89,6 +110,7 @@ class DeathNotice(Message):
 
 class Prepare(InView):
     ballot: Ballot
+    needs_all: bool = False  # every member is a copy of its folder, and so may vote
 
 
 class Promise(InView):
@@ -100,6 +122,7 @@ class Promise(InView):
 class Accept(InView):
     ballot: Ballot
     view: View
+    needs_all: bool = False
 
 
 class Accepted(InView):

@@ -6,37 +6,39 @@ from random import Random
 from ..transport.errors import RefusedError
 from ..transport.wire.frames import Message
 from .announcer import Announcer
-from .catalog import Action
 from .consensus.agreement import Agreement, Decided, Prepared
 from .effects import Effect, Halt, MayProceed, SaveVotes, Send, ViewChanged, Wake
 from .history import History
 from .liveness.bootstrap import Bootstrap
-from .liveness.election import elect_proposer
 from .liveness.peers import Peers
 from .messages import (
     AboutRoom,
+    Accept,
+    Claim,
     Command,
     DeathNotice,
     Fetch,
     Heartbeat,
     InView,
     Join,
+    Prepare,
     Probe,
     Refuse,
     Views,
     Votes,
 )
-from .planning.changes import Planner
+from .outsiders import deaths_shown_by, has_outlived_its_cluster, on_outsider
+from .past import Past
+from .past_keeper import PastKeeper
 from .planning.declare_dead import changes_without, obstacle_to_going_on
-from .planning.next_view import Changes, first_view, forked_view, next_view
-from .room_reports import RoomReports
+from .planning.next_view import first_view, forked_view
+from .proposals import Proposals
+from .stand_in import StandIn
 from .standing import Condition, is_ready_to_go
 from .timing import TICK_S, Timing
 from .view import Member, Settings, View
 
 log = logging.getLogger("gridnode")
-
-_MAX_COMMANDS = 10_000
 
 
 class Membership:
@@ -50,21 +52,29 @@ class Membership:
         initial_size: int,
         random: Random,
         now: float,
+        past: Past | None = None,
     ) -> None:
         self.me, self.timing, self.peers = me, timing, Peers(me.id, timing, now)
         self._settings, self._random = settings, random
         self._bootstrap = Bootstrap(me, timing, initial_size, now)
         self._announcer, self._history = Announcer(settings, timing), History()
         self._view: View | None = None
-        self._merging_from: View | None = None
+        self._keeper = PastKeeper(me.id, past)
+        self._stand_in: StandIn | None = None  # while a predecessor is a member
         self._agreement: Agreement | None = None  # None unless it is a member
-        self._proposer_id: int | None = None  # None unless it is in touch with a quorum
-        self._commands: dict[int, Action] = {}  # for the next view, by their ids
+        self._proposals = Proposals(self, self._announcer, random, now)
         self._declared_dead: set[int] = set()
-        self._condition, self._rooms = Condition(), RoomReports(self)
-        self._is_leaving = False
-        self._quorate_since = self._installed_at = self._ticked_at = now
+        self._condition, self._is_leaving = Condition(), False
+        self._ticked_at = self._started_at = now
         self._effects: list[Effect] = []
+        self.has_been_member = False
+        if past is not None:
+            self._restore(past, now)
+
+    def _restore(self, past: Past, now: float) -> None:
+        self._effects.append(self._keeper.save())  # before any view can list this start
+        if past.view is not None:
+            self._install(past.view, now, is_restored=True)
 
     @property
     def view(self) -> View | None:
@@ -76,11 +86,19 @@ class Membership:
 
     @property
     def merging_from(self) -> View | None:
-        return self._merging_from
+        return self._keeper.past.merging and self._keeper.past.merging.ended
+
+    @property
+    def past(self) -> Past:
+        return self._keeper.past
+
+    @property
+    def claim(self) -> Claim:
+        return self._keeper.claim(self._condition)
 
     @property
     def is_quorate(self) -> bool:
-        return self._proposer_id is not None
+        return self._proposals.proposer is not None
 
     @property
     def is_leaving(self) -> bool:
@@ -94,14 +112,14 @@ class Membership:
         return self._agreement is not None and self._agreement.has_lease(now)
 
     def obstacle_to_founding(self, now: float) -> str | None:
-        return self._bootstrap.obstacle(self.peers, now)
+        return self._bootstrap.obstacle(self.peers, self._keeper.is_homeless, now)
 
     def obstacle_to_declaring(self, nodes: set[int]) -> str | None:
         declared = self._declared_dead | nodes
         return obstacle_to_going_on(self, self._view, declared) if self._view else None
 
     def view_age_s(self, now: float) -> float:
-        return now - self._installed_at
+        return now - self._proposals.installed_at
 
     def is_view_known(self) -> bool:
         """Whether the others have all that this node has helped to decide."""
@@ -116,12 +134,16 @@ class Membership:
 
     # Events from this node
 
-    def leave(self) -> None:
-        self._is_leaving = True
+    def leave(self, now: float) -> None:
+        self._is_leaving, self.peers.detector.latest_leaving_at = True, now
         self._effects.append(Wake())
 
     def merge_is_over(self) -> None:
-        self._merging_from = None
+        self._keeper.end_merge()
+        self._effects.append(self._keeper.save())
+
+    def forbid_founding(self, reason: str) -> None:
+        self._bootstrap.forbid(reason)
 
     def expect_peers(self, seconds: float, now: float) -> None:
         self._bootstrap.listen_for(seconds, now)
@@ -139,8 +161,7 @@ class Membership:
         self._effects.append(Wake())
 
     def witness_death(self, node: int, votes: Votes, now: float) -> None:
-        if node not in self.peers.deaths.witnessed:
-            self.peers.deaths.witness(node, votes)
+        if self.peers.deaths.witness(node, votes):
             self._announcer.hasten_notices()
             self._on_death(node, votes, now)
 
@@ -156,10 +177,8 @@ class Membership:
             self._install(forked_view(self._view, changes, self._new_cluster_id()), now)
 
     def submit(self, command: Command, now: float) -> None:
-        if self._proposer_id == self.me.id:
-            self.receive(self.me.id, command, now)
-        elif self._proposer_id is not None:
-            self._effects.append(Send(self._proposer_id, command))
+        if self._proposals.proposer is not None:
+            self._follow_up([Send(self._proposals.proposer, command)], now)
 
     def renew_lease(self, now: float) -> None:
         if self._agreement:
@@ -168,6 +187,8 @@ class Membership:
     def saved(self, votes: Votes, is_saved: bool, now: float) -> None:
         if self._agreement:
             self._follow_up(self._agreement.saved(votes, is_saved, now), now)
+        elif self._stand_in:
+            self._follow_up(self._stand_in.saved(votes, is_saved, now), now)
 
     def tick(self, condition: Condition, now: float) -> None:
         if now - self._ticked_at > 2 * TICK_S:  # it was too busy to listen, so listen now
@@ -175,22 +196,19 @@ class Membership:
         self._condition, self._ticked_at = condition, now
         self.peers.discovery.expire(now)
         quiet = self.peers.detector.check(now)
-        self._elect(now)
+        self._proposals.elect(now)
         if self._view is None and not self._is_leaving and not self.obstacle_to_founding(now):
             cluster = self._new_cluster_id()
-            self._install(first_view(self.me, self._settings, cluster, self._merging_from), now)
+            self._install(first_view(self.me, self._settings, cluster, self.merging_from), now)
         if view := self.joined:
             self._effects += self._announcer.probe(quiet, view, now)
         self._effects += self._announcer.notify_deaths(self.peers.deaths, self._view, now)
         self._effects += self._announcer.announce(self._announcement(now), now)
-        self._effects += self._rooms.tick(self._proposer_id, now)
-        if agreement := self._agreement:
-            if self._proposer_id != self.me.id:
-                agreement.drop_ballot()
-            elif agreement.may_begin_ballot(now) and self._is_next_view_due(agreement, now):
-                self._follow_up(agreement.begin_ballot(now), now)
-            else:
-                self._follow_up(agreement.ask_again(now), now)
+        self._effects += self._proposals.rooms.tick(self._proposals.proposer, now)
+        if self._stand_in:
+            self._follow_up(self._stand_in.tick(now), now)
+        elif self._view and self._agreement:
+            self._follow_up(self._proposals.tick(self._view, self._agreement, now), now)
 
     # Messages
 
@@ -205,16 +223,16 @@ class Membership:
                 self._on_heartbeat(sender, message, now)
                 self._on_in_view(sender, message, now)
             case Join():
-                self._on_join(sender, message, now)
+                self._on_join(message, now)
                 self._on_in_view(sender, message, now)
             case AboutRoom():
-                self._effects += self._rooms.receive(sender, message)
+                self._effects += self._proposals.rooms.receive(sender, message)
             case InView():
                 self._on_in_view(sender, message, now)
             case DeathNotice():
                 for node, votes in message.final_votes.items():
                     self._on_death(node, votes, now)
-            case Refuse() if self._view is None and self._merging_from is None:
+            case Refuse() if not self.has_been_member or (self._view or self.merging_from) is None:
                 error = RefusedError(f"the cluster refuses this node: {message.reason}")
                 self._effects.append(Halt(error))
 
@@ -226,7 +244,11 @@ class Membership:
             self._effects.append(MayProceed())
         if message.number > view.number:
             self._effects += self._history.fetch(sender, view.cluster, view.number, now)
-        if self._agreement is None or sender not in view.by_id or isinstance(message, Join):
+        if self._stand_in and message.number == view.number:
+            return self._follow_up(self._stand_in.receive(sender, message, now), now)
+        # A stand-in is no member, and anyone may propose.
+        may_speak = sender in view.by_id or isinstance(message, Prepare | Accept)
+        if self._agreement is None or not may_speak or isinstance(message, Join):
             return
         self.peers.detector.heard(sender, now)
         if isinstance(message, Probe):
@@ -235,9 +257,8 @@ class Membership:
             return  # votes, leases and commands count only in the view that they were sent in
         elif not isinstance(message, Command):
             self._follow_up(self._agreement.receive(sender, message, now), now)
-        elif len(self._commands) < _MAX_COMMANDS:
-            self._commands[message.command_id] = message.action
-            self._effects.append(Wake())
+        else:
+            self._effects += self._proposals.on_command(message)
 
     def _on_heartbeat(self, sender: int, beat: Heartbeat, now: float) -> None:
         accepted = self._agreement and self._agreement.accepted
@@ -245,46 +266,23 @@ class Membership:
             self._learn(accepted, now)  # the sender has installed it, so it was decided
         view = self.joined
         if view is None or beat.cluster != view.cluster:
-            return self._on_outsider(sender, beat, now)
+            self._effects += on_outsider(self, self.peers, self._history, sender, beat, now)
+            return
         last = self.peers.detector.heartbeats.get(sender)
         self.peers.detector.on_heartbeat(sender, beat, now)
         if sender in view.by_id:
             self.peers.discovery.forget(sender)
-        if self._proposer_id == self.me.id and (last is None or last.news != beat.news):
+        if self._proposals.proposer == self.me.id and (last is None or last.news != beat.news):
             self._effects.append(Wake())
 
-    def _on_outsider(self, sender: int, beat: Heartbeat, now: float) -> None:
-        view, discovery, detector = self._view, self.peers.discovery, self.peers.detector
-        is_foreign = view is not None and beat.cluster != view.cluster
-        if beat.leaving and not beat.quorate:
-            discovery.forget(sender)  # on its way out, and no sign of a cluster
-        elif discovery.on_heartbeat(sender, beat, now):
-            self._effects.append(Wake())
-        if ending := self._history.merged_away(beat.cluster):
-            self._effects.append(Send(sender, Views(ending)))  # it has missed its cluster's end
-        elif is_foreign and sender not in detector.heartbeats:
-            detector.refused(sender, now)  # if it was admitted here, it has gone elsewhere
-        known = discovery.clusters.get(beat.cluster)
-        # Also by a cluster that has no quorum, which may be for want of this very node.
-        may_be_admitted = view is None and self.me.id not in beat.joiners
-        if may_be_admitted or (is_foreign and (known is None or known.number < beat.number)):
-            self._effects += self._history.fetch(sender, beat.cluster, 0, now)
-
-    def _on_join(self, sender: int, join: Join, now: float) -> None:
-        ended, discovery = join.merging_from, self.peers.discovery
+    def _on_join(self, join: Join, now: float) -> None:
+        ended = join.merging_from
         if ended and self._view and ended.cluster == self._view.cluster:
             self._learn(ended, now)
-        if discovery.on_join(join, now):
+        if self.peers.discovery.on_join(join, now):
             self._effects.append(Wake())
-        view, waited_s = self.joined, now - discovery.joiners[join.member.id].first_heard_at
-        if view is None or sender in view.by_id or waited_s <= self.timing.heartbeat_s:
-            return
-        # A new identity at an address proves the old one dead. It must have gone silent as well,
-        # or a delayed Join from the old one would condemn the new.
-        for other in view.listed.values():
-            is_same_address = (other.host, other.port) == (join.member.host, join.member.port)
-            if is_same_address and not self.peers.can_hear(other.id):
-                self._on_death(other.id, None, now)
+        for node in deaths_shown_by(self, join, now):
+            self._on_death(node, None, now)
 
     def _on_death(self, node: int, votes: Votes | None, now: float) -> None:
         if node == self.me.id or not self.peers.deaths.add(node, votes):
@@ -301,40 +299,18 @@ class Membership:
     def _follow_up(self, effects: list[Effect], now: float) -> None:
         """Do what the agreement asks of this node itself, and pass on the rest."""
         for effect in effects:
-            view, agreement = self._view, self._agreement
-            assert view is not None and agreement is not None  # a decision comes last
-            if isinstance(effect, Prepared):
-                draft = next_view(view, self._plan(view, now), self._random.getrandbits(63))
-                self._follow_up(agreement.propose(draft, now), now)
+            if isinstance(effect, SaveVotes):
+                self._effects.append(self._keeper.save(effect.votes))
+            elif isinstance(effect, Prepared):
+                view, agreement = self._view, self._agreement
+                assert view is not None and agreement is not None  # a decision comes last
+                self._follow_up(self._proposals.on_prepared(view, agreement, now), now)
             elif isinstance(effect, Decided):
                 self._learn(effect.view, now)
             elif isinstance(effect, Send) and effect.node == self.me.id:
                 self.receive(self.me.id, effect.message, now)
             else:
                 self._effects.append(effect)
-
-    def _is_next_view_due(self, agreement: Agreement, now: float) -> bool:
-        view, heartbeats = self._view, self.peers.detector.heartbeats.values()
-        assert view is not None
-        if self.peers.deaths.final_votes(view) or self._plan(view, now):
-            return True
-        is_unfinished_elsewhere = any(
-            beat.has_unfinished_ballot and beat.number == view.number for beat in heartbeats
-        )
-        return is_unfinished_elsewhere or agreement.has_unfinished_ballot(now)
-
-    def _plan(self, view: View, now: float) -> Changes:
-        planner = Planner(self, view, self._announcer.heartbeat(self, view), now)
-        planner.plan(self._commands, now - self._quorate_since, self.view_age_s(now))
-        planner.changes.targets = self._rooms.better_targets(view)
-        self._effects += [Send(node, Refuse(why)) for node, why in planner.refusals.items()]
-        return planner.changes
-
-    def _elect(self, now: float) -> None:
-        view, was_quorate = self.joined, self.is_quorate
-        self._proposer_id = elect_proposer(self.me.id, view, self.peers) if view else None
-        if self.is_quorate and not was_quorate:
-            self._quorate_since = now
 
     # Views that were decided
 
@@ -350,46 +326,64 @@ class Membership:
                 self._install(view, now)
         elif own.cluster not in view.merges.replaces:
             self.peers.discovery.on_view(view)
+            if has_outlived_its_cluster(self, own) and not self.has_been_member:
+                self._leave_cluster(now, keeps_data=False)
         elif source is not None and source.cluster == own.cluster:
             self._learn(source, now)  # the last view of its own cluster, which it may have missed
-        elif view.lineage != own.lineage or self.me.id not in view.listed:
+        elif view.lineage != own.lineage or not self._keeper.seat_in(view):
             # Its keys may have been changed or removed since, so they must not come back.
-            log.warning("the cluster went on without this node, which now discards its data")
+            fate = "sets its data aside" if own.settings.is_persistent else "discards its data"
+            log.warning("the cluster went on without this node, which now %s", fate)
             self._leave_cluster(now, keeps_data=False)
         elif view.forked_at == own.number:
             # Only from the very view of the fork: in any other, its copies may not be as listed.
             self._install(view, now)
         else:
+            if own.settings.is_persistent:  # or its next start would be here again
+                self._leave_cluster(now, keeps_data=False)
             error = RefusedError("declare-dead overtook this node; start it again")
             self._effects.append(Halt(error))
 
-    def _install(self, view: View, now: float) -> None:
+    def _install(self, view: View, now: float, is_restored: bool = False) -> None:
         old, is_member = self._view, self.me.id in view.by_id and not view.ended
         assert old is None or old.cluster != view.cluster or old.number < view.number
-        # Nothing waits for this. What was saved before is still true: no vote in this view.
-        self._effects.append(SaveVotes(Votes(view)))
+        if not is_restored:
+            self._keeper.enter(view)
+            # Nothing waits for this. What was saved before is still true: no vote in this view.
+            self._effects.append(self._keeper.save(Votes(view)))
         self._history.add(view)
         if old is None or old.cluster != view.cluster:
             self._declared_dead = set()
-        self._view, self._installed_at, self._commands = view, now, {}
+        self._view = view
         self.peers.enter(old, view, is_member, now)
         self._agreement = Agreement(self.me.id, view, self._random) if is_member else None
         if self._agreement:
             self._agreement.note_deaths(self.peers.deaths.final_votes(view))
-        self._elect(now)
+        self.has_been_member |= is_member
+        self._stand_in = self._take_seat(view, now)
+        self._proposals.on_view(now)
         self._effects += [ViewChanged(old, view, is_member), Wake()]
         self._effects += self._announcer.announce(self._announcement(now), now)
-        keeps_data = view.ended == "merged" and self.me.id in view.by_id
+        if view.ended == "stopped" or (view.ended == "left" and self.me.id in view.by_id):
+            return  # it is told to stop
+        keeps_data = view.ended == "merged" and self._keeper.seat_in(view) in view.by_id
         # A node that is leaving keeps the ended view, and stops, unless it has keys to bring.
         will_stop = is_ready_to_go(self) if view.ended == "merged" else self._is_leaving
         if keeps_data or (view.ended and not will_stop):
             self._leave_cluster(now, keeps_data)
 
+    def _take_seat(self, view: View, now: float) -> StandIn | None:
+        seat, past = self._keeper.seat_in(view), self._keeper.past
+        if seat == self.me.id or seat not in view.by_id or view.ended not in ("", "stopped"):
+            return None
+        if past.votes.are_final_in(view):
+            self.witness_death(seat, past.votes, now)
+        return StandIn(self, self._settings, past, self._random, self._started_at)
+
     def _leave_cluster(self, now: float, keeps_data: bool) -> None:
-        self._effects.append(ViewChanged(self._view, None, keeps_data=keeps_data))
-        if keeps_data:
-            self._merging_from = self._view
-        self._view = self._agreement = self._proposer_id = None
+        self._keeper.leave(self._view if keeps_data else None)
+        self._effects += [self._keeper.save(), ViewChanged(self._view, None, keeps_data=keeps_data)]
+        self._view = self._agreement = self._stand_in = self._proposals.proposer = None
         self.peers.leave_cluster()
         self._bootstrap.listen_for(self.timing.failure_timeout_s, now)
 

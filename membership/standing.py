@@ -1,8 +1,10 @@
 """A node's standing in its cluster: what may be asked of `Membership`, without changing it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from .liveness.knowledge import KnownPeers
+from .messages import Claim
 from .room import Room
 from .timing import Timing
 from .view import Member, View
@@ -17,6 +19,8 @@ class Condition(NamedTuple):
     gives_up_in: View | None = None  # it is leaving, and awaits nobody to hand over to
     is_cramped: bool = False
     room: Room | None = None  # for the proposer alone, and only while some member's is tight
+    damaged: tuple[int, ...] = ()  # slots
+    positions: Mapping[int, int] = {}  # of its replicas, while it is no member
 
 
 class Standing(Protocol):
@@ -40,6 +44,9 @@ class Standing(Protocol):
     def merging_from(self) -> View | None:
         """The last view of a cluster that ended in order to merge, and whose data it still has."""
         ...
+
+    @property
+    def claim(self) -> Claim: ...
 
     @property
     def is_quorate(self) -> bool: ...

@@ -19,6 +19,7 @@ class Member(Struct, frozen=True, array_like=True):
     pid: int = 0
     workers: int = 1
     capacity: float = 1.0
+    merges_as: int = 0  # its id in a merging cluster, if it was restarted since
 
 
 def sharers(members: Sequence[Member]) -> Sequence[Member]:
@@ -29,6 +30,7 @@ def sharers(members: Sequence[Member]) -> Sequence[Member]:
 class Layout(Struct, frozen=True, order=True, array_like=True):
     segment_count: int = 256
     owners: int = 2  # zero: every member
+    twin: int = 0  # tells it from one that became the same when `owners` was changed
 
     def copies_among(self, nodes: int) -> int:
         return min(self.owners or nodes, nodes)
@@ -39,12 +41,14 @@ class Settings(Struct, frozen=True, dict=True):
 
     default_cache: str
     layouts: dict[str, Layout]
+    is_persistent: bool = False
+    in_use: tuple[Layout, ...] = ()  # in the order of their slots, if the settings were changed
 
     @cached_property
     def first_slots(self) -> dict[Layout, int]:
         """Caches of one layout share owners. The segments of all layouts are numbered as slots."""
         firsts, count = {}, 0
-        for layout in sorted(set(self.layouts.values())):
+        for layout in self.in_use or sorted(set(self.layouts.values())):
             firsts[layout] = count
             count += layout.segment_count
         return firsts
@@ -55,7 +59,13 @@ class Settings(Struct, frozen=True, dict=True):
     def slots_of(self, layout: Layout) -> range:
         return range(self.first_slots[layout], self.first_slots[layout] + layout.segment_count)
 
+    def agree_with(self, cluster: "Settings") -> bool:
+        return not any(self.differences(cluster))
+
     def differences(self, cluster: "Settings") -> Iterator[str]:
+        if self.is_persistent != cluster.is_persistent:
+            ours, theirs = ("on", "off") if self.is_persistent else ("off", "on")
+            yield f"persistence is {ours} here but {theirs} in the cluster"
         if self.default_cache != cluster.default_cache:
             ours, theirs = self.default_cache, cluster.default_cache
             yield f"defaultCache is {ours!r} here but {theirs!r} in the cluster"
@@ -143,7 +153,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     caches: dict[str, CacheInfo]
     commits: tuple[tuple[int, int], ...] = ()  # the latest fills, each with the view it took effect
     answers: dict[int, Failure | None] = {}  # to the commands that it carries out, by their ids
-    ended: Literal["", "left", "merged"] = ""
+    ended: Literal["", "left", "merged", "stopped"] = ""  # a restart goes on from "stopped"
     lineage: int  # the cluster in which this data began; `declare-dead` changes the id, not this
     forked_at: int = 0  # the view from which `declare-dead` went on under a new id
     merges: Merges = Merges()

@@ -6,7 +6,6 @@ Each event takes the time, and returns the effects to perform, in order. Nothing
 import itertools
 from collections import deque
 from random import Random
-from typing import NamedTuple
 
 from ..membership.catalog import Action
 from ..membership.consensus.lease import RENEW_AHEAD_S
@@ -14,15 +13,17 @@ from ..membership.effects import Effect, MayProceed, Send, ViewChanged, Wake
 from ..membership.messages import Votes
 from ..membership.protocol import Membership
 from ..membership.standing import Condition, Standing
-from ..membership.timing import Timing
-from ..membership.view import CacheInfo, Member, Settings, View, is_same_topology
+from ..membership.view import CacheInfo, Member, View, is_same_topology
 from ..transport.wire.frames import Message
-from .operations import Get, Request, Results
+from .departure import Departure
+from .durability import Durability
+from .host import CoreSettings, Folder, HostReport
+from .merger import Merger
+from .operations import Request, Results
 from .replication.backup import Backup
 from .replication.counters import Counters
 from .replication.handover import Handover
 from .replication.lease_wait import LeaseWaits
-from .replication.merge import MergeSource
 from .replication.messages import (
     Ack,
     Forward,
@@ -35,11 +36,12 @@ from .replication.messages import (
     SnapshotPart,
 )
 from .replication.primary import Primary
-from .replication.room import is_cramped, room_to_report
+from .replication.room import is_cramped, keep_own_slots, room_to_report
 from .requests.commands import Commands
 from .requests.contact import Contact
 from .requests.effects import Propose, Reply
 from .requests.router import Router
+from .requests.shortcut import read_at_once
 from .storage.segment import Segment
 from .storage.store import Store
 
@@ -48,59 +50,45 @@ _SWEEP_INTERVAL_S = 1.0
 _SESSION_MEMORY_S = 600.0
 
 
-class CoreSettings(NamedTuple):
-    caches: Settings
-    timing: Timing
-    memory_limit_bytes: int
-    initial_size: int = 1
-
-
-class HostReport(NamedTuple):
-    """What only the host can see, given at each tick."""
-
-    is_disk_full: bool = False
-    starting: frozenset[int] = frozenset()  # its nodes that are yet to be in any view
-    memory_limit_bytes: int | None = None  # for this node's entries; None leaves it as it is
-
-
 class Core:
     """Its public attributes are for reading."""
 
-    def __init__(self, me: Member, settings: CoreSettings, random: Random, now: float) -> None:
+    def __init__(
+        self,
+        me: Member,
+        settings: CoreSettings,
+        random: Random,
+        now: float,
+        folder: Folder | None = None,
+    ) -> None:
         caches, timing, memory_limit_bytes, initial_size = settings
         self._me = me.id
-        self._membership = Membership(me, caches, timing, initial_size, random, now)
+        self._membership = Membership(
+            me, caches, timing, initial_size, random, now, folder and folder.past
+        )
         self.standing: Standing = self._membership
-        self.store, self.counters = Store(memory_limit_bytes), Counters()
+        self._durability = folder and Durability(folder, memory_limit_bytes, now)
+        self.store = self._durability.store if self._durability else Store(memory_limit_bytes)
+        self.counters, self.departure = Counters(), Departure(self._membership, self.store)
         self.handover: Handover | None = None  # once it is leaving
         self._router, self._commands = Router(self.standing), Commands(self.standing, random)
         self._contact, self._lease_waits = Contact(self.standing, now), LeaseWaits(self.standing)
         self._primary: Primary | None = None  # these two only while it is a member
         self._backup: Backup | None = None
-        self._merge_source: MergeSource | None = None
         self._tickets = itertools.count(1)
+        self._merger = Merger(self._membership, self.store, self._tickets)
         self._early: deque[tuple[int, InTopology]] = deque(maxlen=_MAX_EARLY_MESSAGES)
         self._agenda: deque[Effect] = deque()  # empty between events
         self._may_proceed = False
         self._swept_at = now
+        if folder is not None and folder.past.view is not None:
+            self._lease_waits.await_anyone(folder.past.view, now)  # it has forgotten for whom
+        if self._durability and self.standing.merging_from:
+            self._merger.bring(self._durability.store.take_merge_source())
+        self._follow_membership(now)
 
     def is_cut_off(self, now: float) -> bool:
         return self._contact.is_cut_off(now)
-
-    def is_view_known(self) -> bool:
-        return self._membership.is_view_known()
-
-    def has_left(self, now: float) -> bool:
-        """Whether a leaving node has handed over, and the others no longer need it."""
-        membership, view = self._membership, self._membership.view
-        if view is None:
-            return self._merge_source is None
-        # No view lists it for the keys that it has still to bring from another cluster.
-        if not view.ended and (self._me in view.listed or membership.merging_from):
-            return False
-        # Its vote may have decided its last view, so it stays until the others know that view.
-        has_waited = membership.view_age_s(now) > membership.timing.failure_timeout_s
-        return has_waited or membership.is_view_known()
 
     def obstacle_to_declaring(self, nodes: set[int]) -> str | None:
         return self._membership.obstacle_to_declaring(nodes)
@@ -111,7 +99,7 @@ class Core:
         if view is None:
             return None
         slot = view.slots_of(cache)[segment]
-        if self._me not in view.placement.holders[slot]:
+        if self._me not in view.placement.holders[slot] or self.store.replicas[slot].is_damaged:
             return None
         return self.store.replicas[slot].segment(cache.generation)
 
@@ -127,22 +115,7 @@ class Core:
 
     def read_at_once(self, request: Request, now: float) -> Results | None:
         """A shortcut for the commonest request. If None, `submit` it."""
-        view, primary = self._membership.joined, self._primary
-        if view is None or primary is None or view.merges.source or request.pin is not None:
-            return None
-        info = view.caches.get(request.cache)
-        if info is None or info.lost or info.unmerged_from or len(request.operations) != 1:
-            return None
-        ((segment, get),) = request.operations.items()
-        if type(get) is not Get or len(get.keys) != 1:
-            return None
-        # One whose lease is due for renewal takes the long way, which renews it.
-        is_leased = self._membership.has_lease(now + RENEW_AHEAD_S)
-        if not is_leased or info.layout.segment_count != request.segment_count:
-            return None
-        slot = view.settings.first_slots[info.layout] + segment
-        found = primary.read_at_once(info, slot, get, now)
-        return None if found is None else Results({segment: found})
+        return self._primary and read_at_once(self.standing, self._primary, request, now)
 
     def cancel(self, ticket: int) -> None:
         """A request is not sent again. A command goes on."""
@@ -154,7 +127,7 @@ class Core:
 
     def leave(self, linger_s: float, now: float) -> list[Effect]:
         self.handover = self.handover or Handover(self.standing, self.store, now + linger_s)
-        self._membership.leave()
+        self._membership.leave(now)
         self._follow_membership(now)
         return self._settle(now)
 
@@ -174,6 +147,19 @@ class Core:
         self._membership.saved(votes, is_saved, now)
         self._follow_membership(now)
         return self._settle(now)
+
+    def synced(self, now: float) -> list[Effect]:
+        assert self._durability is not None
+        slots, sends = self._durability.on_synced()
+        self._agenda += sends
+        if self._primary:
+            self._primary.on_synced(slots, now)
+        if self.store.is_freeing:
+            self._agenda.append(Wake())
+        return self._settle(now)
+
+    def forbid_founding(self, reason: str) -> None:
+        self._membership.forbid_founding(reason)
 
     def expect_peers(self, seconds: float, now: float) -> None:
         """There is a sign of other nodes, so found no cluster for so long."""
@@ -199,6 +185,8 @@ class Core:
     def tick(self, host: HostReport, now: float) -> list[Effect]:
         if host.memory_limit_bytes is not None:
             self.store.set_limit(host.memory_limit_bytes)
+        if self._durability:
+            self._durability.tick(host)
         self._renew_lease_if_needed(now)
         if self._primary:
             self._primary.tick(now)
@@ -214,7 +202,10 @@ class Core:
         if self.store.keep_up():
             self._agenda.append(Wake())
         if view := self.standing.joined:
-            self._advance_merge(view, now)
+            for ticket, order in self._merger.advance(view, now):
+                self._start(ticket, order, now)
+            self._follow_membership(now)
+            self._agenda += [Wake()] * self._merger.is_sending(view)
         return self._settle(now)
 
     def _condition(self, host: HostReport, now: float) -> Condition:
@@ -224,11 +215,13 @@ class Core:
         refused = self._backup.refused if self._backup else set[int]()
         return Condition(
             is_full=self.store.is_full,
-            is_disk_full=host.is_disk_full,
+            is_disk_full=host.is_disk_full or self.store.is_disk_full,
             transfers_done_in=view if has_moved else None,
             gives_up_in=view if gives_up else None,
             is_cramped=is_cramped(self.store, refused),
             room=room_to_report(self.standing, self.store, refused),
+            damaged=tuple(sorted(self.store.damaged)),
+            positions={} if view or not self._durability else self.store.positions(),
         )
 
     def _sweep(self, now: float) -> None:
@@ -237,6 +230,8 @@ class Core:
             self._primary.sweep(now)
         memory_s = max(_SESSION_MEMORY_S, 10 * self.standing.timing.operation_timeout_s)
         self.store.forget_sessions(now - memory_s)
+        if self._durability:
+            self._durability.sweep(self.standing.joined, now)
         self.store.plan_upkeep()
 
     # Every event ends here
@@ -247,7 +242,7 @@ class Core:
         agenda = self._agenda
         while True:
             while agenda:
-                effect, source = agenda.popleft(), self._merge_source
+                effect, source = agenda.popleft(), self._merger.source
                 # Behind other effects, one to itself waits its turn, so that peers can get to work.
                 if type(effect) is Send and effect.node == self._me and not effects:
                     self._handle(self._me, effect.message, now)
@@ -264,7 +259,7 @@ class Core:
             elif self._primary and self._primary.has_effects:
                 agenda += self._primary.take_effects(now)
             else:
-                return effects
+                return effects + self._durability.take_effects() if self._durability else effects
 
     def _follow_membership(self, now: float) -> None:
         """At once after each of its events, so that no request meets a part in an older view."""
@@ -328,15 +323,18 @@ class Core:
             self._renew_lease(now)
             primary.execute(sender, message, now)
         elif type(message) is Replicate:
-            self._agenda.append(Send(sender, backup.on_replicate(message, now)))
+            self._acknowledge(Send(sender, backup.on_replicate(message, now)))
             if self.store.is_full != self.standing.condition.is_full:
                 self._agenda.append(Wake())
         elif type(message) is Ack or type(message) is SnapshotAck:
             primary.on_ack(sender, message, now)
         elif type(message) is SnapshotPart:
-            self._agenda.append(Send(sender, backup.on_snapshot(message, now)))
+            self._acknowledge(Send(sender, backup.on_snapshot(message, now)))
         elif type(message) is Inquiry:
             primary.on_inquiry(sender, message)
+
+    def _acknowledge(self, ack: Send) -> None:
+        self._agenda += self._durability.when_synced(ack) if self._durability else [ack]
 
     # Views
 
@@ -345,9 +343,9 @@ class Core:
         old, new = change.old, change.new
         if new is None:
             self._primary = self._backup = None
-            replicas = self.store.take_all()
-            if change.keeps_data and old is not None:
-                self._merge_source = MergeSource(self._me, old, replicas, self._tickets)
+            replicas = self.store.leave_cluster(change.keeps_data)
+            if change.keeps_data:
+                self._merger.bring(replicas)
         elif self._primary is None or not is_same_topology(old, new):
             self._lease_waits.on_topology(old, new, now)
             if change.is_member:
@@ -357,37 +355,15 @@ class Core:
         if new is not None and self._primary is not None:
             self.counters.follow(new.caches)
             self._primary.enter(new, self.counters, now)
+        if self._durability and new is not None:
+            self._durability.on_view(old, new, now)
         self._may_proceed = True
         self._contact.on_view(change, now)
         self._agenda += self._router.on_view(old, new)
         self._agenda += self._commands.on_view(old, new, now)
 
     def _enter_topology(self, view: View, now: float) -> None:
-        holders, targets = view.placement.holders, view.placement.targets
-        # A copy that it neither holds nor is to hold would go stale.
-        self.store.keep_only(
-            {
-                slot: epoch
-                for slot, epoch in enumerate(view.placement.epochs)
-                if self._me in holders[slot] or self._me in targets[slot]
-            }
-        )
+        keep_own_slots(self.store, view, self._me)
         former = self._primary
         self._primary = Primary(view, self.standing, self.store, self._lease_waits, former, now)
         self._backup = Backup(self._me, view, self.store)
-
-    def _advance_merge(self, view: View, now: float) -> None:
-        merging, source = view.merges.source, self._merge_source
-        if source is not None and (merging is None or merging.cluster != source.ended.cluster):
-            if source.has_arrived(view):
-                self._merge_source = None
-                self._membership.merge_is_over()
-            elif merging is None and not view.absent:
-                for ticket, order in source.ask_to_resume():
-                    self._start(ticket, order, now)
-        elif merging and self._me in merging.by_id and self._me not in view.merges.sent_by:
-            # With nothing left to send: it did so in an earlier merge, which others missed.
-            self._merge_source = source or MergeSource(self._me, merging, {}, self._tickets)
-            for ticket, order in self._merge_source.advance(view, now):
-                self._start(ticket, order, now)
-            self._agenda.append(Wake())

@@ -45,6 +45,20 @@ class AskDeclareDead(Message):
     names: list[str]
 
 
+class AskShutdown(Message):
+    pass
+
+
+class StopNow(Message):
+    """To a node that no view can tell."""
+
+
+class Stopping(Message):
+    addresses: list[tuple[str, int]]
+    unreached: str  # the names of members
+    keeps_data: bool
+
+
 class Notice(Message):
     text: str
 

@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session", autouse=True)
 def own_folders(tmp_path_factory):
     """So that no test touches the user's key or records."""
-    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME"):
         os.environ[name] = str(tmp_path_factory.mktemp("home"))
     os.environ.pop("GRIDNODE_CONFIG", None)
 
@@ -51,7 +51,7 @@ def cluster(make_cluster):
 @pytest.fixture(scope="session")
 def trio(tmp_path_factory, own_folders):
     """Three nodes, each with another hash seed, for tests that do them no harm."""
-    with Cluster(tmp_path_factory.mktemp("trio")) as shared:
+    with Cluster(tmp_path_factory.mktemp("trio"), persistent=True) as shared:
         shared.form("ABC")
         yield shared
 

@@ -37,10 +37,10 @@ class Decided(Effect):
 class Agreement:
     """Give it only messages that members have sent in its view, those to itself too."""
 
-    def __init__(self, me: int, view: View, random: Random) -> None:
-        assert me in view.by_id and not view.ended
+    def __init__(self, me: int, view: View, random: Random, votes: Votes | None = None) -> None:
+        """`votes` are those that it takes over from a predecessor."""
         self._me, self._view, self._random = me, view, random
-        self._acceptor = Acceptor(view)
+        self._acceptor = Acceptor(view, votes)
         self._lease = Lease()
         self._proposer: Proposer | None = None
         self._dead: Mapping[int, Votes] = {}
@@ -85,10 +85,10 @@ class Agreement:
     def may_begin_ballot(self, now: float) -> bool:
         return self._proposer is None and now >= self._backoff_until
 
-    def begin_ballot(self, now: float) -> list[Effect]:
+    def begin_ballot(self, now: float, needs_all: bool = False) -> list[Effect]:
         # Above its own earlier ballots too, or one ballot could get two values.
         highest_round = max(self._highest_round, self._acceptor.votes.promised[0])
-        self._proposer = Proposer(self._view, self._me, highest_round, self._dead)
+        self._proposer = Proposer(self._view, self._me, highest_round, self._dead, needs_all)
         self._highest_round = self._proposer.ballot[0]
         return self._ask(self._proposer, now)
 

@@ -1,43 +1,53 @@
-"""Each node's lock and votes on its host. Together they prove a death, and how the node voted.
+"""Each node's lock and votes on its host. Together they prove a death, and how the node voted."""
 
-The votes go to each of two files in turn, in place, so that one of them is always whole and a full
-disk does not stop a vote: the files take their room in advance.
-"""
-
-import os
-import struct
+import contextlib
 from pathlib import Path
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
-from ...transport.host.folders import private_folder, write_at
+from ...transport.host.folders import private_folder
 from ...transport.host.locks import hold_for_life, is_released
+from ...transport.host.twin_file import TwinFile, read_twins
 from ..messages import Votes
 
-_HEADER = struct.Struct("<QIQ")  # a revision, the length, and a digest of the body and revision
 _COPIES = "votes0", "votes1"
-_LEAST_ROOM_BYTES = 128 << 10
+
+
+class FolderNote(msgspec.Struct, frozen=True):
+    """Where a node with persistence has its data."""
+
+    path: bytes
+    stamp: int  # which a copy of the folder does not share
+    start: int  # counts the nodes that have run in it
+    nodes: tuple[int, ...]  # those that a view may list, but for any that ran in its original
 
 
 class VoteStore:
-    def __init__(self, folder: Path, me: int, host: str) -> None:
-        self.trouble: OSError | None = None  # why the next votes may not be saved
-        self._longest = 0  # of the encoded votes
+    def __init__(self, folder: Path, me: int, host: str, note: FolderNote | None = None) -> None:
         self._folder, self._me, self._host = private_folder(folder), me, host
-        self._durable = self._is_listed_on_disk = False
-        self._revision = self._room_bytes = 0
-        self._latest = b""
-        # Kept open, so that running out of descriptors cannot stop a vote either.
-        self._files = [os.open(self._path(me, c), os.O_CREAT | os.O_WRONLY, 0o600) for c in _COPIES]
-        self.save(Votes())
-        if self.trouble is not None:
+        self._durable, self._latest = note is not None, b""
+        self._file = TwinFile(self._paths(me))
+        try:
+            self.save(Votes())
+            if self.trouble is not None:
+                raise self.trouble
+            if note is not None:
+                self._path(me, "folder").write_bytes(msgspec.msgpack.encode(note))
+        except OSError:
             self.erase(me)
-            raise self.trouble
+            raise
         hold_for_life(self._path(me, "lock"))
+
+    @property
+    def trouble(self) -> OSError | None:
+        """Why the next votes may not be saved."""
+        return self._file.trouble
 
     def _path(self, node: int, kind: str) -> Path:
         return self._folder / f"{node}.{kind}"
+
+    def _paths(self, node: int) -> list[Path]:
+        return [self._path(node, copy) for copy in _COPIES]
 
     def save(self, votes: Votes) -> bool:
         # A power cut takes all of a host's nodes, so the disk matters only once other hosts do.
@@ -47,59 +57,25 @@ class VoteStore:
         return self.save_again()
 
     def save_again(self) -> bool:
-        revision = self._revision + 1
-        try:
-            self._write(revision)
-            self._revision = revision
-            self._make_room()
-            self.trouble = None
-        except OSError as error:
-            self.trouble = error
-        return self._revision == revision
-
-    def _write(self, revision: int) -> None:
-        file, body = self._files[revision % 2], self._latest
-        write_at(
-            file, _HEADER.pack(revision, len(body), xxh3_64_intdigest(body, revision)) + body, 0
-        )
-        if self._durable:
-            os.fsync(file)
-        if self._durable and not self._is_listed_on_disk:
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
-            self._is_listed_on_disk = True
-
-    def _make_room(self) -> None:
-        # The next votes may hold two views where these hold one, and views grow.
-        # By the longest so far, or the trouble would come and go with each ballot.
-        self._longest = max(self._longest, len(self._latest))
-        if 3 * self._longest < self._room_bytes:
-            return
-        wanted = max(_LEAST_ROOM_BYTES, 6 * self._longest)
-        for file in self._files:
-            size = os.fstat(file).st_size
-            write_at(file, bytes(max(0, wanted - size)), size)
-        self._room_bytes = wanted
+        return self._file.save(self._latest, self._durable)
 
     def _read(self, node: int) -> Votes | None:
-        whole: dict[int, bytes] = {}
         try:
-            for content in [self._path(node, copy).read_bytes() for copy in _COPIES]:
-                # A power cut may leave the copy that was never synced empty.
-                revision, length, digest = _HEADER.unpack_from(content.ljust(_HEADER.size))
-                body = content[_HEADER.size : _HEADER.size + length]
-                if xxh3_64_intdigest(body, revision) == digest:
-                    whole[revision] = body
-            return msgspec.msgpack.decode(whole[max(whole)], type=Votes) if whole else None
-        except (FileNotFoundError, msgspec.DecodeError):
+            return msgspec.msgpack.decode(read_twins(self._paths(node)), type=Votes)
+        except msgspec.DecodeError:
             return None
 
     def final_votes(self, node: int) -> Votes | None:
         """Of a node of this host that is dead. None proves nothing."""
         return self._read(node) if is_released(self._path(node, "lock")) else None
+
+    def notes(self) -> dict[int, FolderNote]:
+        notes = {}
+        for node in self.all_nodes():
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                content = self._path(node, "folder").read_bytes()
+                notes[node] = msgspec.msgpack.decode(content, type=FolderNote)
+        return notes
 
     def all_nodes(self) -> list[int]:
         return [int(path.stem) for path in self._folder.glob("[0-9]*.lock")]
@@ -116,5 +92,5 @@ class VoteStore:
         return self.is_alive(node) and self._read(node) == Votes()
 
     def erase(self, node: int) -> None:
-        for kind in ("lock", *_COPIES):
+        for kind in ("lock", "folder", *_COPIES):
             self._path(node, kind).unlink(missing_ok=True)

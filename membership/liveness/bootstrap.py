@@ -9,6 +9,10 @@ class Bootstrap:
     def __init__(self, me: Member, timing: Timing, initial_size: int, now: float) -> None:
         self._me, self._timing, self._initial_size = me, timing, initial_size
         self._listen_until = now + timing.discovery_s
+        self._ban = ""
+
+    def forbid(self, reason: str) -> None:
+        self._ban = reason
 
     def listen_for(self, seconds: float, now: float) -> None:
         """At least so long, as a cluster may be about to show itself."""
@@ -18,17 +22,24 @@ class Bootstrap:
         """What it was listening for can speak now."""
         self._listen_until = min(self._listen_until, now + self._timing.discovery_s)
 
-    def obstacle(self, peers: KnownPeers, now: float) -> str | None:
+    def obstacle(self, peers: KnownPeers, is_homeless: bool, now: float) -> str | None:
         discovery = peers.discovery
         # An empty cluster must not take the place of one that has data.
         if discovery.outsiders or any(joiner.join.number for joiner in discovery.joiners.values()):
             if discovery.working_clusters():
                 return "it is joining the cluster that it hears"
             return "the cluster that it hears has no majority; `gridnode status` on it says why"
+        if is_homeless:
+            return (
+                "it has set its data aside, and founds no empty cluster; "
+                "start another node, or to begin anew run: gridnode wipe"
+            )
+        if self._ban:
+            return self._ban
         if awaited := awaited_peers(self._me, peers):
             names = sorted({peer.name for peer in awaited})
             return (
-                f"a node of this host stopped uncleanly while {', '.join(names)} ran on other "
+                f"a node of this host stopped while {', '.join(names)} ran on other "
                 f"hosts; if they are gone for good, run: gridnode declare-dead {' '.join(names)}"
             )
         found = len(discovery.joiners) + 1
@@ -45,7 +56,7 @@ def awaited_peers(me: Member, peers: KnownPeers) -> list[Member]:
     awaited = {
         member.id: member
         for votes in peers.deaths.witnessed.values()
-        if votes.view is not None and not votes.view.ended
+        if votes.view is not None and votes.view.ended in ("", "stopped")
         for member in votes.view.listed.values()
         if member.host != me.host and member.id not in peers.deaths
     }

@@ -7,6 +7,16 @@ from ..messages import Votes
 from ..view import View
 
 
+def _says_more(votes: Votes | None, known: Votes | None) -> bool:
+    if votes is None or known is None:
+        return votes is not None
+    if votes.view and known.view and votes.view.number > known.view.number:
+        return True  # a later node of its folder has died too
+    return any(
+        number > known.final_until.get(cluster, 0) for cluster, number in votes.final_until.items()
+    )
+
+
 class Deaths:
     def __init__(self) -> None:
         # None: certainly dead, but nobody knows what it voted for, so it still has to be counted.
@@ -24,12 +34,15 @@ class Deaths:
         """Proven on this host, and so for this node to pass on."""
         return self._witnessed
 
-    def witness(self, node: int, votes: Votes) -> None:
-        self._witnessed[node] = votes
+    def witness(self, node: int, votes: Votes) -> bool:
+        """True if this is news."""
+        if is_news := _says_more(votes, self._witnessed.get(node)):
+            self._witnessed[node] = votes
+        return is_news
 
     def add(self, node: int, votes: Votes | None) -> bool:
         """True if this is news."""
-        if node in self._known and (votes is None or self._known[node] is not None):
+        if node in self._known and not _says_more(votes, self._known[node]):
             return False
         self._known[node] = votes
         return True
@@ -45,6 +58,8 @@ class Deaths:
         for node, votes in self._known.items():
             if votes is None or node not in view.by_id:
                 continue
+            if view.settings.is_persistent and not votes.are_final_in(view):
+                continue  # a successor may yet vote in its place
             last = votes.view
             if last is None or last.cluster in view.merges.replaces:
                 final[node] = Votes()  # it never got as far as this cluster

@@ -12,6 +12,7 @@ class Detector:
     def __init__(self, timing: Timing, now: float) -> None:
         self.suspects: set[int] = set()
         self.heartbeats: dict[int, Heartbeat] = {}  # each other member's latest
+        self.latest_leaving_at = float("-inf")  # when a member last began to leave
         self._timing = timing
         self._heard_at: dict[int, float] = {}
         self._refused_at: dict[int, float] = {}
@@ -36,6 +37,8 @@ class Detector:
     def on_heartbeat(self, node: int, beat: Heartbeat, now: float) -> None:
         last = self.heartbeats.get(node)
         if node in self._heard_at and (last is None or last.sequence < beat.sequence):
+            if beat.leaving and not (last and last.leaving):
+                self.latest_leaving_at = now
             self.heartbeats[node] = beat
             before = self._suspected_since.pop(node, {})
             if beat.suspects:

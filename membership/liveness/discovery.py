@@ -73,7 +73,11 @@ class Discovery:
 
     def newcomers(self, settings: Settings) -> set[int]:
         """The nodes that could come into a cluster of these settings, to stay."""
-        nodes = {node for node, joiner in self.joiners.items() if joiner.join.settings == settings}
+        nodes = {
+            node
+            for node, joiner in self.joiners.items()
+            if joiner.join.settings.agree_with(settings)
+        }
         for node, (beat, _) in self.outsiders.items():
             theirs = self.clusters.get(beat.cluster)
             if theirs and theirs.settings == settings and beat.quorate and not beat.leaving:

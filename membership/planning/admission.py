@@ -4,6 +4,7 @@ from ..liveness.discovery import Joiner
 from ..messages import Join
 from ..standing import Standing, staying
 from ..view import Member, View
+from .successors import successors_heard
 
 
 class Admission:
@@ -12,11 +13,18 @@ class Admission:
         self.refusals: dict[int, str] = {}
         self.merge_source: View | None = None  # a merge that they begin
         self._standing, self._peers, self._view, self._now = standing, standing.peers, view, now
+        latest = successors_heard(standing, view) if view.settings.is_persistent else {}
         for node, joiner in self._peers.discovery.joiners.items():
             is_new = node not in view.by_id and node not in self._peers.deaths
             # The old members stay a quorum, in case the new ones have gone elsewhere meanwhile.
             has_room = len(self.admitted) < len(view.members)
-            if is_new and has_room and joiner.join.cluster == view.cluster:
+            claim = joiner.join.claim
+            seat = claim.seat_in(view)
+            is_seat_open = seat not in view.by_id or claim.is_copy  # else it just takes that seat
+            is_latest = not seat or claim.is_copy or latest.get(seat) is joiner.join
+            is_refused = not joiner.join.settings.agree_with(view.settings)
+            is_due = is_refused or (is_seat_open and is_latest)
+            if is_new and has_room and is_due and joiner.join.cluster == view.cluster:
                 self._consider(node, joiner)
 
     def _consider(self, node: int, joiner: Joiner) -> None:
@@ -31,7 +39,8 @@ class Admission:
             self.admitted.append(join)
 
     def _namesake(self, join: Join) -> Member | None:
-        if join.number or join.merging_from:
+        is_restarted = join.claim.predecessors and not join.claim.seat_in(self._view)
+        if (join.number and not is_restarted and not join.claim.is_copy) or join.merging_from:
             return None  # it has data, which matters more than its name
         # If nobody stays, a node hands over to its own successor, or each would await the other.
         members = self._view.members if staying(self._standing, self._view) else ()
@@ -67,5 +76,5 @@ class Admission:
             self.merge_source = theirs
             return True
         # A holder is let in at once, and brings that data later.
-        is_holder = join.member.id in view.listed
+        is_holder = join.member.id in view.listed or bool(join.claim.seat_in(view))
         return is_holder or (source is not None and source.cluster == theirs.cluster)

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 
 from ..catalog import Action
-from ..messages import Heartbeat
+from ..messages import Heartbeat, Join
 from ..standing import Standing
 from ..view import View
 from .admission import Admission
 from .next_view import Changes
+from .successors import successors_among, successors_heard
+
+_ALL_LEAVE_S = 0.3
 
 
 class Planner:
@@ -18,6 +21,7 @@ class Planner:
     ) -> None:
         self.changes = Changes()
         self.refusals: dict[int, str] = {}
+        self._must_wait = False
         self._standing, self._peers, self._view, self._now = standing, standing.peers, view, now
         self._heartbeats = {**standing.peers.detector.heartbeats, standing.me.id: own_heartbeat}
 
@@ -25,24 +29,63 @@ class Planner:
         """`quorate_s` is how long this node has been in touch with a quorum."""
         view, changes = self._view, self.changes
         changes.commands = dict(commands)
+        if view.settings.is_persistent and self._plan_successions():
+            return
         self._plan_failures(quorate_s)
-        if self._peers.detector.suspects - changes.dead - changes.excluded:
+        if view.settings.is_persistent:
+            self._plan_repairs()
+        if self._must_wait or self._peers.detector.suspects - changes.gone:
             return  # the rest would need their answers
         self._plan_departures()
-        if changes.end or changes.dead or changes.excluded:
+        if changes.end or changes.gone or changes.damaged:
             return
         changes.moved = bool(view.moving) and all(
             beat and beat.moved for beat in self._in_topology()
         )
         admission = Admission(self._standing, view, self._now)
-        changes.joiners = [join.member for join in admission.admitted]
+        self._admit(admission.admitted)
         changes.begin_merge, self.refusals = admission.merge_source, admission.refusals
         source = view.merges.source
-        if source and not changes.joiners and self._has_waited_enough(source, view_age_s):
+        if source and not admission.admitted and self._has_waited_enough(source, view_age_s):
             changes.break_off_merge = True
-            changes.dead_in_source = {node for node in source.ids if node in self._peers.deaths}
+            if not view.settings.is_persistent:
+                changes.dead_in_source = {n for n in source.ids if n in self._peers.deaths}
         if not changes and self._is_quiet():
             changes.merge_away = self._should_merge_away()
+
+    def _plan_successions(self) -> bool:
+        """A member that was restarted before it was missed keeps its place and its data."""
+        view, me = self._view, self._standing.me.id
+        for seat, join in successors_heard(self._standing, view).items():
+            is_fit = not join.claim.is_copy and join.settings.agree_with(view.settings)
+            if seat in view.by_id and is_fit and me in join.hears:
+                self.changes.successors[seat] = join
+        return bool(self.changes.successors)
+
+    def _admit(self, joins: list[Join]) -> None:
+        changes, seats = self.changes, successors_among(joins, self._view)
+        changes.successors = {s: j for s, j in seats.items() if s not in self._view.by_id}
+        for seat, join in list(changes.successors.items()):
+            if join.claim.may_lack_writes:  # the original may have gone on since
+                del changes.successors[seat]
+        seated = {join.member.id for join in changes.successors.values()}
+        for join in joins:
+            node, claim = join.member.id, join.claim
+            changes.joiners += [] if node in seated else [join.member]
+            changes.kept |= {node: set(claim.positions)} if claim.positions else {}
+            changes.damaged |= {node: claim.damaged} if claim.damaged else {}
+
+    def _plan_repairs(self) -> None:
+        view, changes = self._view, self.changes
+        for node, beat in zip(view.ids, self._in_topology(), strict=True):
+            if beat and beat.damaged:
+                changes.damaged[node] = beat.damaged
+            last = self._heartbeats.get(node)
+            is_in_doubt = beat is None and (last is None or last.damaged)
+            if is_in_doubt and node not in changes.gone | self._peers.detector.suspects:
+                # The copies of those who go may be the only whole ones.
+                changes.dead, changes.excluded = set(), set()
+                self._must_wait = True
 
     def _in_topology(self) -> list[Heartbeat | None]:
         """Each member's report, unless it is of an earlier topology and so says nothing of this."""
@@ -51,7 +94,8 @@ class Planner:
 
     def _plan_failures(self, quorate_s: float) -> None:
         changes, detector = self.changes, self._peers.detector
-        changes.dead = {node for node in self._peers.deaths if node in self._view.listed}
+        mortal = self._view.by_id if self._view.settings.is_persistent else self._view.listed
+        changes.dead = {node for node in self._peers.deaths if node in mortal}
         # When a partition heals, peers are heard again one by one: give the rest a moment.
         is_settled = quorate_s > 2 * self._standing.timing.heartbeat_s
         # Exclusion makes a node's copies stale, so the other holders must be known to be alive.
@@ -64,7 +108,7 @@ class Planner:
         changes.excluded |= peers.detector.to_exclude(remaining, self._standing.me.id)
         changes.leaving = {n for n, beat in self._heartbeats.items() if beat.leaving} - view.leaving
         joiners = peers.discovery.joiners.values()
-        has_joiner = any(joiner.join.settings == view.settings for joiner in joiners)
+        has_joiner = any(joiner.join.settings.agree_with(view.settings) for joiner in joiners)
         if self._nobody_stays() and not has_joiner:
             # Those who mean to stay may be well, and exclusion would make their copies stale. That
             # is worth it only to admit another node, which they would keep out by not hearing it.
@@ -75,6 +119,10 @@ class Planner:
             # Only once all know that nobody is left to take their data, and none of them waits.
             all_give_up = all(beat and beat.gives_up for beat in self._in_topology())
             changes.end = all_give_up and not (changes.dead or changes.excluded)
+        elif view.settings.is_persistent:
+            # If the others were stopped at the same time, no data should move.
+            waited_s = self._now - peers.detector.latest_leaving_at
+            changes.leaving = changes.leaving if waited_s > _ALL_LEAVE_S else set()
 
     def _nobody_stays(self) -> bool:
         changes = self.changes
@@ -86,7 +134,7 @@ class Planner:
         view, peers = self._view, self._peers
         awaited = [node for node in source.ids if node not in view.merges.sent_by]
         is_late = view_age_s > self._standing.timing.failure_timeout_s
-        if any(node in view.by_id for node in awaited):
+        if any(m.id in awaited or m.merges_as in awaited for m in view.members):
             return is_late and bool(view.absent)  # they cannot send to an unavailable segment
         elsewhere = {
             node

@@ -6,18 +6,26 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ...transport.wire.frames import Failure
-from ..catalog import COMMITS_KEPT, Action, Catalog, DeclareDead, MergeSent, ResumeMerge
+from ..catalog import COMMITS_KEPT, Action, Catalog, DeclareDead, MergeSent, ResumeMerge, Shutdown
+from ..messages import Join
 from ..view import Member, Owners, Placement, Settings, View
 from .merge import CLUSTERS_KEPT, begin_merge, end_merge
+from .new_settings import with_settings
 from .placement import assign
+from .successors import unfit_slots, with_successors
 
 
 @dataclass
 class Changes:
     excluded: set[int] = field(default_factory=set)  # out of reach, but may come back
-    dead: set[int] = field(default_factory=set)
+    dead: set[int] = field(default_factory=set)  # a data folder may still come back
+    declared: set[int] = field(default_factory=set)  # dead for good, by the operator's word
     leaving: set[int] = field(default_factory=set)
     joiners: list[Member] = field(default_factory=list)
+    successors: dict[int, Join] = field(default_factory=dict)  # by the seats that they take
+    settings: Settings | None = None  # all of them were started with these
+    damaged: dict[int, tuple[int, ...]] = field(default_factory=dict)  # the slots, by node
+    kept: dict[int, set[int]] = field(default_factory=dict)  # the slots of which joiners have much
     commands: dict[int, Action] = field(default_factory=dict)
     moved: bool = False  # every primary reports that its targets hold everything
     targets: tuple[Owners, ...] | None = None  # that fit the members' room better
@@ -26,6 +34,10 @@ class Changes:
     dead_in_source: set[int] = field(default_factory=set)  # members of that cluster
     merge_away: bool = False  # end this cluster, so that its members join another
     end: bool = False  # every member is leaving, and none waits for a node to hand over to
+
+    @property
+    def gone(self) -> set[int]:
+        return self.excluded | self.dead | self.declared
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -54,13 +66,19 @@ def first_view(founder: Member, settings: Settings, cluster: int, source: View |
 
 
 def next_view(view: View, changes: Changes, nonce: int) -> View:
-    draft = replace(view, number=view.number + 1, nonce=nonce, answers={})
+    draft = replace(view, number=view.number + 1, nonce=nonce, answers={}, ended="")
     if changes.merge_away:
         return replace(draft, ended="merged", topology_id=draft.number)
     catalog = Catalog(view.caches, view.settings, draft.number, nonce)
-    changes = dataclasses.replace(changes, dead=set(changes.dead))  # commands add to this copy
+    changes = dataclasses.replace(changes, declared=set(changes.declared))  # commands add to it
+    if changes.successors:
+        draft = with_successors(draft, changes.successors)
+        _note_successors(view, changes)
+    if changes.settings and not draft.merges.source:
+        holder = next(iter(changes.successors.values())).member.id
+        draft, catalog = with_settings(draft, changes.settings, holder)
     draft = _with_commands(draft, changes, catalog)
-    draft = _with_members(draft, changes, catalog)
+    draft = _with_members(draft, changes, catalog, _shares(draft) != _shares(view))
     source = draft.merges.source
     if changes.begin_merge:
         draft = replace(draft, merges=begin_merge(draft, changes.begin_merge, catalog))
@@ -68,13 +86,28 @@ def next_view(view: View, changes: Changes, nonce: int) -> View:
         draft = replace(draft, merges=end_merge(draft, source, changes.dead_in_source, catalog))
     commits = (*view.commits, *((fill, draft.number) for fill in catalog.committed))
     is_shown = (draft.members, draft.placement.holders) != (view.members, view.placement.holders)
+    is_same_topology = _topology(draft) == _topology(view) and not changes.damaged
     return replace(
         draft,
         caches=catalog.finish(set(draft.ids)),
         commits=commits[-COMMITS_KEPT:],
         shown_number=view.shown_number + 1 if is_shown else view.shown_number,
-        topology_id=view.topology_id if _topology(draft) == _topology(view) else draft.number,
+        topology_id=view.topology_id if is_same_topology else draft.number,
     )
+
+
+def _note_successors(view: View, changes: Changes) -> None:
+    joins = changes.successors
+    changes.joiners = [
+        *changes.joiners,
+        *(joins[m.id].member for m in view.absent if m.id in joins),
+    ]
+    changes.damaged = changes.damaged | unfit_slots(view, joins)
+
+
+def _shares(view: View) -> tuple[object, ...]:
+    """What the targets go by, of all that a restart may change."""
+    return view.settings, [(m.capacity, m.id in view.leaving) for m in view.members]
 
 
 def _topology(view: View) -> tuple[object, ...]:
@@ -101,7 +134,9 @@ def _with_commands(draft: View, changes: Changes, catalog: Catalog) -> View:
     for command_id, action in changes.commands.items():
         error = None
         if isinstance(action, DeclareDead):
-            changes.dead.update(action.nodes)
+            changes.declared.update(action.nodes)
+        elif isinstance(action, Shutdown):
+            changes.end = True
         elif isinstance(action, ResumeMerge):
             is_busy = changes.begin_merge or merges.source
             if not is_busy and action.ended.cluster not in merges.replaces:
@@ -115,8 +150,10 @@ def _with_commands(draft: View, changes: Changes, catalog: Catalog) -> View:
     return replace(draft, answers=answers, merges=merges)
 
 
-def _with_members(draft: View, changes: Changes, catalog: Catalog) -> View:
-    gone = changes.excluded | changes.dead
+def _with_members(draft: View, changes: Changes, catalog: Catalog, has_new_shares: bool) -> View:
+    gone = changes.gone
+    if changes.end and draft.settings.is_persistent:
+        return replace(draft, ended="stopped")
     members = [member for member in draft.members if member.id not in gone] + changes.joiners
     if changes.end or not members:
         return replace(draft, ended="left")
@@ -128,8 +165,8 @@ def _with_members(draft: View, changes: Changes, catalog: Catalog) -> View:
         leaving = frozenset[int]()
 
     targets = draft.placement.targets
-    if present != set(draft.ids) or leaving != draft.leaving:
-        targets = _rebalanced(draft, [member for member in members if member.id not in leaving])
+    if present != set(draft.ids) or leaving != draft.leaving or has_new_shares:
+        targets = _rebalanced(draft, [m for m in members if m.id not in leaving], changes.kept)
     elif changes.targets and not changes.moved:
         targets = changes.targets
     placement = _placement(draft, changes, present, targets)
@@ -145,13 +182,15 @@ def _with_members(draft: View, changes: Changes, catalog: Catalog) -> View:
     )
 
 
-def _rebalanced(draft: View, staying: list[Member]) -> tuple[Owners, ...]:
+def _rebalanced(
+    draft: View, staying: list[Member], kept: dict[int, set[int]]
+) -> tuple[Owners, ...]:
     """Into even shares. Should one not fit, its node refuses it, and a `refit` follows."""
     targets = list(draft.placement.targets)
     for layout in draft.settings.first_slots:
         slots = draft.settings.slots_of(layout)
         span = slice(slots.start, slots.stop)
-        targets[span] = assign(targets[span], staying, layout.owners)
+        targets[span] = assign(targets[span], staying, layout.owners, None, slots.start, kept)
     return tuple(targets)
 
 
@@ -161,11 +200,15 @@ def _placement(
     before = draft.placement
     holders, epochs = list(before.holders), list(before.epochs)
     # The targets of a move may be among those who just went, so then the old holders stay.
-    if changes.moved and not (changes.excluded or changes.dead):
+    if changes.moved and not (changes.gone or changes.damaged):
         for slot in draft.moving:
             holders[slot] = before.targets[slot]
+    for node, slots in changes.damaged.items():
+        for slot in filter(range(len(holders)).__contains__, slots):
+            holders[slot] = tuple(holder for holder in holders[slot] if holder != node)
+    lost = changes.declared if draft.settings.is_persistent else changes.declared | changes.dead
     for slot, owners in enumerate(holders):
-        holders[slot] = _surviving(owners, present, changes.dead)
+        holders[slot] = _surviving(owners, present, lost)
         if not holders[slot]:
             holders[slot], epochs[slot] = targets[slot], draft.number
     return Placement(tuple(holders), targets, tuple(epochs))

@@ -1,7 +1,7 @@
 """Which members should own each segment: evenly, on different machines, and moving little."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from ..view import Member, Owners, sharers
 from .ledger import Ledger
@@ -13,17 +13,19 @@ def assign(
     copies: int,
     ledger: Ledger | None = None,
     first_slot: int = 0,
+    kept: Mapping[int, Set[int]] | None = None,
 ) -> list[Owners]:
     """Zero copies means all members. An assignment that is already even comes back unchanged.
 
     With a ledger, shares go by room, and a segment gets only the owners that it fits: perhaps none.
+    A member that has `kept` some slots from an earlier time gets those first.
     """
     hosts = {member.id: member.host for member in sharers(members)}
     weights = {m.id: m.capacity or 1.0 for m in sharers(members)}
     if ledger:
         weights = {node: float(max(1, ledger.limit_bytes(node))) for node in weights}
     copies = min(copies or len(weights), len(weights))
-    placement = _Placement(previous, weights, hosts, copies, ledger, first_slot)
+    placement = _Placement(previous, weights, hosts, copies, ledger, first_slot, kept or {})
     # Where room may run out, no segment gets a third copy before all have had their second.
     for count in range(1, copies + 1) if ledger else [copies]:
         placement.fill(count)
@@ -56,8 +58,9 @@ class _Placement:
         copies: int,
         ledger: Ledger | None,
         first_slot: int,
+        kept: Mapping[int, Set[int]],
     ) -> None:
-        self._ledger, self._first_slot = ledger, first_slot
+        self._ledger, self._first_slot, self._kept = ledger, first_slot, kept
         self._previous, self._weights, self._hosts, self._copies = previous, weights, hosts, copies
         self._machines = min(copies, len(set(hosts.values())))
         self.owners: list[list[int]] = []
@@ -95,6 +98,9 @@ class _Placement:
         if self._ledger:
             self._ledger.cancel(node, self._first_slot + segment)
 
+    def _lacks(self, node: int, segment: int) -> bool:
+        return self._first_slot + segment not in self._kept.get(node, ())
+
     def _next_cost(self, node: int) -> float:
         return _cost(len(self._held[node]), self._weights[node])
 
@@ -104,6 +110,7 @@ class _Placement:
     def fill(self, count: int) -> None:
         for segment, owners in enumerate(self.owners):
             while len(owners) < count and (fitting := self._candidates(segment)):
+                fitting = [node for node in fitting if not self._lacks(node, segment)] or fitting
                 choice = min((self._next_cost(n), _scatter(segment, n), n) for n in fitting)
                 self._add(segment, choice[2])
 
@@ -132,8 +139,9 @@ class _Placement:
                         segment, [n for n in self.owners[segment] if n != donor], receiver
                     )
                 ]
+                kept = [each for each in movable if not self._lacks(receiver, each[2])]
                 if movable:
-                    segment = min(movable)[2]
+                    segment = min(kept or movable)[2]
                     self._remove(segment, donor)
                     self._add(segment, receiver)
                     return True

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from ...transport.errors import ConfigError
 from ..client.manager import CacheManager
 from ..config.loading import load_config
-from ..config.model import Config
+from ..config.model import Config, with_persistence
 from ..config.values import size
 
 
 def config_of(options: Namespace) -> Config:
     config = load_config(options.config, options.properties)
+    config = with_persistence(config, options.data_dir, options.no_persistence)
     return replace(config, log_format=options.log_format or config.log_format)
 
 

@@ -1,6 +1,7 @@
 """Commands that reach the data: `get`, `put` and `dump`."""
 
 import contextlib
+import functools
 import json
 import sys
 from argparse import Namespace
@@ -9,6 +10,7 @@ from typing import Any
 
 from ...mapreduce.client.progress import Bar
 from ...mapreduce.formats.rendering import jsonable
+from ...mapreduce.spec import TEMPORARY_CACHE
 from ...transport.errors import (
     CacheStateError,
     ConfigError,
@@ -18,8 +20,9 @@ from ...transport.errors import (
     UnavailableError,
 )
 from ..client.cache import Cache
-from ..client.dump import save_dump, write_dump
+from ..client.dump import save_dump, write_all, write_dump
 from ..client.manager import CacheManager, existing_cache
+from ..client.reading import CacheReader
 from .common import connect, say
 
 _ABSENT = object()
@@ -87,19 +90,30 @@ def dump(options: Namespace) -> None:
         raise InputError(f"{path} exists already; name another file, or pass --overwrite")
     with connect(options) as manager, contextlib.closing(Bar(sys.stderr.isatty())) as bar:
         manager.gateway.refuse_restarts()
-        cache = existing_cache(manager, options.cache).pinned()
-        total = len(cache)
-        if not total and options.cache is None and (others := _caches_with_entries(manager)):
-            raise CacheStateError(
-                f"the default cache {cache.name!r} is empty, and a dump holds one cache; "
-                f"pass --cache with one of: {', '.join(others)}"
-            )
+        caches = _to_dump(manager, options)
+        total = sum(map(len, caches))
 
         def on_progress(done: int) -> None:
             bar.show("dump", done, total)
 
-        if options.file == "-":
-            count = write_dump(cache, sys.stdout.buffer, on_progress)
-        else:
-            count = save_dump(cache, path, on_progress)
-    say(f"saved {count:,} entries of the cache {cache.name!r}")
+        write = functools.partial(write_dump, caches[0], on_progress)
+        if options.all:
+            write = functools.partial(write_all, caches, on_progress)
+        count = write(sys.stdout.buffer) if options.file == "-" else save_dump(write, path)
+    what = f"{len(caches)} caches" if len(caches) > 1 else f"the cache {caches[0].name!r}"
+    say(f"saved {count:,} entries of {what}")
+
+
+def _to_dump(manager: CacheManager, options: Namespace) -> list[CacheReader]:
+    if options.all:
+        infos = sorted(manager.gateway.describe().caches.items())
+        names = [name for name, info in infos if not info.is_staging]
+        if names := [name for name in names if not name.startswith(TEMPORARY_CACHE)]:
+            return [existing_cache(manager, name).pinned() for name in names]
+    cache = existing_cache(manager, options.cache).pinned()
+    if not len(cache) and options.cache is None and (others := _caches_with_entries(manager)):
+        raise CacheStateError(
+            f"the default cache {cache.name!r} is empty; pass --all, "
+            f"or --cache with one of: {', '.join(others)}"
+        )
+    return [cache]

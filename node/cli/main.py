@@ -29,13 +29,15 @@ _COMMAND_EXAMPLES = {
     "cluster": ["--nodes 3 --config grid.yaml"],
     "demo": ["book.txt"],
     "status": ["--json", "--wait-nodes 3 --timeout 30"],
+    "shutdown": ["--config grid.yaml"],
+    "wipe": ["--yes"],
     "doctor": ["--config grid.yaml"],
     "declare-dead": ["B C --node A"],
     "accept-loss": ["--cache books"],
     "load": ["'logs/*.gz' --cache logs", "people.csv --key id", "books.dump --replace"],
     "get": ["greeting", "--json 42"],
     "put": ["greeting hello", "--json 42 '[1, 2]' --lifespan 60"],
-    "dump": ["books.dump --cache books", "- | gzip > default.dump.gz"],
+    "dump": ["books.dump --cache books", "--all everything.dump", "- | gzip > default.dump.gz"],
     "submit": ["wordcount | head", "job.py --input 'logs/*.gz' --output out/"],
     "jobs": ["--json"],
     "cancel": ["3f2a9c1b7d04"],
@@ -75,6 +77,12 @@ def _add_config_options(parser: argparse.ArgumentParser, properties: str) -> Non
         default=default, help="fills ${NAME} in the configuration")  # fmt: skip
 
 
+def _add_persistence_options(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_mutually_exclusive_group().add_argument, argparse.SUPPRESS
+    add("--data-dir", metavar="DIR", default=default, help="default: ~/.local/share/gridnode")
+    add("--no-persistence", action="store_true", default=default, help="keep data in memory alone")
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """argparse quotes the arguments that it refuses, and a URL may hold secrets."""
@@ -89,7 +97,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gridnode",
-        description="A peer-to-peer in-memory data grid with MapReduce.",
+        description="A peer-to-peer data grid with MapReduce.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -98,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--workers", type=_count, metavar="N", help="default: one for each usable core"
     )
+    _add_persistence_options(parser)
     parser.add_argument("--log-format", choices=["plain", "json"])
     parser.set_defaults(run="nodes.node")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
@@ -126,7 +135,10 @@ def _parser() -> argparse.ArgumentParser:
 def _add_node_commands(command: Any) -> None:
     add = command("init", "nodes", "write a starter configuration", False).add_argument
     add("file", nargs="?", help="default: infinispan.yaml")
-    add = command("cluster", "nodes", "run several nodes on this host", False).add_argument
+    _add_persistence_options(
+        cluster := command("cluster", "nodes", "run several nodes on this host", False)
+    )
+    add = cluster.add_argument
     add("--nodes", type=_count, default=3, metavar="N")
     add("--workers", type=_count, metavar="N", default=argparse.SUPPRESS, help="for each node")
     add = command("demo", "demo", "count words on a private cluster of three", False).add_argument
@@ -140,6 +152,12 @@ def _add_node_commands(command: Any) -> None:
         "declare-dead", "operate", "go on without nodes that are gone for good"
     ).add_argument
     add("names", nargs="+", metavar="NAME")
+    command("shutdown", "stopping", "stop every node where it stands, moving no data")
+    add = command(
+        "wipe", "stopping", "delete what this host stores of the cluster", False
+    ).add_argument
+    add("--yes", action="store_true", help="do not ask")
+    add("--data-dir", metavar="DIR", default=argparse.SUPPRESS)
     command("doctor", "doctor", "find out why nodes do not see each other", False)
     add = command("accept-loss", "operate", "treat lost segments as empty").add_argument
     add("--cache", metavar="NAME", help="default: every cache")
@@ -175,9 +193,12 @@ def _add_data_commands(command: Any) -> None:
         add("--json", action="store_true", help="keys and values are JSON, not strings")
     add("value", metavar="VALUE")
     add("--lifespan", type=seconds, metavar="SECONDS")
-    add = command("dump", "entries", "save a cache in a file that `load` restores").add_argument
+    dump = command("dump", "entries", "save a cache in a file that `load` restores")
+    add = dump.add_argument
     add("file", metavar="FILE", nargs="?", default="-", help="default: stdout")
-    add("--cache", metavar="NAME")
+    which = dump.add_mutually_exclusive_group().add_argument
+    which("--cache", metavar="NAME")
+    which("--all", action="store_true", help="every cache, each to be restored under its name")
     add("--overwrite", action="store_true")
 
 
@@ -213,7 +234,8 @@ def _add_job_commands(command: Any) -> None:
 def main() -> NoReturn:
     options = _parser().parse_args()
     given = vars(options)
-    given.setdefault("config", None)
+    for name, default in (("config", None), ("data_dir", None), ("no_persistence", False)):
+        given.setdefault(name, default)
     options.properties = dict(given.get("properties", []) + given.get("more_properties", []))
     module, function = options.run.split(".")
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import re
 import signal
 import socket
 import string
@@ -10,6 +11,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -21,6 +23,7 @@ from ..config.interfaces import resolve
 from ..config.loading import STARTER
 from ..config.model import Config, override
 from ..config.resources import usable_resources
+from ..disk.cluster_folder import ClusterFolder
 from .common import config_of, say
 
 _MAX_NODES = 256
@@ -53,7 +56,25 @@ def _free_names(config: Config) -> Iterator[str]:
     )
     letters = (p for n in (1, 2, 3) for p in itertools.product(string.ascii_uppercase, repeat=n))
     names = ("-".join(filter(None, [prefix, "".join(each)])) for each in letters)
-    return (name for name in names if name not in taken)
+    stored = _stored_names(config)
+    fresh = (name for name in names if name not in stored)
+    return (name for name in itertools.chain(stored, fresh) if name not in taken)
+
+
+def _stored_names(config: Config) -> list[str]:
+    """Of free folders that this command may have made, under whatever name the host had."""
+    if not config.settings.is_persistent:
+        return []
+    prefix = f"{re.escape(config.node_name)}-" if config.node_name else "(.+-)?"
+    return [
+        record.name
+        for folder, record in ClusterFolder(config).free_records()
+        if record.name == unquote(folder.name)
+        and (
+            re.fullmatch(prefix + "[A-Z]{1,3}", record.name)
+            or (record.is_unnamed and not config.node_name)
+        )
+    ]
 
 
 @contextlib.contextmanager

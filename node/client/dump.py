@@ -5,8 +5,13 @@ Format 1 is the line `gridnode dump 1`, and then msgpack arrays: batches of
 its canonical encoding. A content is the length of the pickled key in four little-endian bytes, that
 key unless it is plain, and the pickled value. An expiry is a Unix time or nil. `python` is the
 minor version if any pickle holds bytecode, else nil. `digest` is the XXH3-128 of the batches.
+
+Format 2 holds every cache. After the line `gridnode dump 2` comes `["caches", names]`, and then for
+each name `["cache", name]` and that cache's arrays as in format 1.
 """
 
+import contextlib
+import functools
 import importlib
 import os
 import tempfile
@@ -34,9 +39,14 @@ from ...transport.wire.hello import VERSION
 from .reading import CacheReader
 
 MAGIC = b"gridnode dump "
+MAGIC_OF_ALL = MAGIC + b"2\n"
 _FORMAT = b"1"
+_MALFORMED = ValueError, TypeError, LookupError, msgpack.UnpackException
 _BATCH_BYTES = 2 << 20
 _PYTHON = f"{VERSION.python_major}.{VERSION.python_minor}"
+
+Progress = Callable[[int], None]
+Batches = Callable[[int], Iterator[Batch]]  # given the version for their payloads
 
 
 def _content_to_dump(payload: bytes) -> bytes:
@@ -58,9 +68,22 @@ def _packed(batch: Batch) -> bytes:
     return cast(bytes, msgpack.packb(["entries", batch.keys, contents, expiries]))
 
 
-def write_dump(cache: CacheReader, file: IO[bytes], on_progress: Callable[[int], None]) -> int:
-    digest, count, has_code = xxhash.xxh3_128(), 0, False
+def write_dump(cache: CacheReader, on_progress: Progress, file: IO[bytes]) -> int:
     file.write(MAGIC + _FORMAT + b"\n")
+    return _write_entries(cache, on_progress, file)
+
+
+def write_all(caches: list[CacheReader], on_progress: Progress, file: IO[bytes]) -> int:
+    file.write(MAGIC_OF_ALL + cast(bytes, msgpack.packb(["caches", [c.name for c in caches]])))
+    count = 0
+    for cache in caches:
+        file.write(cast(bytes, msgpack.packb(["cache", cache.name])))
+        count += _write_entries(cache, lambda done, before=count: on_progress(before + done), file)
+    return count
+
+
+def _write_entries(cache: CacheReader, on_progress: Progress, file: IO[bytes]) -> int:
+    digest, count, has_code = xxhash.xxh3_128(), 0, False
     for batch in (part for page in cache.batches() for part in page.split(_BATCH_BYTES)):
         packed = _packed(batch)
         digest.update(packed)
@@ -73,7 +96,7 @@ def write_dump(cache: CacheReader, file: IO[bytes], on_progress: Callable[[int],
     return count
 
 
-def save_dump(cache: CacheReader, path: Path, on_progress: Callable[[int], None]) -> int:
+def save_dump(write: Callable[[IO[bytes]], int], path: Path) -> int:
     """The file appears whole or not at all, compressed if its name says so."""
     compression, _ = compression_of(path.name.lower(), b"")
     opener = importlib.import_module(compression).open if compression else open
@@ -82,7 +105,7 @@ def save_dump(cache: CacheReader, path: Path, on_progress: Callable[[int], None]
             draft = Path(folder, "draft")
             draft.touch(0o600)
             with opener(draft, "wb") as file:
-                count = write_dump(cache, file, on_progress)
+                count = write(file)
             with draft.open("ab") as written:
                 os.fsync(written.fileno())
             draft.replace(path)
@@ -97,13 +120,44 @@ def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
     Only the end shows whether the file is whole, so let none of it show before then.
     """
     if (stated := file.readline(64).removeprefix(MAGIC).strip()) != _FORMAT:
-        raise InputError(f"{label} is a dump of format {stated.decode('latin-1')}; this reads 1")
+        if stated == b"2":
+            raise InputError(f"{label} holds several caches, so load it by itself")
+        raise InputError(
+            f"{label} is a dump of format {stated.decode('latin-1')}; this reads 1 and 2"
+        )
+    unpacker = _unpacker(file)
+    yield from _read_entries(unpacker, label, version, is_last=True)
+
+
+def read_all(file: IO[bytes], label: str) -> Iterator[tuple[str, Batches]]:
+    """Each cache's name, and its batches. Read all of those before the next."""
+    file.readline(64)
+    unpacker, names = _unpacker(file), None
+    with contextlib.suppress(*_MALFORMED):
+        title, names = unpacker.unpack()
+        names = list(map(str, names)) if title == "caches" else None
+    for index, name in enumerate(names or [""], 1):
+        heading = None
+        with contextlib.suppress(*_MALFORMED):
+            heading = unpacker.unpack()
+        if names is None or heading != ["cache", name]:
+            raise InputError(f"{label} is damaged or cut short")
+        yield name, functools.partial(_read_entries, unpacker, label, is_last=index == len(names))
+
+
+def _unpacker(file: IO[bytes]) -> msgpack.Unpacker:
+    return msgpack.Unpacker(file, max_buffer_size=MAX_FRAME_BYTES, max_array_len=_BATCH_BYTES)
+
+
+def _read_entries(
+    unpacker: msgpack.Unpacker, label: str, version: int, is_last: bool
+) -> Iterator[Batch]:
     digest, count = xxhash.xxh3_128(), 0
-    unpacker = msgpack.Unpacker(file, max_buffer_size=MAX_FRAME_BYTES, max_array_len=_BATCH_BYTES)
-    try:
+    with contextlib.suppress(*_MALFORMED):
         for part in unpacker:
             if part[0] == "end":
-                if (part[1], part[3]) != (count, digest.digest()) or unpacker.read_bytes(1):
+                has_more = is_last and unpacker.read_bytes(1)
+                if (part[1], part[3]) != (count, digest.digest()) or has_more:
                     break
                 if part[2] not in (None, _PYTHON):
                     raise InputError(
@@ -118,6 +172,4 @@ def read_dump(file: IO[bytes], label: str, version: int) -> Iterator[Batch]:
                 break
             payloads = [_payload_of(content, version) for content in contents]
             yield Batch(keys, payloads, expiries if any(expiries) else None)
-    except (ValueError, TypeError, LookupError, msgpack.UnpackException):
-        pass
     raise InputError(f"{label} is damaged or cut short, after {count:,} entries")

@@ -18,6 +18,7 @@ from ...mapreduce.fills import (
 )
 from ...transport.errors import (
     CacheChangedError,
+    DiskFullError,
     GridError,
     LinkError,
     MemoryFullError,
@@ -65,7 +66,7 @@ def _converse(
                 perform = functools.partial(gateway.perform, cache, segment_count)
                 try:
                     stage(BulkWriter(perform, segment_count, pin, version))
-                except MemoryFullError as error:
+                except (MemoryFullError, DiskFullError) as error:
                     # Wait for the abort, so that the nodes have room again when this fails.
                     with contextlib.suppress(LinkError):
                         link.write(REPLY, call, Failure.of(error))

@@ -19,6 +19,7 @@ from ...transport.errors import (
     GridError,
     NoClusterError,
     NoQuorumError,
+    UnavailableError,
 )
 from ...transport.wire.frames import expect
 from ...transport.wire.hello import Address
@@ -178,7 +179,13 @@ class CacheManager:
         self.gateway.close()
         if self._child is not None:
             self._child.ask_to_leave()
-            if self._child.wait() and not self.gateway.is_private:  # whose data goes in any case
+            status = self._child.wait()
+            if status and self.gateway.config.settings.is_persistent:
+                raise UnavailableError(
+                    "the member was killed, or stopped for the reason on stderr, before it had "
+                    "handed its data over; that stays in its data folder until it starts again"
+                )
+            if status and not self.gateway.is_private:  # whose data goes in any case
                 raise DataLostError(
                     "the member was killed, or stopped for the reason on stderr, before it had "
                     "handed its data over; any entries that only it held are lost"

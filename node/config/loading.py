@@ -67,6 +67,7 @@ def _build(root: dict[str, Any], checker: Checker, file: Path) -> Config:
             handover_timeout_s=transport.get("handoverTimeout"),
             print_address=stack.get("pbcast.GMS", {}).get("print_local_addr"),
             memory_limit_bytes=container.get("memory", {}).get("maxSize"),
+            data_dir=beside_file(container.get("persistence", {}).get("path")),
             workers=jobs.get("workers"),
             worker_memory_bytes=jobs.get("workerMemory"),
             spill_folder=beside_file(jobs.get("spillFolder")),
@@ -90,7 +91,8 @@ def _settings(container: dict[str, Any], checker: Checker) -> Settings:
         problem = f"{default!r} is not among the caches: {', '.join(layouts)}"
         raise checker.error(f"{_CONTAINER}.defaultCache", problem)
     default = default or (next(iter(layouts)) if len(layouts) == 1 else "default")
-    return Settings(default, {default: Layout()} | layouts)
+    is_persistent = container.get("persistence", {}).get("enabled", True)
+    return Settings(default, {default: Layout()} | layouts, is_persistent)
 
 
 def _capacity(container: dict[str, Any], checker: Checker) -> float:

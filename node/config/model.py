@@ -33,9 +33,12 @@ class Config(Struct, kw_only=True, frozen=True):
     start_timeout_s: float = 60.0
     handover_timeout_s: float = 300.0
     print_address: bool = True
-    settings: Settings = field(default_factory=lambda: Settings("default", {"default": Layout()}))
+    settings: Settings = field(
+        default_factory=lambda: Settings("default", {"default": Layout()}, True)
+    )
     capacity: float = 1.0
     memory_limit_bytes: int | None = None
+    data_dir: str | None = None
     workers: int | None = None
     worker_memory_bytes: int | None = None
     spill_folder: str | None = None
@@ -56,9 +59,19 @@ def private_config(multicast: bool = False) -> Config:
     return Config(
         cluster=f"private-{os.urandom(6).hex()}",
         private_key=os.urandom(32),
+        settings=Settings("default", {"default": Layout()}),
         network=Network(multicast=multicast),
         timing=Timing() if multicast else Timing(discovery_s=0),
     )
+
+
+def with_persistence(config: Config, data_dir: str | None, is_off: bool) -> Config:
+    """A copy, with what the command line gave."""
+    if data_dir is None and not is_off:
+        return config
+    settings = replace(config.settings, is_persistent=not is_off)
+    path = config.data_dir if data_dir is None else os.path.abspath(os.path.expanduser(data_dir))
+    return replace(config, settings=settings, data_dir=path)
 
 
 def override(config: Config, name: str | None, workers: int | None) -> Config:

@@ -35,6 +35,7 @@ SCHEMA: dict[str, Any] = {
             "defaultCache": name,
             "zeroCapacityNode": flag,
             "memory": {"maxSize": size("1K")},
+            "persistence": {"enabled": flag, "path": text},
             "transport": {
                 "cluster": name,
                 "nodeName": name,

@@ -9,7 +9,7 @@ from ...mapreduce.messages.status import CancelJob, ListActivity
 from ...transport.errors import LinkError
 from ...transport.wire.frames import KEEPALIVE, Message
 from ...transport.wire.link import Link
-from ..messages import AskCommand, AskDeclareDead, AskStatus, Describe
+from ..messages import AskCommand, AskDeclareDead, AskShutdown, AskStatus, Describe
 from ..operations import AskRoutes, Request
 from .admission import Admission
 from .cache_service import CacheService
@@ -81,6 +81,8 @@ class Clients:
                 return await self._operator.status()
             case AskDeclareDead(names):
                 return await self._operator.declare_dead(names)
+            case AskShutdown():
+                return await self._operator.shutdown()
             case ListActivity():
                 return await self._operator.activity()
             case CancelJob(job):

@@ -9,14 +9,18 @@ from typing import NamedTuple
 
 from ...membership.catalog import Action
 from ...membership.effects import Broadcast, Effect, Halt, SaveVotes, Send, ViewChanged, Wake
+from ...membership.witness import to_look_for
 from ...transport.errors import GridError
 from ...transport.network.mesh import Mesh
 from ...transport.wire.frames import Message
-from ..core import Core, HostReport
+from ..core import Core
+from ..durability import WriteCommit
+from ..host import HostReport
 from ..operations import Request
 from ..replication.messages import InTopology, NotHeld, Outcome
 from ..requests.effects import Reply
 from .host_share import HostShare
+from .persistence import Persistence
 from .state_dir import StateDir
 
 _WAKE_S = 0.002
@@ -43,6 +47,7 @@ class CoreDriver:
         mesh: Mesh,
         state_dir: StateDir,
         share: HostShare,
+        persistence: Persistence | None,
         on_view: Callable[[ViewChanged], None],
     ) -> None:
         self.core, self._me = core, core.standing.me.id
@@ -51,10 +56,15 @@ class CoreDriver:
         self._on_reply: dict[int, Callable[[Reply], None]] = {}  # by ticket
         self._waiters: list[_Waiter] = []
         self._wakes_due: set[bool] = set()  # by whether they are at once
+        self._persistence = persistence
+        self.stops_now = False  # with no handover
+        if persistence:
+            persistence.start(self._on_synced, self._fail)
+        self._is_closed = False
 
     def perform(self, effects: list[Effect]) -> None:
         agenda = deque(effects)
-        while agenda:
+        while agenda and not self._is_closed:
             effect = agenda.popleft()
             if type(effect) is Send and effect.node == self._me:
                 agenda += self.core.receive(self._me, effect.message, now())
@@ -66,8 +76,9 @@ class CoreDriver:
             elif type(effect) is Broadcast:
                 self._mesh.broadcast(effect.message)
             elif type(effect) is SaveVotes:
-                is_saved = self._state_dir.save(effect.votes)
-                agenda += self.core.saved(effect.votes, is_saved, now())
+                agenda += self.core.saved(effect.votes, self._save(effect), now())
+            elif type(effect) is WriteCommit and self._persistence:
+                self._persistence.write(effect.commit)
             elif type(effect) is Wake:
                 self.wake(effect.at_once)
             elif type(effect) is ViewChanged:
@@ -75,6 +86,31 @@ class CoreDriver:
             else:
                 assert type(effect) is Halt
                 self.halt(effect.error)
+
+    def _save(self, save: SaveVotes) -> bool:
+        if self._persistence and save.past:
+            try:
+                self._persistence.save(save.past)
+            except GridError as error:  # what follows counts on it
+                self._fail(error)
+        return self._state_dir.save(save.votes)
+
+    def _on_synced(self) -> None:
+        if not self._is_closed:
+            self.perform(self.core.synced(now()))
+
+    def _fail(self, error: GridError) -> None:
+        self._is_closed = True
+        self.halt(error)
+
+    def stop_now(self) -> None:
+        self.stops_now = True
+
+    def close(self, has_handed_over: bool) -> None:
+        """It performs nothing more."""
+        self._is_closed = True
+        if self._persistence:
+            self._persistence.close(has_handed_over)
 
     def halt(self, error: GridError) -> None:
         if not self.fault.done():
@@ -91,14 +127,29 @@ class CoreDriver:
 
     def tick(self) -> None:
         standing, state_dir = self.core.standing, self._state_dir
-        unlinked = standing.view.watched - self._mesh.links.keys() if standing.view else set[int]()
-        for node in unlinked - standing.peers.deaths.witnessed.keys() - {standing.me.id}:
-            if votes := state_dir.final_votes(node):
-                self.perform(self.core.witness_death(node, votes, now()))
+        if self._is_closed:
+            return
+        self._look_for_deaths()
         starting = state_dir.starting_neighbours() if standing.is_leaving else frozenset[int]()
         host = HostReport(not state_dir.has_room(now()), starting, self._share.limits.entries_bytes)
+        if self._persistence:
+            room = self._persistence.room(self._share.nodes)
+            host = host._replace(disk_room=room, to_unix_s=time.time() - now())
         self.perform(self.core.tick(host, now()))
         self._check_waiters()
+
+    def _look_for_deaths(self) -> None:
+        standing, state_dir, linked = self.core.standing, self._state_dir, self._mesh.links.keys()
+        if self._persistence:
+            for node in set(to_look_for(standing)) - linked:
+                # The last one's votes may have brought another view.
+                if node in to_look_for(standing) and (votes := state_dir.testimony(node, standing)):
+                    self.perform(self.core.witness_death(node, votes, now()))
+        elif standing.view:
+            known = {*standing.peers.deaths.witnessed, standing.me.id}
+            for node in standing.view.watched - linked - known:
+                if votes := state_dir.final_votes(node):
+                    self.perform(self.core.witness_death(node, votes, now()))
 
     def receive(self, sender: int, message: Message) -> None:
         self.perform(self.core.receive(sender, message, now()))

@@ -13,6 +13,7 @@ from ...transport.wire.frames import Message
 from ..core import Core
 from ..operations import Put
 from ..requests.availability import segment_error
+from ..storage.disk_blocks import UnreadableError
 from .async_core import AsyncCore
 from .fills import Fills, NodeFill
 from .peer_requests import PeerRequests
@@ -41,7 +42,10 @@ class NodeGrid:
         keys: list[bytes] | None = None,
     ) -> Batch | None:
         held = self._core.held_segment(cache, segment)
-        return None if held is None else held.read(hidden, keys)
+        try:
+            return None if held is None else held.read(hidden, keys)
+        except UnreadableError:
+            return None
 
     async def count(
         self, cache: str, segments: Collection[int], pin: Pin | None, is_exact: bool

@@ -1,7 +1,10 @@
 """How much of each cache a node holds."""
 
+import contextlib
+
 from ...membership.view import View
 from ..status import Holdings
+from ..storage.disk_blocks import UnreadableError
 from ..storage.store import Store
 
 
@@ -15,5 +18,6 @@ def holdings(me: int, view: View, store: Store) -> dict[str, Holdings]:
             for segment in map(store.replicas[slot].segment, info.generations):
                 held.stored_bytes += segment.size
                 if view.primaries[slot] == me:
-                    held.entries += segment.count()
+                    with contextlib.suppress(UnreadableError):  # the status says so
+                        held.entries += segment.count()
     return by_cache

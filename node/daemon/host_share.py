@@ -22,6 +22,7 @@ class HostShare:
         self._neighbours: dict[int, int] = {}  # the workers of each node that the folder shows
         self._look_at = 0.0
         self._is_logged = False
+        self.nodes = 1  # on this host
         self.limits = self._limits([me.workers])
 
     def follow(self, view: View | None, now: float) -> None:
@@ -36,7 +37,7 @@ class HostShare:
         # The others get a leaving node's share now, as they need it to take that node's entries.
         leaving = view.leaving - {self._me.id} if view else ()
         nodes = {node: workers for node, workers in nodes.items() if node not in leaving}
-        limits = self._limits(list(nodes.values()))
+        limits, self.nodes = self._limits(list(nodes.values())), len(nodes)
         if limits != self.limits or not self._is_logged:
             self.limits, self._is_logged = limits, True
             text = "memory: %.0f MiB for entries, %.0f MiB for each worker; nodes on this host: %d"

@@ -20,9 +20,11 @@ from ...transport.wire.hello import show_address
 from ..config.interfaces import resolve
 from ..config.model import Config
 from ..messages import Started
+from ..requests.availability import no_quorum_error
 from .driver import now
 from .logs import formatter
 from .node import Node
+from .persistence import mention_unused_folders
 
 log = logging.getLogger("gridnode")
 
@@ -67,24 +69,28 @@ class _Lifecycle:
         network, choice = resolve(self._config.network)
         config = self._config = replace(self._config, network=network)
         node = Node(config)
-        driver = self._driver = node.driver
+        driver, self._driver, self._data_folder = node.driver, node.driver, node.data_folder
         handler.setFormatter(formatter(config.log_format, node.me.name))
         _log_start(config, node, choice)
         gc.freeze()
-        core, has_left = driver.core, False
+        core, has_left, is_done_with = driver.core, False, False
         works = node.local.run(), node.mesh.run(), node.keep_time(), self._live(node.mesh.port)
         tasks = [asyncio.create_task(work) for work in works]
         try:
             await asyncio.wait([*tasks, driver.fault], return_when=asyncio.FIRST_COMPLETED)
             if driver.fault.done():
-                has_left = core.standing.view is None
+                has_left = core.standing.view is None and not core.store.is_durable
                 raise driver.fault.result()
             handed_over = next(task for task in tasks if task.done()).result()
-            has_left = core.has_left(now()) and core.is_view_known()
+            has_left = core.departure.has_left(now()) and core.departure.is_view_known
+            is_done_with = has_left and core.departure.has_handed_over
+            if core.store.is_durable:  # its votes may yet have to stand in for a lost folder's
+                has_left = is_done_with
             # A parent makes an error of a failure, so it hears only of one that lost something.
-            return 0 if handed_over or (self._parent and not core.store.size) else 1
+            has_lost = bool(core.store.size) and not core.store.is_durable
+            return 0 if handed_over or (self._parent and not has_lost) else 1
         finally:
-            node.stop_serving()
+            node.stop_serving(is_done_with)
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -96,7 +102,9 @@ class _Lifecycle:
         self._driver.wake()
 
     def _should_stop(self) -> bool:
-        return self._stop_requests > 0 or (self._parent != 0 and os.getppid() != self._parent)
+        if self._stop_requests or self._driver.stops_now or self._driver.core.departure.is_ordered:
+            return True
+        return self._parent != 0 and os.getppid() != self._parent
 
     async def _live(self, port: int) -> bool:
         """True if it has handed its data over."""
@@ -128,6 +136,8 @@ class _Lifecycle:
                 async with asyncio.timeout(min(_EXPLAIN_WAIT_S, timeout_s)):
                     return await self._driver.until(is_over)
             reason = standing.obstacle_to_founding(now()) or "it is joining"
+            if self._driver.core.departure.is_awaiting_seat and standing.view:
+                reason = str(no_quorum_error(standing, now()))
             if self.report and now() - began >= timeout_s:
                 raise NoQuorumError(f"the node joined no cluster in {timeout_s:g} s: {reason}")
             if reason != explained:
@@ -135,7 +145,12 @@ class _Lifecycle:
 
     async def _leave(self) -> bool:
         driver, core = self._driver, self._driver.core
-        log.info("leaving: handing data over first (a second signal stops at once)")
+        keeps = f"its data stays in {self._data_folder}" if self._data_folder else ""
+        if driver.stops_now or (core.departure.is_awaiting_seat and core.standing.view):
+            log.info("stopping; %s", keeps or "this node's copies are lost")
+            return True
+        if not core.departure.is_ordered:
+            log.info("leaving: handing data over first (a second signal stops at once)")
         # In a cluster that is not private, the next node may only just have been launched.
         driver.perform(core.leave(_LINGER_S if self._config.private_key is None else 0, now()))
         handover = core.handover
@@ -156,15 +171,21 @@ class _Lifecycle:
                 log.warning("waiting to hand over, as %s; a second signal stops at once", delay)
             return None
 
-        await driver.until(lambda: core.has_left(now()) or reason_to_give_up())
-        if not core.has_left(now()):
+        await driver.until(lambda: core.departure.has_left(now()) or reason_to_give_up())
+        if not core.departure.has_left(now()):
             reason = reason_to_give_up()
         elif handover.was_let_down:
             reason = "the node that was to take the data has gone"
         else:
-            log.info("left the cluster")
+            log.info(
+                "%s",
+                f"stopped; {keeps}"
+                if keeps and not core.departure.has_handed_over
+                else "left the cluster",
+            )
             return True
-        log.warning("stopping without a handover, as %s; this node's copies are lost", reason)
+        fate = keeps or "this node's copies are lost"
+        log.warning("stopping without a handover, as %s; %s", reason, fate)
         return False
 
 
@@ -172,6 +193,10 @@ def _log_start(config: Config, node: Node, choice: str) -> None:
     network = config.network
     for note in config.notes:
         log.warning(note)
+    if node.data_folder:
+        log.info("data in %s", node.data_folder)
+    else:
+        mention_unused_folders(config)
     if choice:
         log.info(choice)
     if node.console_url:

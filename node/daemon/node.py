@@ -6,6 +6,7 @@ import random
 import secrets
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 from ...mapreduce.agent.process import WorkerSetup
 from ...mapreduce.agent.service import Service
@@ -17,15 +18,16 @@ from ...transport.errors import RefusedError
 from ...transport.host.rare_warnings import warn_rarely
 from ...transport.network.local import LocalListener
 from ...transport.network.mesh import Mesh
-from ...transport.wire.frames import Message
+from ...transport.wire.frames import Done, Message
 from ...transport.wire.hello import Address, LocalSocket
 from ...transport.wire.link import Link
 from ..codec import CODEC
 from ..config.model import Config
-from ..config.resources import usable_resources
+from ..config.resources import Resources, usable_resources
 from ..console.server import Console
-from ..core import Core, CoreSettings
-from ..messages import AskUsage
+from ..core import Core
+from ..host import CoreSettings
+from ..messages import AskUsage, StopNow
 from .admission import Admission
 from .async_core import AsyncCore
 from .cache_service import CacheService
@@ -37,6 +39,7 @@ from .host_share import HostShare
 from .monitor import Monitor
 from .operator_service import OperatorService
 from .peer_requests import PeerRequests
+from .persistence import Persistence
 from .state_dir import StateDir
 from .status import usage
 from .trimmer import Trimmer
@@ -59,18 +62,9 @@ class Node:
             self,
             timeout_s,
         )
-        host, port = self.mesh.address
         resources = usable_resources()
-        workers = config.workers or resources.workers
-        self.me = Member(node_id, self.mesh.name, host, port, os.getpid(), workers, config.capacity)
-        self._state_dir = StateDir(config, self.me)
-        self._share = HostShare(config, resources, self.me, self._state_dir)
-        entries_bytes, worker_bytes = self._share.limits
-        settings = CoreSettings(config.settings, config.timing, entries_bytes, config.initial_size)
-        self._core = Core(self.me, settings, random.Random(), now())
-        self._standing = self._core.standing
-        self._view_log = ViewLog(self._core, config.private_key is not None)
-        self.driver = CoreDriver(self._core, self.mesh, self._state_dir, self._share, self._on_view)
+        self._persistence = self._open_folder(config)
+        self._start_core(config, node_id, resources)
 
         awaitable = AsyncCore(self.driver)
         self._fills = Fills(awaitable)
@@ -78,7 +72,9 @@ class Node:
         admission = Admission()
         caches = CacheService(self.driver, awaitable, self._fills, admission)
         grid = NodeGrid(self._core, awaitable, self._fills, self._peers)
-        setup = _worker_setup(self.me, self._state_dir, worker_bytes, resources.cores)
+        setup = _worker_setup(
+            self.me, self._state_dir, self._share.limits.worker_bytes, resources.cores
+        )
         self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message)
         operator = OperatorService(config.cluster, self.driver, awaitable, self._peers)
         self._clients = Clients(admission, caches, self._jobs, operator)
@@ -91,8 +87,38 @@ class Node:
         self._console = Console(config.console, monitor) if config.console.enabled else None
         self._take_in_neighbours(config)
 
+    def _open_folder(self, config: Config) -> Persistence | None:
+        if not config.settings.is_persistent:
+            return None
+        persistence = Persistence(config, self.mesh.name)
+        self.mesh.name = persistence.folder.name
+        return persistence
+
+    def _start_core(self, config: Config, node_id: int, resources: Resources) -> None:
+        persistence, workers = self._persistence, config.workers or resources.workers
+        merging = persistence and persistence.folder.past.merging
+        where, merges_as = (*self.mesh.address, os.getpid()), merging.node if merging else 0
+        self.me = Member(node_id, self.mesh.name, *where, workers, config.capacity, merges_as)
+        self._state_dir = StateDir(config, self.me, persistence and persistence.note(node_id))
+        self._share = HostShare(config, resources, self.me, self._state_dir)
+        entries_bytes = self._share.limits.entries_bytes
+        settings = CoreSettings(config.settings, config.timing, entries_bytes, config.initial_size)
+        folder = persistence and persistence.opened(now())
+        self._core = Core(self.me, settings, random.Random(), now(), folder)
+        self._standing = self._core.standing
+        self._view_log = ViewLog(self._core, config.private_key is not None)
+        parts = self.mesh, self._state_dir, self._share, persistence
+        self.driver = CoreDriver(self._core, *parts, self._on_view)
+
+    @property
+    def data_folder(self) -> Path | None:
+        return self._persistence and self._persistence.folder.path
+
     def _take_in_neighbours(self, config: Config) -> None:
-        for node, votes in self._state_dir.dead_at_start.items():
+        self.driver.perform(self._core.renew_lease(now()))  # which saves this start in its folder
+        if self._persistence and (reason := self._persistence.folder.why_not_found):
+            self._core.forbid_founding(reason)
+        for node, votes in () if self._standing.view else self._state_dir.dead_at_start.items():
             self.driver.perform(self._core.witness_death(node, votes, now()))
         if self._state_dir.has_neighbours():  # on a busy host they may be slow to answer
             self._core.expect_peers(
@@ -106,14 +132,16 @@ class Node:
     async def keep_time(self) -> None:
         trimmer = Trimmer(self._core.store)
         while True:
-            self._share.follow(self._standing.view, now())
+            self._share.follow(self._standing.joined, now())
             self._jobs.set_budget(self._share.limits.worker_bytes)
             for part in (self.driver, self._fills, self._peers, self._jobs, self._clients, trimmer):
                 part.tick()
             await asyncio.sleep(TICK_S)
 
-    def stop_serving(self) -> None:
+    def stop_serving(self, has_handed_over: bool) -> None:
+        """Its data folder is free before its port is."""
         self._clients.turn_away()
+        self.driver.close(has_handed_over)
         if self._console:
             self._console.close()
 
@@ -125,6 +153,9 @@ class Node:
         if isinstance(message, AskUsage):
             await self.driver.resolve_store()
             return usage(self._core, self.console_url)
+        if isinstance(message, StopNow):
+            self.driver.stop_now()
+            return Done()
         return await self._jobs.handle(message, link)
 
     def _on_view(self, change: ViewChanged) -> None:

@@ -1,12 +1,14 @@
 """Answers whoever looks after the cluster, with the help of all its members."""
 
+import asyncio
+
 from ...mapreduce.messages.status import Activity, CancelJob, Cancellation, ListActivity
-from ...membership.catalog import DeclareDead
+from ...membership.catalog import DeclareDead, Shutdown
 from ...membership.liveness.bootstrap import awaited_peers
 from ...membership.planning.declare_dead import nodes_named
 from ...transport.errors import JobError
 from ...transport.wire.frames import Done
-from ..messages import Notice, Status
+from ..messages import Notice, Status, StopNow, Stopping
 from .async_core import AsyncCore
 from .driver import CoreDriver, now
 from .peer_requests import PeerRequests
@@ -42,6 +44,30 @@ class OperatorService:
             if answer == Cancellation("too late"):
                 raise JobError(f"it is too late: the job {job} is storing its results")
         raise JobError(f"no job {job} is running")
+
+    async def shutdown(self) -> Stopping:
+        """By a view if it can, so that no member takes the others' going for a failure."""
+        standing, ended = self._driver.core.standing, asyncio.Event()
+        view, peers = standing.view, standing.peers
+        others = {node: joiner.join.member for node, joiner in peers.discovery.joiners.items()}
+        nodes = {standing.me.id: standing.me} | (view.listed if view else {}) | others
+        heard = [node for node in nodes if peers.can_hear(node)]
+        unheard = [
+            n for n in (view.ids if view else ()) if n not in heard and n not in peers.deaths
+        ]
+        if standing.is_quorate:
+            self._async_core.begin_command(Shutdown(), ended.set)
+            await self._driver.until(
+                lambda: self._driver.core.departure.is_ordered or ended.is_set()
+            )
+        if self._driver.core.departure.is_ordered and view is not None:
+            await self._peers.ask(set(heard) - view.by_id.keys(), StopNow())
+        else:
+            await self._peers.ask(set(heard) - {standing.me.id}, StopNow())
+            self._driver.stop_now()
+        addresses = [(nodes[node].host, nodes[node].port) for node in heard]
+        unreached = view.names(unheard) if view and standing.me.id in view.by_id else ""
+        return Stopping(addresses, unreached, self._driver.core.store.is_durable)
 
     async def declare_dead(self, names: list[str]) -> Notice:
         core, standing = self._driver.core, self._driver.core.standing

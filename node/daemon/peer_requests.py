@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from ...membership.standing import Standing
 from ...transport.errors import GridError, LinkError
@@ -43,7 +43,12 @@ class PeerRequests:
             self._awaited.pop(limit, None)
 
     async def ask_members(self, question: Message) -> dict[int, Message]:
-        """The answers of those members that answer in good time."""
+        standing, view = self._standing, self._standing.view
+        members = {standing.me.id, *(view.ids if view else ())}
+        return await self.ask(filter(standing.peers.can_hear, members), question)
+
+    async def ask(self, nodes: Iterable[int], question: Message) -> dict[int, Message]:
+        """The answers of those that answer in good time."""
         answers: dict[int, Message] = {}
 
         async def ask(member: int) -> None:
@@ -51,7 +56,5 @@ class PeerRequests:
                 async with asyncio.timeout(_ANSWER_TIMEOUT_S):
                     answers[member] = await self.request(member, question)
 
-        standing, view = self._standing, self._standing.view
-        members = {standing.me.id, *(view.ids if view else ())}
-        await asyncio.gather(*map(ask, filter(standing.peers.can_hear, members)))
+        await asyncio.gather(*map(ask, nodes))
         return answers

@@ -9,13 +9,16 @@ from pathlib import Path
 import platformdirs
 from xxhash import xxh3_64_hexdigest
 
-from ...membership.consensus.vote_store import VoteStore
+from ...membership.consensus.vote_store import FolderNote, VoteStore
 from ...membership.messages import Votes
+from ...membership.standing import Standing
 from ...membership.view import Member, View
+from ...membership.witness import testimony
 from ...transport.errors import DiskFullError
 from ...transport.host.folders import private_folder, user_scratch
 from ...transport.host.locks import hold_for_life, is_released
 from ..config.model import Config
+from ..disk.remains import remains_of
 
 log = logging.getLogger("gridnode")
 
@@ -23,7 +26,7 @@ _RETRY_S = 0.5
 
 
 class StateDir:
-    def __init__(self, config: Config, me: Member) -> None:
+    def __init__(self, config: Config, me: Member, note: FolderNote | None) -> None:
         self._node = me.id
         for lock in user_scratch().glob("node-*/lock"):
             if is_released(lock):
@@ -35,9 +38,9 @@ class StateDir:
         # Spill files have no names, so nothing is ever left to tidy in this folder.
         self.spill_folder = user_scratch(config.spill_folder)
         is_private = config.private_key is not None
-        folder = self.scratch / "votes" if is_private else _votes_folder(config)
+        folder = self.scratch / "votes" if is_private else votes_folder(config, note is not None)
         try:
-            self._vote_store = VoteStore(folder, me.id, me.host)
+            self._vote_store = VoteStore(folder, me.id, me.host, note)
         except OSError as error:
             shutil.rmtree(self.scratch, ignore_errors=True)
             raise DiskFullError(f"cannot write to {folder}: {error.strerror}") from None
@@ -67,6 +70,13 @@ class StateDir:
             self._to_erase[node] = votes
         return votes
 
+    def testimony(self, node: int, standing: Standing) -> Votes | None:
+        """Of a node of this host with a data folder. None proves nothing."""
+        with remains_of(node, self._vote_store) as remains:
+            if votes := remains and testimony(standing, remains):
+                self._to_erase |= self._vote_store.all_dead()
+            return votes
+
     def tidy(self, view: View) -> None:
         with contextlib.suppress(OSError):  # the next view will do as well
             for node, votes in list(self._to_erase.items()):
@@ -76,7 +86,8 @@ class StateDir:
 
     def _is_needed(self, dead: int, its_view: View | None, view: View) -> bool:
         """A dead node's votes may go once its cluster is past it, or has nobody left here."""
-        if dead in view.watched:
+        note = self._vote_store.notes().get(dead)
+        if not view.watched.isdisjoint(note.nodes if note else [dead]):
             return True
         if its_view is None or its_view.cluster == view.cluster:
             return False
@@ -108,8 +119,9 @@ class StateDir:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-def _votes_folder(config: Config) -> Path:
+def votes_folder(config: Config, is_persistent: bool) -> Path:
     # By host name as well: hosts may share a home folder, and its locks prove nothing across them.
     network = config.network
-    identity = socket.gethostname(), config.cluster, network.group, network.host_only
+    reach = "persistent" if is_persistent else network.host_only
+    identity = socket.gethostname(), config.cluster, network.group, reach
     return platformdirs.user_state_path("gridnode") / xxh3_64_hexdigest(ascii(identity).encode())

@@ -31,9 +31,13 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
         return ClusterStatus(cluster=cluster, node=standing.me.name, safe=False, problems=problems)
     problems += _problems(view, usages)
     if shortage := _shortage(view, usages):
-        problems.append(_describe(shortage))
+        problems.append(_describe(shortage, view.settings.is_persistent))
     if full := short_of_disk(standing):
-        problems.append(f"no room in the state folder of: {view.names(full)}")
+        where = "on the disk" if view.settings.is_persistent else "in the state folder"
+        problems.append(f"no room {where} of: {view.names(full)}")
+    damaged = {n for n, beat in standing.peers.detector.heartbeats.items() if beat.damaged}
+    if damaged := damaged | ({standing.me.id} if core.store.damaged else set()):
+        problems.append(f"damage was found in the data of: {view.names(damaged)}")
     caches = {name: info for name, info in sorted(view.caches.items()) if not info.is_staging}
     return ClusterStatus(
         cluster=cluster,
@@ -74,11 +78,12 @@ def _shortage(view: View, usages: dict[int, Usage]) -> Shortage | None:
     return Shortage(len(view.short), lacking_bytes, sorted(full))
 
 
-def _describe(shortage: Shortage) -> str:
+def _describe(shortage: Shortage, is_on_disk: bool) -> str:
     size = "" if shortage.bytes is None else f" (about {shortage.bytes / 1e6:,.1f} MB)"
+    remedy = "free some disk space" if is_on_disk else "raise memory.maxSize"
     return (
         f"{shortage.segments} segments lack an owner{size}, as there is no room on "
-        f"{', '.join(shortage.full_nodes)}: remove entries, add a node, or raise memory.maxSize"
+        f"{', '.join(shortage.full_nodes)}: remove entries, add a node, or {remedy}"
     )
 
 

@@ -28,7 +28,7 @@ class ViewLog:
             self.recent.append(_members_change(old, new))
         if new.ended == "merged":
             log.warning("met another cluster of the same name; merging into it")
-        elif new.ended:
+        elif new.ended == "left":
             self._log_discarded(new)
         elif is_member and is_shown:
             _log_members(new)

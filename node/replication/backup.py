@@ -2,7 +2,6 @@
 
 from ...membership.view import View
 from ..storage.log import first_position
-from ..storage.replica import Replica
 from ..storage.store import Store
 from .messages import Ack, Replicate, SnapshotAck, SnapshotPart
 from .room import may_grow, room_taken_by
@@ -11,9 +10,9 @@ from .room import may_grow, room_taken_by
 class _Arriving:
     """A snapshot is built on the side: a holder's copy must stay whole until the new one is."""
 
-    def __init__(self, epoch: int, part: SnapshotPart) -> None:
-        self.replica, self.transfer = Replica(epoch, part.position), part.transfer
-        self.parts = 0
+    def __init__(self, store: Store, epoch: int, part: SnapshotPart) -> None:
+        self.replica, self.transfer = store.new_replica(epoch, part.position), part.transfer
+        self.parts, self._store = 0, store
 
     def add(self, part: SnapshotPart, now: float) -> bool:
         """True if that has made it whole."""
@@ -21,7 +20,7 @@ class _Arriving:
             return False
         self.parts += 1
         if part.write is not None:
-            self.replica.edit(part.write, now - part.sent_at)
+            self._store.add_to(self.replica, part.write, now - part.sent_at)
         for retry in part.retries or ():
             self.replica.remember(retry, now)
         return part.retries is not None
@@ -47,15 +46,20 @@ class Backup:
                 # It is behind, or has changes of an earlier primary that this one never got.
                 gaps.add(change.slot)
             positions[change.slot] = replica.position
+        for slot in self._store.damaged:  # it stays silent until a view has taken note
+            positions.pop(slot, None)
+            gaps.discard(slot)
         return Ack(message.cluster, message.number, positions, sorted(gaps))
 
     def on_snapshot(self, part: SnapshotPart, now: float) -> Ack | SnapshotAck:
         slot, current = part.slot, self._store.replicas[part.slot]
+        if current.is_damaged:
+            return Ack(part.cluster, part.number, {}, [])
         if current.position >= part.position:  # a late one must not undo what it has acknowledged
             return Ack(part.cluster, part.number, {slot: current.position}, [])
         arriving = self._arriving.get(slot)
         if arriving is None or arriving.transfer < part.transfer:
-            arriving = self._arriving[slot] = _Arriving(current.epoch, part)
+            arriving = self._arriving[slot] = _Arriving(self._store, current.epoch, part)
         is_whole = slot not in self.refused and arriving.add(part, now)
         if slot in self.refused or not self._has_room(slot):
             self.refused.add(slot)  # the next topology has other targets
@@ -64,7 +68,8 @@ class Backup:
         if not is_whole:
             return SnapshotAck(part.cluster, part.number, slot, arriving.transfer, arriving.parts)
         self._store.install(slot, self._arriving.pop(slot).replica)
-        return Ack(part.cluster, part.number, {slot: part.position}, [])
+        positions = {} if slot in self._store.damaged else {slot: part.position}
+        return Ack(part.cluster, part.number, positions, [])
 
     def _has_room(self, slot: int) -> bool:
         """A holder refuses nothing, as its primary's answers wait for it."""

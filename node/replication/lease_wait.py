@@ -48,16 +48,19 @@ class LeaseWaits:
             return
         if not is_successor(old, new):
             # Any node may have been a primary in the views that this one missed.
-            slots = range(len(new.primaries))
-            self._waits = {slot: [LeaseWait.begin(None, new, now)] for slot in slots}
+            self.await_anyone(new, now)
             return
-        for slot, (before, after) in enumerate(zip(old.primaries, new.primaries, strict=True)):
+        for slot, (before, after) in enumerate(zip(old.primaries, new.primaries, strict=False)):
             if before and before != after:
                 # Noted on every node, because the next primary may fail at once as well.
                 self._waits.setdefault(slot, []).append(LeaseWait.begin(before, new, now))
         # Now, as a death is forgotten two views on, and the wait for that node would run its time.
         for slot in list(self._waits):
             self._prune(slot, now)
+
+    def await_anyone(self, view: View, now: float) -> None:
+        slots = range(len(view.primaries))
+        self._waits = {slot: [LeaseWait.begin(None, view, now)] for slot in slots}
 
     def blocks(self, slot: int, now: float) -> bool:
         if slot in self._waits:

@@ -3,6 +3,7 @@
 The surviving cluster's value wins. The other goes to a cache beside it, for the user to read.
 """
 
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from ...transport.encoding.batch import Batch
 from ...transport.encoding.pages import pages_of
 from ...transport.wire.frames import Message
 from ..operations import Conflicts, Merge, Request, Results
+from ..storage.disk_blocks import UnreadableError
 from ..storage.log import MoveIn
 from ..storage.replica import Replica
 
@@ -39,21 +41,30 @@ class MergeSource:
     def __init__(
         self, me: int, ended: View, replicas: dict[int, Replica], tickets: Iterator[int]
     ) -> None:
-        self.ended = ended
-        self._me, self._tickets = me, tickets
+        self.ended, self.member = ended, me  # its id there
+        self._tickets = tickets
         holders, epochs = ended.placement.holders, ended.placement.epochs
         # A mere target's copy may lack writes, and so have keys that were removed.
         self._replicas = {
             slot: replica
             for slot, replica in replicas.items()
-            if me in holders[slot] and replica.epoch == epochs[slot]
+            if me in holders[slot] and (replica.is_damaged or replica.epoch == epochs[slot])
         }
-        for info in ended.caches.values():
+        with contextlib.suppress(UnreadableError):
+            self._move_in_appends()
+        self._start_over(0)
+
+    @property
+    def is_damaged(self) -> bool:
+        """Then it sends nothing, and its keys count as unmerged unless another holder has them."""
+        return any(replica.is_damaged for replica in self._replicas.values())
+
+    def _move_in_appends(self) -> None:
+        for info in self.ended.caches.values():
             for replica in self._replicas.values():
                 if (appended := info.appended) and appended.generation in replica.generations:
                     move = MoveIn(info.generation, appended.generation, appended.overwrites)
                     replica.edit(move, 0)
-        self._start_over(0)
 
     def _start_over(self, lineage: int) -> None:
         self._lineage = lineage  # that it is sending to
@@ -85,16 +96,19 @@ class MergeSource:
         )
 
     def ask_to_resume(self) -> list[Order]:
-        return self._command(ResumeMerge(self.ended))
+        return [] if self.is_damaged else self._command(ResumeMerge(self.ended))
 
     def advance(self, view: View, now: float) -> list[Order]:
         if self._lineage != view.lineage:  # what it sent to another cluster may be gone
             self._start_over(view.lineage)
         orders: list[Order] = []
-        while len(self._open) < _WINDOW:
-            part = self._next_part(view)
+        while len(self._open) < _WINDOW and not self.is_damaged:
+            try:
+                part = self._next_part(view)
+            except UnreadableError:
+                break
             if part is None:
-                return orders + self._command(MergeSent(self._me, self.ended.cluster))
+                return orders + self._command(MergeSent(self.member, self.ended.cluster))
             if part.cache not in view.caches:
                 self._again.appendleft(part)
                 like = self._origins.get(part.cache, "")

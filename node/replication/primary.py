@@ -9,7 +9,7 @@ from ...membership.standing import Standing
 from ...membership.view import CacheInfo, View
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.block import check
-from ...transport.errors import DamagedDataError, MemoryFullError
+from ...transport.errors import DamagedDataError, DiskFullError, MemoryFullError
 from ...transport.wire.frames import Failure
 from .. import operations
 from ..operations import (
@@ -25,6 +25,7 @@ from ..operations import (
     Swap,
     Written,
 )
+from ..storage.disk_blocks import UnreadableError
 from ..storage.log import RetryRecord, Write
 from ..storage.segment import Segment
 from ..storage.store import Store
@@ -35,6 +36,7 @@ from .reads import Reading
 from .replicator import Asker, Replicator
 from .segments import Segments
 from .turn import NotYetError, Turn
+from .write_room import WriteRoom
 from .writes import plan_merge, plan_write
 
 _REFUSALS_KEPT = 10_000
@@ -64,6 +66,7 @@ class Primary:
         self._refusals: OrderedDict[Asker, Failure] = OrderedDict()  # the oldest first
         self._caches: dict[int, tuple[CacheInfo, CacheCounters]] = {}  # by generation
         self._segments, self._turn = Segments(store, self._replicator), Turn()
+        self._room = WriteRoom(standing, store, self._segments)
         self._has_moved = False
         self._effects: list[Effect] = []
 
@@ -75,10 +78,13 @@ class Primary:
         """Whether a view may make the targets of its slots their holders. Once true, it stays."""
         replicator = self._replicator
         # A new primary that has only just joined would not know whose leases to wait for.
-        self._has_moved = self._has_moved or all(
-            replicator.has_moved(slot) and not self._lease_waits.blocks(slot, now)
-            for slot in self._view.moving
-            if slot in replicator.slots
+        self._has_moved = self._has_moved or (
+            not self._store.damaged
+            and all(
+                replicator.has_moved(slot) and not self._lease_waits.blocks(slot, now)
+                for slot in self._view.moving
+                if slot in replicator.slots
+            )
         )
         return self._has_moved
 
@@ -106,6 +112,11 @@ class Primary:
         if self._view.moving and not self._has_moved:
             self._effects.append(Wake())
 
+    def on_synced(self, slots: list[int], now: float) -> None:
+        self._replicator.on_synced(slots)
+        if self._held:
+            self.resume(now)
+
     def tick(self, now: float) -> None:
         self._replicator.tick(now)
         self._turn = Turn()
@@ -128,12 +139,18 @@ class Primary:
         """As `execute` would answer, if it need wait for nothing. The caller has a lease."""
         if not self._replicator.is_stable(slot) or self._lease_waits.blocks(slot, now):
             return None
-        segment = self._store.replicas[slot].segment(info.generation)
-        if info.appended and info.appended.generation in self._store.replicas[slot].generations:
+        replica = self._store.replicas[slot]
+        segment = replica.segment(info.generation)
+        if replica.is_damaged or (
+            info.appended and info.appended.generation in replica.generations
+        ):
             return None
         if segment.has_expired_entries(now):
             return None
-        payload, counters = segment.get(get.keys[0]), self._caches[info.generation][1]
+        try:
+            payload, counters = segment.get(get.keys[0]), self._caches[info.generation][1]
+        except UnreadableError:
+            return None
         if payload is None:
             counters.misses += 1
         elif len(payload) > operations.SHORT_REPLY_BYTES:
@@ -164,9 +181,13 @@ class Primary:
                     raise NotYetError
                 segment = self._segments.ready_for(operation, slot, cache[0], self._turn, now)
                 result = self._perform(slot, segment, forward, operation, reading, now)
+                if self._store.replicas[slot].is_damaged:
+                    raise UnreadableError
             except NotYetError:
                 later[slot] = operation
-            except (MemoryFullError, DamagedDataError) as error:
+            except UnreadableError:  # the next view has another primary
+                later[slot] = operation
+            except (MemoryFullError, DiskFullError, DamagedDataError) as error:
                 self._refuse(asker, Failure.of(error))
                 return
             else:
@@ -235,7 +256,7 @@ class Primary:
         if isinstance(edit, Write) and (size := edit.batch.size):
             if edit.batch.blocks or len(edit.batch.keys) > 1:
                 self._spend_on(edit.batch, segment, size)
-            self._check_room(slot, size, now)
+            self._room.check(self._view, self._replicator.backups_of(slot), size, self._turn, now)
         if edit is not None:
             self._caches[forward.generation][1].note_edit(edit)
         # A swap that failed is logged as well, or a late duplicate of it might succeed.
@@ -249,20 +270,3 @@ class Primary:
         self._turn.spend(32 + searches + evictions + size // _CHECKED_BYTES_PER_UNIT)
         for block in batch.blocks:
             check(block)
-
-    def _check_room(self, slot: int, size: int, now: float) -> None:
-        store, standing = self._store, self._standing
-        heartbeats, backups = standing.peers.detector.heartbeats, self._replicator.backups_of(slot)
-        full = [node for node in backups if node in heartbeats and heartbeats[node].full]
-        if store.used_bytes + size > store.limit_bytes:
-            if store.hasten_resolving():
-                self._turn.spend(self._turn.units_left)  # upkeep goes on at the next tick
-                raise NotYetError
-            full = [standing.me.id]
-        if full and now - self._segments.freed_at < standing.timing.heartbeat_s:
-            raise NotYetError  # a cache has just gone, and each primary frees its own part of it
-        if full:
-            raise MemoryFullError(
-                f"node {self._view.by_id[full[0]].name} is at its memory limit; "
-                "remove entries, add a node on another host, or raise memory.maxSize"
-            )

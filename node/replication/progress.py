@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable
 
+from ..storage.disk import NEVER
 from ..storage.log import UNKNOWN, Change
 
 RETRY_S = 0.3
@@ -23,13 +24,19 @@ class _BackupProgress:
 
 
 class SlotProgress:
-    __slots__ = ("_backups", "_kept", "_tail", "kept_bytes", "position", "stable")
+    __slots__ = ("_backups", "_kept", "_tail", "kept_bytes", "position", "stable", "synced")
 
     def __init__(
-        self, position: int, holders: Collection[int], targets: Iterable[int], now: float
+        self,
+        position: int,
+        holders: Collection[int],
+        targets: Iterable[int],
+        now: float,
+        synced: int = NEVER,
     ) -> None:
         """`holders` and `targets` leave the primary out."""
         self.position, self.stable = position, UNKNOWN
+        self.synced = synced  # on the primary's own disk
         self._backups = {
             node: _BackupProgress(node in holders, now) for node in (*holders, *targets)
         }
@@ -43,7 +50,8 @@ class SlotProgress:
 
     @property
     def is_settled(self) -> bool:
-        return all(each.position == self.position for each in self._backups.values())
+        is_everywhere = all(each.position == self.position for each in self._backups.values())
+        return is_everywhere and self.synced >= self.position
 
     @property
     def has_moved(self) -> bool:
@@ -84,6 +92,10 @@ class SlotProgress:
         self._stabilise()
         return missed
 
+    def on_synced(self, position: int) -> None:
+        self.synced = position
+        self._stabilise()
+
     def on_gap(self, node: int, position: int, now: float) -> list[Change] | None:
         """Returns the changes to send again, or None if it takes a snapshot."""
         backup = self._backups[node]
@@ -118,7 +130,7 @@ class SlotProgress:
         return [change for change in (*self._kept, *self._tail) if change.position > position]
 
     def _stabilise(self) -> None:
-        stable = everywhere = self.position
+        stable, everywhere = min(self.position, self.synced), self.position
         for backup in self._backups.values():
             if backup.position < everywhere:
                 everywhere = backup.position

@@ -4,6 +4,7 @@ In each topology a primary first logs an empty change. A backup that can apply i
 history; one that cannot gets the changes that it missed, or a snapshot.
 """
 
+import contextlib
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
@@ -12,11 +13,13 @@ from typing import NamedTuple
 from ...membership.effects import Send
 from ...membership.view import View
 from ..operations import AnyResult
+from ..storage.disk import NEVER
+from ..storage.disk_blocks import UnreadableError
 from ..storage.log import UNKNOWN, Change, Edit, RetryRecord, first_position
 from ..storage.store import Store
 from .messages import Ack, Outcome, Replicate, SnapshotAck
 from .progress import SlotProgress
-from .transfer import Transfer
+from .transfer import CatchUp, Transfer
 
 _MAX_TRANSFERS = 8
 _MESSAGE_BYTES = 1 << 20
@@ -46,17 +49,20 @@ class Replicator:
         self._progress: dict[int, SlotProgress] = {}  # of the slots that it is the primary of
         self._unsettled: set[int] = set()
         self._unstable: defaultdict[int, deque[_Unstable]] = defaultdict(deque)
-        self._transfers: dict[tuple[int, int], Transfer] = {}  # by slot and backup
+        self._transfers: dict[tuple[int, int], Transfer | CatchUp] = {}  # by slot and backup
         self._transfer_numbers = itertools.count()
-        self._queued_transfers: deque[tuple[int, int]] = deque()
+        self._queued_transfers: deque[tuple[int, int, int]] = deque()  # with its position
         self._changes_for: defaultdict[int, list[Change]] = defaultdict(list)
         self._results_for: defaultdict[Asker, dict[int, AnyResult]] = defaultdict(dict)
         self._parts: list[Send] = []
         for slot in [slot for slot, primary in enumerate(view.primaries) if primary == me]:
-            position = store.replicas[slot].position
+            replica = store.replicas[slot]
+            if replica.is_damaged:  # another view takes it away
+                continue
+            position, synced = replica.position, replica.synced if store.is_durable else NEVER
             holders = view.placement.holders[slot][1:]
             targets = [node for node in view.placement.targets[slot] if node != me]
-            self._progress[slot] = SlotProgress(position, holders, targets, now)
+            self._progress[slot] = SlotProgress(position, holders, targets, now, synced)
             if former is not None and slot in former._progress:
                 self._progress[slot].inherit(former._progress[slot])
             self._append(Change(slot, position, self._first_position + 1), now)
@@ -103,6 +109,7 @@ class Replicator:
         self._store.apply(change, now)
         for node in self._progress[change.slot].append(change, now):
             self._changes_for[node].append(change)
+        if not self._progress[change.slot].is_settled:
             self._unsettled.add(change.slot)
 
     def answer(self, asker: Asker, slot: int, result: AnyResult) -> None:
@@ -119,20 +126,34 @@ class Replicator:
             if position > self._first_position:
                 self._advance(slot, node, position, now)
         for slot in ack.gaps:
+            transfer = self._transfers.get((slot, node))
+            if isinstance(transfer, CatchUp) and ack.positions[slot] > transfer.position:
+                transfer.position = ack.positions[slot]
+                self._send_part(slot, node, now)
             changes = self._progress[slot].on_gap(node, ack.positions[slot], now)
             if changes is None:
-                self._queued_transfers.append((slot, node))
+                self._queued_transfers.append((slot, node, ack.positions[slot]))
             elif changes:
                 self._changes_for[node] += changes
         if self._queued_transfers:
             self._start_transfers(now)
 
     def _advance(self, slot: int, node: int, position: int, now: float) -> None:
-        progress, unstable = self._progress[slot], self._unstable.get(slot)
+        progress = self._progress[slot]
         if missed := progress.on_ack(node, position, now):
             self._changes_for[node] += missed
         if self._transfers and not progress.needs_snapshot(node):
             self._transfers.pop((slot, node), None)
+        self._release(slot, progress)
+
+    def on_synced(self, slots: list[int]) -> None:
+        for slot in slots:
+            if progress := self._progress.get(slot):
+                progress.on_synced(self._store.replicas[slot].synced)
+                self._release(slot, progress)
+
+    def _release(self, slot: int, progress: SlotProgress) -> None:
+        unstable = self._unstable.get(slot)
         if progress.is_settled:
             self._unsettled.discard(slot)
         while unstable and unstable[0].position <= progress.stable:
@@ -141,18 +162,29 @@ class Replicator:
 
     def _start_transfers(self, now: float) -> None:
         while self._queued_transfers and len(self._transfers) < _MAX_TRANSFERS:
-            slot, node = self._queued_transfers.popleft()
+            slot, node, position = self._queued_transfers.popleft()
             if self._progress[slot].needs_snapshot(node):
-                transfer = Transfer(
-                    self._view, slot, self._store.replicas[slot], next(self._transfer_numbers)
-                )
-                self._transfers[slot, node] = transfer
-                self._parts.append(Send(node, transfer.part(now)))
+                self._transfers[slot, node] = CatchUp(self._view, slot, self._store, position)
+                self._send_part(slot, node, now)
+
+    def _send_part(self, slot: int, node: int, now: float) -> None:
+        """Where the log will not do, a snapshot takes over."""
+        replica = self._store.replicas[slot]
+        if replica.is_damaged:
+            del self._transfers[slot, node]
+        elif part := self._transfers[slot, node].part(now):
+            self._parts.append(Send(node, part))
+        else:
+            with contextlib.suppress(UnreadableError):
+                number = next(self._transfer_numbers)
+                self._transfers[slot, node] = Transfer(self._view, slot, replica, number)
+            self._send_part(slot, node, now)
 
     def on_snapshot_ack(self, node: int, ack: SnapshotAck, now: float) -> None:
         transfer = self._transfers.get((ack.slot, node))
-        if transfer is not None and transfer.on_ack(ack):
-            self._parts.append(Send(node, transfer.part(now)))
+        with contextlib.suppress(UnreadableError):
+            if isinstance(transfer, Transfer) and transfer.on_ack(ack):
+                self._send_part(ack.slot, node, now)
 
     def tick(self, now: float) -> None:
         in_transfer = {slot for slot, _ in self._transfers}
@@ -163,9 +195,9 @@ class Replicator:
             for node in progress.take_overdue(now):
                 # Only ask where it is: sending data again would clog a link that is just slow.
                 self._changes_for[node].append(Change(slot, UNKNOWN, progress.position))
-        for (_, node), transfer in self._transfers.items():
+        for (slot, node), transfer in list(self._transfers.items()):
             if transfer.time_out(now):
-                self._parts.append(Send(node, transfer.part(now)))
+                self._send_part(slot, node, now)
 
     def flush(self, now: float) -> list[Send]:
         view, sends, self._parts = self._view, self._parts, []

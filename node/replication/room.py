@@ -13,6 +13,16 @@ def room_taken_by(replica: Replica) -> int:
     return replica.size + replica.retry_bytes
 
 
+def keep_own_slots(store: Store, view: View, me: int) -> None:
+    """A copy that it neither holds nor is to hold would go stale."""
+    holders, targets, epochs = view.placement.holders, view.placement.targets, view.placement.epochs
+    if store.has_what_was_given_up(epochs):
+        store.set_aside()
+    held = {slot for slot, owners in enumerate(holders) if me in owners}
+    kept = {slot: epoch for slot, epoch in enumerate(epochs) if slot in held or me in targets[slot]}
+    store.keep_only(kept, held)
+
+
 def may_grow(store: Store, view: View, slot: int, by_bytes: int) -> bool:
     """For the sake of a slot that this node is only a target of."""
     share = 1.0 if view.is_only_on_leavers(slot) else ACCEPTED_SHARE

@@ -2,6 +2,7 @@
 
 from ...membership.view import CacheInfo, View
 from ..operations import AnyOperation, Get, Put, Swap
+from ..storage.disk_blocks import UnreadableError
 from ..storage.log import Drop, MoveIn, Removal
 from ..storage.segment import Segment
 from ..storage.store import Store
@@ -56,6 +57,8 @@ class Segments:
     def ready_for(
         self, operation: AnyOperation, slot: int, info: CacheInfo, turn: Turn, now: float
     ) -> Segment:
+        if self._store.replicas[slot].is_damaged:
+            raise UnreadableError
         if info.appended:
             self._move_in(slot, info, turn, now)
         segment = self._store.replicas[slot].segment(info.generation)
@@ -72,7 +75,7 @@ class Segments:
     def resolve(self, segment: Segment, turn: Turn) -> None:
         while not segment.is_resolved:
             turn.spend(0)
-            turn.spend(self._store.step(segment))
+            turn.spend(max(1, self._store.step(segment)))
 
     def _move_in(self, slot: int, info: CacheInfo, turn: Turn, now: float) -> None:
         replica, appended = self._store.replicas[slot], info.appended
@@ -87,6 +90,8 @@ class Segments:
     def _expire(self, slot: int, generation: int, turn: Turn, now: float) -> bool:
         """True if no expired entry is left."""
         segment = self._store.replicas[slot].segment(generation)
+        if self._store.replicas[slot].is_damaged:
+            return True
         while segment.has_expired_entries(now) and not turn.is_over:
             expired = self._store.take_expired(segment, now, turn.units_left)
             turn.spend(16 + len(expired))

@@ -1,13 +1,16 @@
-"""A snapshot of a slot on its way to a backup, one part at a time."""
+"""What a backup lacks of a slot, on its way there one part at a time: a snapshot, or the log."""
 
 import itertools
 
 from ...membership.view import View
+from ..storage.log import UNKNOWN, Change
 from ..storage.replica import Replica
-from .messages import SnapshotAck, SnapshotPart
+from ..storage.store import Store
+from .messages import Replicate, SnapshotAck, SnapshotPart
 from .progress import RETRY_S
 
 _LONGEST_RETRY_S = 10 * RETRY_S
+_CATCH_UP_BYTES = 1 << 20
 
 
 class Transfer:
@@ -43,3 +46,28 @@ class Transfer:
             return False
         self._patience_s = min(2 * self._patience_s, _LONGEST_RETRY_S)
         return True
+
+
+class CatchUp:
+    """The changes that a backup has missed, from the primary's disk."""
+
+    def __init__(self, view: View, slot: int, store: Store, position: int) -> None:
+        self._view, self._slot, self._store = view, slot, store
+        self.position = position  # of the backup
+        self._sent_at = float("-inf")
+
+    def part(self, now: float) -> Replicate | None:
+        """None if the log does not go on from there."""
+        changes, size, self._sent_at = list[Change](), 0, now
+        for change in self._store.changes_after(self._slot, self.position):
+            changes.append(change)
+            size += change.size
+            if size >= _CATCH_UP_BYTES:
+                break
+        # This fits no log, so that the answer shows whether more is missing.
+        question = Change(self._slot, UNKNOWN, self._store.replicas[self._slot].position)
+        view = self._view
+        return Replicate(view.cluster, view.number, [*changes, question], now) if changes else None
+
+    def time_out(self, now: float) -> bool:
+        return now - self._sent_at >= _LONGEST_RETRY_S

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ...membership.catalog import staged_entries_lost
 from ...membership.consensus.quorum import is_quorum
+from ...membership.planning.successors import successors_heard
 from ...membership.standing import Standing
 from ...membership.view import View
 from ...transport.errors import (
@@ -46,13 +47,14 @@ def segment_error(
             f"the keys of {_listed(missing)}; if they are gone for good, run: gridnode accept-loss"
         )
     if away := [segment for segment in wanted if not view.primaries[first + segment]]:
+        start = "start them, or " if view.settings.is_persistent else ""
         names = view.names(
             {node for segment in away for node in view.placement.holders[first + segment]}
         )
         return UnavailableError(
             f"{'the cache to fill' if info.is_staging else f'cache {cache!r}'}: {_listed(away)} "
             f"unavailable, as every owner ({names}) is out of reach; "
-            "if they are gone for good, run: gridnode declare-dead NAME"
+            f"{start}if they are gone for good, run: gridnode declare-dead NAME"
         )
     return None
 
@@ -67,6 +69,12 @@ def no_quorum_error(standing: Standing, now: float) -> NoQuorumError:
     if view is None:
         reason = standing.obstacle_to_founding(now) or "it is starting"
         return NoQuorumError(f"node {me} is in no cluster yet: {reason}")
+    may_await = (
+        view.settings.is_persistent
+        and view.cluster not in standing.peers.discovery.working_clusters()
+    )
+    if may_await and (error := _awaiting_error(standing, view)):
+        return error
     unheard = [node for node in view.ids if not standing.peers.can_hear(node)]
     missing = [node for node in unheard if node not in standing.peers.deaths.final_votes(view)]
     if unheard and not missing and standing.joined is None:
@@ -93,6 +101,30 @@ def no_quorum_error(standing: Standing, now: float) -> NoQuorumError:
     )
 
 
+def _awaited(view: View, nodes: Iterable[int]) -> str:
+    members = sorted((view.listed[node] for node in nodes), key=lambda member: member.name)
+    return ", ".join(f"{member.name} (last on {member.host})" for member in members)
+
+
+def _awaiting_error(standing: Standing, view: View) -> NoQuorumError | None:
+    successors = successors_heard(standing, view)
+    copies = [seat for seat in view.ids if seat in successors and successors[seat].claim.is_copy]
+    away = [n for n in view.ids if n not in successors and not standing.peers.can_hear(n)]
+    if not away and not copies:
+        return None
+    lacks = [f"it awaits {_awaited(view, away)}"] if away else []
+    lacks += [f"the folder of {view.names(copies)} is a copy, and may be old"] if copies else []
+    if standing.peers.discovery.working_clusters():
+        lacks.append(
+            "it hears only another cluster of this name, which it could join after: gridnode wipe"
+        )
+    names = view.names([*away, *copies]).replace(",", "")
+    return NoQuorumError(
+        f"node {standing.me.name} cannot tell that it has the latest data: {', and '.join(lacks)}; "
+        f"start the missing nodes, or to go on without them run: gridnode declare-dead {names}"
+    )
+
+
 def long_merge_error(standing: Standing) -> UnavailableError:
     limit = f"{standing.timing.operation_timeout_s:g} s"
     return UnavailableError(f"two clusters are merging, and that has taken more than {limit}")
@@ -111,7 +143,8 @@ def disk_full_error(standing: Standing) -> DiskFullError | None:
     electorate = standing.peers.deaths.electorate(view)
     if is_quorum(electorate, {node for node in electorate if standing.peers.can_hear(node)} - full):
         return None
+    where = "on the disk" if view.settings.is_persistent else "in the state folder"
     return DiskFullError(
-        f"there is no room in the state folder of {view.names(full)} to save a change of the "
+        f"there is no room {where} of {view.names(full)} to save a change of the "
         "caches; free some disk space there"
     )

@@ -16,6 +16,7 @@ from ...membership.catalog import (
     Remove,
     ResumeMerge,
     Seal,
+    Shutdown,
 )
 from ...membership.effects import Effect
 from ...membership.messages import Command
@@ -29,7 +30,7 @@ from .availability import disk_full_error, no_quorum_error
 from .effects import Propose, Reply
 
 # It does no harm to carry these out twice, so their outcome is never in doubt.
-_REPEATABLE = Create, BeginFill, Seal, AbortFill, DeclareDead, ResumeMerge, MergeSent
+_REPEATABLE = Create, BeginFill, Seal, AbortFill, DeclareDead, ResumeMerge, MergeSent, Shutdown
 # These change what a cache holds, and so wait for a merge: its keys would outlive a clear.
 _CHANGING_ENTRIES = Remove, Clear, AcceptLoss, CommitFill
 # These make views larger, and are refused while disks are too full to save votes.

@@ -24,6 +24,12 @@ class Expiries:
     def __contains__(self, key: bytes) -> bool:
         return key in self._by_key
 
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    def keys(self) -> list[bytes]:
+        return list(self._by_key)
+
     @property
     def size(self) -> int:
         return _KEY_BYTES * self._listed + _TIME_BYTES * len(self._due)

@@ -1,10 +1,12 @@
 """One node's copy of one slot."""
 
 import itertools
-from collections.abc import Iterator, KeysView
+from collections.abc import Iterator, KeysView, Mapping
 
 from ...transport.encoding.batch import Batch
-from .log import Change, Drop, Edit, MoveIn, Removal, RetryRecord, Write
+from ...transport.encoding.block import Block
+from .disk_blocks import DiskBlocks
+from .log import UNKNOWN, Change, Drop, Edit, MoveIn, Removal, RetryRecord, Write
 from .segment import Segment
 
 _PART_BYTES = 1 << 20
@@ -15,16 +17,21 @@ _EMPTY = Segment()
 class Replica:
     """Nothing but its log changes it, so all owners that are at one position hold the same."""
 
-    __slots__ = ("_retries", "_segments", "epoch", "position")
+    __slots__ = ("_retries", "_segments", "disk_blocks", "epoch", "position", "synced")
 
-    def __init__(self, epoch: int, position: int) -> None:
-        self.epoch, self.position = epoch, position
+    def __init__(self, epoch: int, position: int, disk_blocks: DiskBlocks | None = None) -> None:
+        self.epoch, self.position, self.disk_blocks = epoch, position, disk_blocks
+        self.synced = UNKNOWN  # how much of its log is on disk
         self._segments: dict[int, Segment] = {}  # by generation
         self._retries: dict[int, tuple[RetryRecord, float]] = {}  # by session, the oldest first
 
     @property
     def size(self) -> int:
         return sum(segment.size for segment in self._segments.values())
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.disk_blocks is not None and self.disk_blocks.is_damaged
 
     @property
     def retry_bytes(self) -> int:
@@ -47,9 +54,8 @@ class Replica:
     def contents(self, generation: int) -> Iterator[Write]:
         """As they are now, in parts of about a megabyte, to be written in this order."""
         segment = self.segment(generation)
-        batch = segment.read()
         files = [Write(generation, Batch(), sorted(segment.files))] if segment.files else []
-        parts = batch.split(_PART_BYTES) if batch else ()
+        parts = segment.parts(_PART_BYTES)
         return itertools.chain(files, (Write(generation, part) for part in parts))
 
     def apply(self, change: Change, now: float, clock_lead_s: float) -> int:
@@ -60,14 +66,22 @@ class Replica:
             self.remember(change.retry, now)
         return 0 if change.edit is None else self.edit(change.edit, clock_lead_s)
 
+    def shelve_large(self, change: Change, large: Mapping[int, Block]) -> int:
+        """After that change. Returns the growth in bytes."""
+        if not large or not isinstance(edit := change.edit, Write):
+            return 0
+        segment, keys = self._segments[edit.generation], edit.batch.keys
+        before, last_indexes = segment.size, {key: index for index, key in enumerate(keys)}
+        for index in large.keys() & last_indexes.values():
+            segment.shelve_as(keys[index], large[index])
+        return segment.size - before
+
     def edit(self, edit: Edit, clock_lead_s: float) -> int:
         """Outside `apply`, only for a copy that follows no log: a snapshot, or a merge's source."""
         if type(edit) is Drop:
             # A snapshot leaves out empty segments, so one that the log names may be missing.
             return -sum(self._segments.pop(each, _EMPTY).size for each in edit.generations)
-        segment = self._segments.get(edit.generation)
-        if segment is None:
-            segment = self._segments[edit.generation] = Segment()
+        segment = self._segments.get(edit.generation) or self.new_segment(edit.generation)
         before = segment.size
         if isinstance(edit, Write):
             segment.put(edit.batch.shifted(clock_lead_s) if edit.batch.expiries else edit.batch)
@@ -79,12 +93,19 @@ class Replica:
             return self._move_in(segment, edit)
         return segment.size - before
 
+    def new_segment(self, generation: int) -> Segment:
+        segment = self._segments[generation] = Segment(self.disk_blocks and self.disk_blocks.open)
+        return segment
+
     def _move_in(self, segment: Segment, move: MoveIn) -> int:
-        staged = self._segments.pop(move.staged, Segment())
+        if (staged := self._segments.pop(move.staged, None)) is None:
+            return 0
         before = segment.size + staged.size
         if segment.most_entries:
+            staged.stop_upkeep()
             segment.take_in(staged, move.overwrites)
         else:  # no entry need be copied
+            segment.stop_upkeep()
             staged.note_files(segment.files)
             segment = self._segments[move.generation] = staged
         return segment.size - before

@@ -1,9 +1,9 @@
 """All the replicas that a node holds, the memory that they take, and their upkeep."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 
-from .log import Change, Drop, first_position
+from .log import Change, Drop, Write, first_position
 from .replica import Replica
 from .segment import Segment
 
@@ -12,7 +12,15 @@ _DOUBTFUL_BYTES = 16 << 20  # so far past its limit, a store is full even if it 
 _LOOSE_ENTRIES_PER_UNIT = 8  # when they are freed
 
 
+def _is_to_stay(replica: Replica, epoch: int, is_held: bool) -> bool:
+    return is_held and epoch == replica.epoch if replica.is_damaged else replica.epoch == epoch
+
+
 class Store:
+    """This one is in memory alone."""
+
+    is_durable = is_disk_full = False
+
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
         self.size = 0  # of the entries
@@ -48,13 +56,44 @@ class Store:
         """Whether its size leaves out memory that upkeep is about to free."""
         return bool(self._dropped or self._untidy)
 
-    def keep_only(self, epochs: Mapping[int, int]) -> None:
-        """These slots, each with its epoch. Any that it lacks starts empty."""
+    @property
+    def damaged(self) -> Set[int]:
+        """The slots whose replicas must not be used."""
+        return frozenset()
+
+    def positions(self) -> dict[int, int]:
+        return {s: each.position for s, each in self._replicas.items() if not each.is_damaged}
+
+    def new_replica(self, epoch: int, position: int) -> Replica:
+        return Replica(epoch, position)
+
+    def has_what_was_given_up(self, epochs: tuple[int, ...]) -> bool:
+        """Whether the cluster has started some slot anew without the entries that it has of it."""
+        replicas = self._replicas.items()
+        return any(
+            each.size and epochs[slot : slot + 1] != (each.epoch,) for slot, each in replicas
+        )
+
+    def set_aside(self) -> None:
+        """Keep a copy of what is on disk, if anything is."""
+
+    def end_merge(self, tenure: int, is_damaged: bool) -> None:
+        """Let go of what it had kept to bring into a merge."""
+
+    def changes_after(self, slot: int, position: int) -> Iterator[Change]:
+        """As far as it has them."""
+        return iter(())
+
+    def keep_only(self, epochs: Mapping[int, int], held: Set[int]) -> None:
+        """These slots, each with its epoch. Any that it lacks starts empty.
+
+        A damaged one stays so while this node is among its holders, or it would look empty.
+        """
         kept = {}
         for slot, epoch in epochs.items():
             replica = self._replicas.get(slot)
-            if replica is None or replica.epoch != epoch:
-                replica = Replica(epoch, first_position(epoch))
+            if replica is None or not _is_to_stay(replica, epoch, slot in held):
+                replica = self.new_replica(epoch, first_position(epoch))
             kept[slot] = replica
         for slot, replica in self._replicas.items():
             if kept.get(slot) is not replica:
@@ -63,7 +102,9 @@ class Store:
         self.size = sum(replica.size for replica in kept.values())
         self._count_retries()
 
-    def take_all(self) -> dict[int, Replica]:
+    def leave_cluster(self, keeps_data: bool) -> dict[int, Replica]:
+        """Returns all that it had."""
+        self._untidy.clear()
         replicas, self._replicas = self._replicas, {}
         self.size = self._retry_bytes = 0
         return replicas
@@ -75,6 +116,9 @@ class Store:
         retry_bytes = replica.retry_bytes
         self.size += replica.apply(change, now, clock_lead_s)
         self._retry_bytes += replica.retry_bytes - retry_bytes
+
+    def add_to(self, snapshot: Replica, write: Write, clock_lead_s: float) -> None:
+        snapshot.edit(write, clock_lead_s)
 
     def take_expired(self, segment: Segment, now: float, limit: int) -> list[bytes]:
         size = segment.size
@@ -101,13 +145,15 @@ class Store:
         self._retry_bytes = sum(replica.retry_bytes for replica in self._replicas.values())
 
     def _drop(self, replica: Replica, generations: Iterable[int]) -> None:
-        self._dropped += [each for each in map(replica.segment, generations) if each.loose_entries]
+        for segment in map(replica.segment, generations):
+            segment.stop_upkeep()
+            self._dropped += [segment] if segment.loose_entries else []
 
     # Upkeep
 
     def _segments(self) -> Iterable[tuple[int, int, Segment]]:
         for slot, replica in self._replicas.items():
-            for generation in replica.generations:
+            for generation in () if replica.is_damaged else replica.generations:
                 yield slot, generation, replica.segment(generation)
 
     def plan_upkeep(self) -> None:
@@ -129,7 +175,8 @@ class Store:
         while self._untidy and units < _UPKEEP_UNITS_PER_TURN:
             slot, generation = self._untidy[0]
             replica = self._replicas.get(slot)
-            done = 0 if replica is None else self.step(replica.segment(generation))
+            is_gone = replica is None or replica.is_damaged
+            done = 0 if is_gone else self.step(self._replicas[slot].segment(generation))
             if not done:
                 self._untidy.popleft()
             units += 1 + done

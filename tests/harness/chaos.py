@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import itertools
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from gridnode.mapreduce import MapReduceTask
 from gridnode.node import DataLostError, GridError, OutcomeUnknownError
 from simulator.history import Event, is_linearizable
 
+from . import damage
 from .cluster import Cluster
 from .hosts import Lan, missing_requirement
 from .waiting import wait_until
@@ -101,10 +103,14 @@ class Load:
 class Faults:
     """Two owners outlive one death at a time, so the cluster is safe again before each fault."""
 
-    def __init__(self, cluster, lan, seed):
+    def __init__(self, cluster, lan, seed, is_persistent):
         self._cluster, self._lan, self._random = cluster, lan, random.Random(seed)
         kinds = [self.kill, self.freeze, self.split, self.cut_one_way, self.lose_packets]
-        self.kinds = itertools.cycle([*kinds, self.kill_worker, self.kill_in_a_split])
+        kinds += [self.kill_worker, self.kill_in_a_split]
+        if is_persistent:
+            ours = [self.kill_all, self.damage_a_file, self.shut_down, self.kill_some_in_a_split]
+            kinds = [*ours, self.wipe, self.bring_back_a_copy, self.kill_during_a_repair, *kinds]
+        self.kinds = itertools.cycle(kinds)
 
     def _some(self, count=1):
         return self._random.sample(list(self._cluster.nodes.values()), count)
@@ -146,14 +152,64 @@ class Faults:
         self._let_it_last()
         self._lan.lose(0)
 
+    # With persistence
 
-def run_chaos(folder, lan, count, seed, say=lambda text: None):
+    def _start_again(self, nodes):
+        for node in self._random.sample(nodes, len(nodes)):
+            self._cluster.start(node.name, host=node.host)
+            time.sleep(self._random.choice([0, 0, 0.3, 1]))
+
+    def _folder(self, node):
+        return self._cluster.data_folder(node.name, node.host)
+
+    def kill_all(self, meanwhile=lambda node: None):
+        nodes = self._some(len(NAMES))
+        for node in nodes:
+            node.kill()
+        meanwhile(nodes[0])
+        self._start_again(nodes)
+
+    def damage_a_file(self):
+        self.kill_all(lambda node: damage.harm_a_file(self._folder(node), self._random))
+
+    def wipe(self):
+        self.kill_all(lambda node: shutil.rmtree(self._folder(node)))
+
+    def shut_down(self):
+        self._cluster.shut_down(self._some()[0].host)
+        self._start_again(self._some(len(NAMES)))
+
+    def kill_some_in_a_split(self):
+        def kill_some():
+            for node in (nodes := self._some(self._random.randint(2, 4))):
+                node.kill()
+            self._let_it_last()
+            self._start_again(nodes)
+
+        self.split(meanwhile=kill_some)
+
+    def bring_back_a_copy(self):
+        (node,), copy = self._some(), self._cluster.folder / "copy"
+        node.signal(signal.SIGSTOP)
+        shutil.copytree(self._folder(node), copy)
+        node.signal(signal.SIGCONT)
+        self._let_it_last()
+        self.kill_all(lambda _: damage.put_in_place(copy, self._folder(node)))
+        shutil.rmtree(copy)
+
+    def kill_during_a_repair(self):
+        self.damage_a_file()
+        self._let_it_last()
+        self.kill_all()
+
+
+def run_chaos(folder, lan, count, seed, is_persistent, say=lambda text: None):
     detection = {"FD_ALL": {"interval": "200ms", "timeout": f"{FAILURE_TIMEOUT_S}s"}}
-    with Cluster(folder, jgroups=detection) as cluster:
+    with Cluster(folder, jgroups=detection, persistent=is_persistent) as cluster:
         hosts = lan.add(len(NAMES))
         nodes = cluster.form(NAMES, hosts)
         cluster.connect(host=hosts[0]).get_cache("input").put_all(enumerate(range(RECORDS)))
-        load, faults = Load(cluster, seed), Faults(cluster, lan, seed)
+        load, faults = Load(cluster, seed), Faults(cluster, lan, seed, is_persistent)
         with ThreadPoolExecutor(len(nodes) + 1) as threads:
             callers = [threads.submit(load.use_cache, node) for node in nodes]
             callers.append(threads.submit(load.run_jobs, nodes[0]))
@@ -181,14 +237,20 @@ def run_chaos(folder, lan, count, seed, say=lambda text: None):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--no-persistence", action="store_true")
     options = parser.parse_args()
     if reason := missing_requirement():
         sys.exit(f"scripts/chaos {reason}")
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Lan()) as lan:
         tally = run_chaos(
-            folder, lan, options.faults, options.seed, lambda text: print(text, flush=True)
+            folder,
+            lan,
+            options.faults,
+            options.seed,
+            not options.no_persistence,
+            lambda text: print(text, flush=True),
         )
     for name, count in sorted(tally.items()):
         print(f"{count:>10,} {name}")

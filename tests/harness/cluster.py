@@ -53,7 +53,15 @@ class Cluster:
     """With its own name, key and folders. A `host` is one from `hosts.Lan`."""
 
     def __init__(
-        self, folder, *, cache=None, container=None, transport=None, jgroups=None, jobs=None
+        self,
+        folder,
+        *,
+        cache=None,
+        container=None,
+        transport=None,
+        jgroups=None,
+        jobs=None,
+        persistent=False,
     ):
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
@@ -65,6 +73,7 @@ class Cluster:
             "cacheContainer": {
                 "transport": identity | (transport or {}),
                 "caches": {"default": {"distributedCache": cache or {}}},
+                "persistence": {"enabled": persistent},
                 **(container or {}),
             },
             "mapReduce": {"workers": 1, **(jobs or {})},
@@ -99,7 +108,8 @@ class Cluster:
 
     def spawn(self, command, host=None, env=None, **options):
         home = str(self.home(host))
-        own = {"GRIDNODE_CONFIG": str(self.config), "XDG_STATE_HOME": home, "TMPDIR": home}
+        own = {"GRIDNODE_CONFIG": str(self.config), "TMPDIR": home}
+        own |= dict.fromkeys(["XDG_STATE_HOME", "XDG_DATA_HOME"], home)
         with host.entered() if host else contextlib.nullcontext():
             process = subprocess.Popen(
                 [str(part) for part in command],
@@ -127,14 +137,24 @@ class Cluster:
         members = self.wait(len(names), host=hosts[0] if hosts else None)["members"]
         return [self.nodes[member["name"]] for member in members]
 
-    def restart_all(self):
-        """No node outlives another, so the new ones find nothing."""
-        names = list(self.nodes)
+    def kill_all(self):
+        """No node outlives another."""
         for node in self.nodes.values():
             node.signal(signal.SIGSTOP)
         for node in self.nodes.values():
             node.kill()
-        return self.form(names)
+
+    def restart_all(self):
+        self.kill_all()
+        return self.form(list(self.nodes))
+
+    def shut_down(self, host=None):
+        self.run("shutdown", host=host)
+        assert {node.process.wait(30) for node in self.nodes.values()} <= {0, -signal.SIGKILL}
+
+    def data_folder(self, name="", host=None):
+        cluster = self.settings["cacheContainer"]["transport"]["cluster"]
+        return self.home(host) / "gridnode" / cluster / name
 
     def _finish(self, command, host, check):
         process = self.spawn(command, host, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

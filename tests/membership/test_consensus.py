@@ -309,7 +309,7 @@ def test_a_proposer_that_ignores_what_was_accepted_is_caught(monkeypatch):
 def test_a_proposer_that_ignores_the_final_votes_of_the_dead_is_caught(monkeypatch):
     begin = Proposer.__init__
 
-    def heedless(self, view, me, highest_round, dead):
+    def heedless(self, view, me, highest_round, dead, *rest):
         begin(
             self,
             view,

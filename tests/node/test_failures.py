@@ -153,7 +153,7 @@ def test_a_node_restarted_while_cut_off_waits(make_cluster, lan):
     lan.cut([c.host])
     c.kill()
     again = cluster.start(c.name, host=c.host)
-    again.wait_for_log("stopped uncleanly")
+    again.wait_for_log("stopped while")
     assert cluster.status(host=c.host)["members"] == []
     lan.heal()
     cluster.wait(3, "--node", c.name, host=c.host)

@@ -8,9 +8,10 @@ from gridnode.node.replication.messages import Forward
 from gridnode.transport.errors import MemoryFullError
 from simulator.bugs import BUGS
 from simulator.clients import Session
+from simulator.durable_bugs import DURABLE_BUGS
 from simulator.history import Event, is_linearizable
 from simulator.lasting_run import LASTING_FAULTS
-from simulator.seeds import run_seed
+from simulator.seeds import FIRST_DURABLE, run_seed
 from simulator.world import Violation, World
 
 SEEDS = range(200)
@@ -43,6 +44,17 @@ REACH = {
     "crashes of a proposer in mid-ballot": 10,
     "views with two proposers": 30,
     **{f"progress despite {fault}": 10 for fault in LASTING_FAULTS},
+}
+
+DURABLE_SEEDS = range(FIRST_DURABLE, FIRST_DURABLE + 80)
+DURABLE_REACH = {
+    "durable operations": 3000,
+    "restarts of all nodes": 30,
+    **{f"commits {fate} in a crash": 3 for fate in ("lost", "torn", "kept")},
+    **{f"{harm} folders": 1 for harm in ("damaged", "wiped", "copied")},
+    "failed syncs": 3,
+    "power cuts in a merge": 2,
+    "slots caught up from a log on disk": 400,
 }
 
 # What each bug is reported as, and the seeds to try first. Any change to the protocols can make
@@ -84,20 +96,33 @@ CATCHES = {
     "unmerged_keys_look_absent": ("amid merges", 19),
     "suspects_are_never_excluded": ("no progress", 7, 37),
 }
+DURABLE_CATCHES = {
+    "backups_ack_before_the_sync": ("linearizable", 0),
+    "primaries_answer_before_the_sync": ("linearizable", 40),
+    "a_stale_node_founds": ("founded another", 0),
+    "a_restarted_node_votes_twice": ("a second view", 37),
+    "a_restarted_node_forgets_its_vote": ("takes back a vote", 0),
+    "copies_count_as_originals": ("linearizable|a second view", 196),
+    "a_short_log_is_trusted": ("linearizable", 144),
+    "damaged_blocks_are_served": ("linearizable|copies of slot", 0),
+    "damage_is_never_reported": ("was given up|no stable view", 0),
+    "checkpoints_let_their_blocks_go": ("was given up", 3),
+}
 
 
 @pytest.mark.timeout(300)
-def test_seeds():
+@pytest.mark.parametrize(("seeds", "reach"), [(SEEDS, REACH), (DURABLE_SEEDS, DURABLE_REACH)])
+def test_seeds(seeds, reach):
     tally = Counter()
-    for seed in SEEDS:
+    for seed in seeds:
         try:
             tally += run_seed(seed)
         except Violation as violation:
             pytest.fail(f"{violation}; see: scripts/simulate --replay {seed}")
-    assert {name: tally[name] for name, least in REACH.items() if tally[name] < least} == {}
+    assert {name: tally[name] for name, least in reach.items() if tally[name] < least} == {}
 
 
-@pytest.mark.parametrize("seed", [4, 6, 7, 8, 13])
+@pytest.mark.parametrize("seed", [4, 6, 7, 8, 13, *DURABLE_SEEDS[:4]])
 def test_a_seed_replays_exactly(seed):
     first, second = [], []
     run_seed(seed, first.append)
@@ -106,18 +131,20 @@ def test_a_seed_replays_exactly(seed):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.parametrize("bug", BUGS | DURABLE_BUGS)
 def test_a_planted_bug_is_caught(bug):
-    report, *likely = CATCHES.get(bug, ("",))
+    report, *likely = (CATCHES | DURABLE_CATCHES)[bug]
     with contextlib.ExitStack() as stack:
-        for patch in BUGS[bug]():
+        for patch in (BUGS | DURABLE_BUGS)[bug]():
             stack.enter_context(patch)
         for seed in dict.fromkeys([*likely, *range(1000)]):
             try:
-                run_seed(seed)
+                run_seed(seed + FIRST_DURABLE * (bug in DURABLE_BUGS))
             except Violation as violation:
                 if re.search(report, str(violation)):
                     return
+            except Exception:  # the bug may also break a node or a check outright
+                continue
     pytest.fail(f"no seed reports it as {report!r}")
 
 

@@ -9,8 +9,11 @@ import sys
 import time
 from collections import Counter
 
-from .bugs import BUGS
-from .seeds import run_seed
+from .bugs import BUGS as MEMORY_BUGS
+from .durable_bugs import DURABLE_BUGS
+from .seeds import FIRST_DURABLE, run_seed
+
+BUGS = MEMORY_BUGS | DURABLE_BUGS
 
 
 def attempt(seed, bug, trace=None):
@@ -28,7 +31,9 @@ def attempt(seed, bug, trace=None):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000, help="how many (default: 10000)")
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument(
+        "--first", type=int, default=0, help=f"those from {FIRST_DURABLE} on have persistence"
+    )
     parser.add_argument("--processes", type=int, help="default: one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED")
     parser.add_argument("--plant", choices=BUGS, help="plant this bug, which must be caught")

@@ -63,7 +63,7 @@ def run_grid(seed, trace=None):
         view = world.settle()
         if view.absent:
             raise Violation(f"segments still wait for {view.absent}")
-        tally += _read_everything(world, histories)
+        tally += read_everything(world, histories)
         last = Job(truth, tally)
         if not world.run(60, lambda: all(job.outcome for job in [*jobs, last])):
             raise Violation("after the faults, a job hangs")
@@ -84,7 +84,7 @@ def run_grid(seed, trace=None):
     return tally
 
 
-def _read_everything(world, histories):
+def read_everything(world, histories):
     tally, session = Counter(), Session(world)
     for key, history in histories.items():
         event = Event("get", world.time)

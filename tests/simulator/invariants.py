@@ -5,6 +5,7 @@ from collections import defaultdict
 from gridnode.membership.messages import Accepted, Prepare, Promise
 from gridnode.node.replication.messages import Outcome, SnapshotPart
 
+from .node import SAVING
 from .world import Violation
 
 
@@ -26,6 +27,7 @@ def watch_invariants(world):
             world.tally["transfers of several parts, with writes meanwhile"] += is_outrun
 
     world.watch(Outcome, _check_no_older_lease)
+    world.watch(SAVING, _check_votes_go_forwards)
     world.watch(Promise, _check_vote_is_saved)
     world.watch(Accepted, _check_vote_is_saved)
     world.watch(Prepare, count_proposer)
@@ -53,6 +55,15 @@ def _check_vote_is_saved(node, vote):
         if saved >= vote.ballot:
             return
     raise Violation(f"{node} sent a vote that it has not saved")
+
+
+def _check_votes_go_forwards(node, votes):
+    """Within a data folder, from one node to the next."""
+    last = node.folder and node.folder.past.votes
+    if not last or last.view != votes.view:
+        return
+    if votes.promised < last.promised or votes.accepted_ballot < last.accepted_ballot:
+        raise Violation(f"{node} takes back a vote of its folder")
 
 
 def columns(batch):

@@ -62,7 +62,7 @@ class Merging(Workload):
             if value in outcomes:
                 where = "in their cache" if len(outcomes) == 1 else "among the conflicts"
                 self.tally[f"merged keys found {where}"] += 1
-            elif self._is_excused(key, outcomes):
+            elif self.is_excused(key, outcomes):
                 self.tally["merged keys that died with all their owners"] += 1
             else:
                 raise Violation(f"after a merge, {key} is not {value} but {outcomes}")
@@ -76,7 +76,7 @@ class Merging(Workload):
         (found,) = outcome[segment].payloads
         return found and version_of(found)
 
-    def _is_excused(self, key, outcomes):
+    def is_excused(self, key, outcomes):
         if not any(isinstance(each, DataLostError | UnavailableError) for each in outcomes):
             return False
         world, slot = self.world, self.segment(key)
@@ -88,7 +88,7 @@ class Merging(Workload):
         )
 
 
-def _form_apart(world, sizes):
+def form_apart(world, sizes):
     sides = [[world.start() for _ in range(size)] for size in sizes]
     for side in sides:
         world.isolate(*side)
@@ -97,7 +97,7 @@ def _form_apart(world, sizes):
     return sides
 
 
-def _interrupt_a_sender(world):
+def interrupt_a_sender(world):
     """Cut a node off while its keys are on their way, for long enough to break the merge off."""
     sends = itertools.count(-world.random.randrange(6))
 
@@ -200,10 +200,10 @@ def run_merge(seed, trace=None):
     world = World(seed, owners=chooser.choice([1, 2, 2, 3]), drift=MAX_DRIFT, trace=trace)
     watch_invariants(world)
     sizes = [chooser.randint(1, 3) for _ in range(chooser.choice([2, 2, 3]))]
-    merging = Merging(world, _form_apart(world, sizes))
+    merging = Merging(world, form_apart(world, sizes))
     world.heal()
     if chooser.random() < 0.6:
-        _interrupt_a_sender(world)
+        interrupt_a_sender(world)
     if chooser.random() < 0.7:  # else faults mostly put the merge off until they are over
         world.run(3, lambda: any(node.standing.merging_from for node in world.running()))
     faults = Faults(world)

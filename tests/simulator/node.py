@@ -11,10 +11,14 @@ from gridnode.membership.messages import Heartbeat, Votes
 from gridnode.membership.planning.declare_dead import nodes_named
 from gridnode.membership.timing import TICK_S
 from gridnode.membership.view import Member
-from gridnode.node.core import Core, CoreSettings, HostReport
+from gridnode.membership.witness import testimony, to_look_for
+from gridnode.node.core import Core
+from gridnode.node.durability import WriteCommit
+from gridnode.node.host import CoreSettings, Folder, HostReport
 from gridnode.node.operations import Request, gather
 from gridnode.node.replication import messages as data_messages
 from gridnode.node.requests.effects import Reply
+from gridnode.node.storage.durable import DiskRoom
 from gridnode.transport.wire.frames import Codec, Failure, encode
 
 CODEC = Codec([membership_messages, data_messages])
@@ -27,7 +31,7 @@ SAVING, SAVED, HANDLED = "a record is to be saved", "it is on disk", "an event w
 class Node:
     """Gives one `Core` its events, and performs its effects."""
 
-    def __init__(self, world, name, machine, port, initial_size, capacity):
+    def __init__(self, world, name, machine, port, initial_size, capacity, folder=None):
         self.world, self.name, self.machine, self.port = world, name, machine, port
         self.random = Random(world.random.getrandbits(64))
         self.id = self.random.getrandbits(63) | 1
@@ -43,16 +47,32 @@ class Node:
         self._wake_due = False
         self._on_disk, self._saving = encode(Votes()), deque()
         self._requests = {}  # by ticket: the order, its replies so far, and whom to tell
-        me = Member(self.id, name, machine, port, capacity=capacity)
+        self.folder, self._writing = folder, None
+        merging = folder and folder.past.merging
+        me = Member(
+            self.id,
+            name,
+            machine,
+            port,
+            capacity=capacity,
+            merges_as=merging.node if merging else 0,
+        )
         settings = CoreSettings(world.settings, world.timing, world.memory_limit, initial_size)
-        self.core = Core(me, settings, self.random, self.now())
+        if folder:
+            folder.node, folder.is_closed = self, False
+        opened = folder and Folder(folder.past, folder, self._to_unix_s())
+        self.core = Core(me, settings, self.random, self.now(), opened)
         self.standing = self.core.standing
+        self.started_with_damage = {s: self.core.store.replicas[s] for s in self.core.store.damaged}
 
     def __repr__(self):
         return self.name
 
     def now(self):
         return self._offset + self.world.time * self._rate
+
+    def _to_unix_s(self):
+        return 1.8e9 + self.world.time - self.now()
 
     def final_votes(self):
         return msgspec.msgpack.decode(self._on_disk, type=Votes)
@@ -104,12 +124,35 @@ class Node:
         self.handle(self.core.receive, sender.id, decoded)
 
     def tick(self):
-        self.handle(self.core.tick, HostReport(self.is_disk_short))
+        if self.folder is None:
+            return self.handle(self.core.tick, HostReport(self.is_disk_short))
+        for other in map(self.world.nodes.get, to_look_for(self.standing)):
+            remains = other.folder
+            is_here = other.machine == self.machine and remains.node.state != "running"
+            is_due = is_here and self.state == "running" and other.id in to_look_for(self.standing)
+            if is_due and (votes := testimony(self.standing, remains)):
+                self.handle(self.core.witness_death, other.id, votes)
+        room_bytes = self.folder.room_bytes - self.folder.size
+        report = HostReport(
+            disk_room=DiskRoom(room_bytes, room_bytes + (1 << 30)), to_unix_s=self._to_unix_s()
+        )
+        self.handle(self.core.tick, report)
+        if self.world.evicts:
+            self.core.store._cache.make_room(1 << 60)
 
     def keep_time(self):
         self.tick()
-        if self.standing.is_leaving and self.core.has_left(self.now()):
-            self.world.stop(self, "left" if self.core.is_view_known() else "crashed")
+        if self.core.departure.is_ordered and not self.standing.is_leaving:
+            self.leave()
+        if self.state != "running":
+            return
+        if self.folder and self.standing.is_leaving and self.core.departure.has_left(self.now()):
+            self.folder.is_closed = True
+            if self.core.departure.has_handed_over:
+                self.folder.erase_data()
+            self.world.stop(self, "left" if self.core.departure.has_handed_over else "crashed")
+        elif self.standing.is_leaving and self.core.departure.has_left(self.now()):
+            self.world.stop(self, "left" if self.core.departure.is_view_known else "crashed")
         else:
             self.world.after(TICK_S, self, self.keep_time)
 
@@ -138,6 +181,8 @@ class Node:
 
     def _save(self, save):
         """A crash may come before the record is on disk, or before the core hears of it."""
+        if save.past is not None:
+            return self._save_past(save)
         self._saving.append(save.votes)
         self.world.after(self.random.uniform(0, self.world.save_s), self, self._write)
         self.world.notify(SAVING, self, save.votes)
@@ -149,6 +194,38 @@ class Node:
             self.world.notify(SAVED, self, votes)
         delay_s = self.random.uniform(0, self.world.save_s)
         self.world.after(delay_s, self, self.handle, self.core.saved, votes, is_saved)
+
+    def _save_past(self, save):
+        self.world.notify(SAVING, self, save.votes)
+        if self.state == "running":
+            self._on_disk = encode(save.votes)
+            self.folder.save(save.past)
+            self.world.notify(SAVED, self, save.votes)
+            delay_s = self.random.uniform(0, self.world.save_s)
+            self.world.after(delay_s, self, self.handle, self.core.saved, save.votes, True)
+
+    def _commit(self, write):
+        assert self._writing is None, "one commit at a time"
+        self._writing = write.commit
+        self.world.after(self.random.uniform(0, self.world.sync_s), self, self._sync)
+
+    def _sync(self):
+        if self.random.random() < self.world.sync_failures:
+            self.world.tally["failed syncs"] += 1
+            return self.world.stop(self)
+        self.folder.write(self._writing)
+        self._writing = None
+        self.world.after(
+            self.random.uniform(0, self.world.sync_s / 4), self, self.handle, self.core.synced
+        )
+
+    def lose_unsynced(self):
+        if self._writing is not None:
+            fate = self.random.choice(["lost", "lost", "torn", "kept"])
+            self.world.tally[f"commits {fate} in a crash"] += 1
+            if fate != "lost":
+                (self.folder.tear if fate == "torn" else self.folder.write)(self._writing)
+            self._writing = None
 
     def _wake(self, _):
         if not self._wake_due:
@@ -188,6 +265,7 @@ _PERFORMERS = {
     Send: Node._send,
     Broadcast: Node._broadcast,
     SaveVotes: Node._save,
+    WriteCommit: Node._commit,
     Wake: Node._wake,
     ViewChanged: Node._view_changed,
     Halt: Node._halt,

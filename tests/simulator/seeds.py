@@ -5,16 +5,18 @@ from random import Random
 from unittest import mock
 
 from gridnode.node import operations
-from gridnode.node.replication import merge, replicator, turn
-from gridnode.node.storage import blocks, replica, segment, store
+from gridnode.node.replication import merge, replicator, transfer, turn
+from gridnode.node.storage import blocks, journal, replica, segment, store
 from gridnode.transport.encoding import block, pages
 
+from .durable_run import run_durable, run_durable_merge
 from .full_run import run_full
 from .grid_run import run_grid
 from .lasting_run import run_lasting
 from .merge_run import run_merge
 
 _RUNS = [run_grid] * 6 + [run_full, run_lasting, run_merge, run_merge]
+FIRST_DURABLE = 1_000_000  # seeds from here on have persistence
 
 # With these, a few dozen entries of 30 bytes reach what otherwise takes megabytes.
 _SMALL_LIMITS = [
@@ -33,6 +35,14 @@ _SMALL_LIMITS = [
     (merge, "_PART_BYTES", [40, 100]),
     (merge, "_WINDOW", [2, 16]),
 ]
+_SMALL_DISK_LIMITS = [
+    (journal, "_LEAST_LOG_BYTES", [300, 3000]),
+    (journal, "_SLACK_BYTES", [0, 4000]),
+    (journal, "_LEAST_KEPT_BYTES", [1000, 100_000]),
+    (segment, "_BYTES_WORTH_SHELVING", [0, 500]),
+    (blocks, "OWN_BLOCK_BYTES", [0, 1000, 1000]),
+    (transfer, "_CATCH_UP_BYTES", [1, 3000]),
+]
 
 
 def run_seed(seed, trace=None):
@@ -42,6 +52,9 @@ def run_seed(seed, trace=None):
         # Or these would fill a node that has room for eight entries.
         stack.enter_context(mock.patch.object(replica, "_RETRY_RECORD_BYTES", 0))
         stack.enter_context(mock.patch.object(blocks, "BLOCK_OVERHEAD_BYTES", 80))
-        for module, name, choices in _SMALL_LIMITS if chooser.random() < 0.75 else ():
+        limits = _SMALL_LIMITS + _SMALL_DISK_LIMITS * (seed >= FIRST_DURABLE)
+        for module, name, choices in limits if chooser.random() < 0.75 else ():
             stack.enter_context(mock.patch.object(module, name, chooser.choice(choices)))
+        if seed >= FIRST_DURABLE:
+            return (run_durable if seed % 6 else run_durable_merge)(seed, trace)
         return _RUNS[seed % len(_RUNS)](seed, trace)

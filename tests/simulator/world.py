@@ -8,6 +8,7 @@ from random import Random
 from gridnode.membership.timing import TICK_S, Timing
 from gridnode.membership.view import Layout, Settings
 
+from .disk import Folder
 from .node import NEVER_FOUND, Node
 
 __all__ = ["BRISK", "MAX_DRIFT", "NEVER_FOUND", "Node", "Violation", "World"]
@@ -21,13 +22,17 @@ class Violation(AssertionError):
 
 
 class World:
-    def __init__(self, seed=0, *, owners=2, segments=8, timing=BRISK, drift=0.0, trace=None):
+    def __init__(
+        self, seed=0, *, owners=2, segments=8, timing=BRISK, drift=0.0, trace=None, persistent=False
+    ):
         self.random = Random(seed)
-        self.settings = Settings("default", {"default": Layout(segments, owners)})
+        self.settings = Settings("default", {"default": Layout(segments, owners)}, persistent)
         self.timing, self.drift, self.trace = timing, drift, trace or (lambda text: None)
         self.memory_limit = 1 << 30
         self.wake_delay_s = 0.005
-        self.save_s = 0.001
+        self.save_s = self.sync_s = 0.001
+        self.sync_failures = 0.0
+        self.evicts = False  # every block leaves memory at each tick
         self.time = 0.0
         self.nodes = {}
         self.decided = {}
@@ -96,26 +101,31 @@ class World:
                 delay_s = self.delay_s * (random() if random() < 0.98 else 20 * random())
                 self.after(0.0001 + delay_s, receiver, receiver.deliver, sender, payload)
 
-    def start(self, name=None, machine=None, port=None, initial_size=1, capacity=1.0):
+    def start(self, name=None, machine=None, port=None, initial_size=1, capacity=1.0, folder=None):
         count = len(self.nodes) + 1
         name = name or f"n{count}"
-        node = Node(self, name, machine or f"host-{name}", port or count, initial_size, capacity)
+        folder = folder or (Folder() if self.settings.is_persistent else None)
+        node = Node(
+            self, name, machine or f"host-{name}", port or count, initial_size, capacity, folder
+        )
         self.nodes[node.id] = node
         self.log(f"{node} starts on {node.machine}")
         for other in self.nodes.values():
-            if other.machine == node.machine and other.state == "crashed":
+            if other.machine == node.machine and other.state == "crashed" and not folder:
                 node.witness_death(other)
         self.after(self.random.uniform(0, TICK_S), node, node.keep_time)
         return node
 
     def restart(self, node, initial_size=1):
-        return self.start(node.name, node.machine, node.port, initial_size)
+        port = None if node.folder else node.port
+        return self.start(node.name, node.machine, port, initial_size, folder=node.folder)
 
     def stop(self, node, state="crashed"):
         self.log(f"{node} has {state}")
         node.state = state
+        node.lose_unsynced()
         for other in self.running():
-            if state == "crashed" and other.machine == node.machine:
+            if state == "crashed" and other.machine == node.machine and not node.folder:
                 self.after(0.01, other, other.witness_death, node)
             if (node.machine, other.machine) not in self.blocked:
                 self.after(0.01, other, other.handle, other.core.peer_unlinked, node.id, True)
@@ -156,12 +166,28 @@ class World:
         for slot, epoch in enumerate(view.placement.epochs):
             if epoch == view.number > 1:
                 self.losses[slot].append(self.time)
-            if before and epoch == view.number:
+            if before and view.settings.is_persistent:
+                self._check_holders(before, view, slot)
+            elif before and epoch == view.number:
                 alive = [
                     n for n in before.placement.holders[slot] if self.nodes[n].state != "crashed"
                 ]
                 if alive:
                     raise Violation(f"slot {slot} was given up, but {before.names(alive)} has it")
+
+    def _check_holders(self, before, view, slot):
+        """A whole copy never makes way for none, or for one that was known to be damaged."""
+        old, new = ([self.nodes[n] for n in v.placement.holders[slot]] for v in (before, view))
+        whole = [
+            n for n in old if not n.folder.is_gone and n.folder.harmed.isdisjoint({slot, "any"})
+        ]
+        is_useless = all(
+            slot in n.started_with_damage
+            and n.core.store.replicas.get(slot) is n.started_with_damage[slot]
+            for n in new
+        )
+        if whole and (is_useless or view.placement.epochs[slot] == view.number):
+            raise Violation(f"slot {slot} was given up, but {whole} has it")
 
     def is_settled(self, nodes=None):
         """All these nodes, and no others, are in one view, and no data is on the move."""

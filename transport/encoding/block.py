@@ -68,6 +68,11 @@ def assemble(version: int, rows: int, flags: int, columns: Iterable[Piece]) -> B
     return Block(_CHECKSUM.pack(xxh3_64_intdigest(body)) + body)
 
 
+def checksum_of(data: bytes) -> int:
+    """As the block states it."""
+    return int.from_bytes(data[: _CHECKSUM.size], "little")
+
+
 def check(block: Block) -> None:
     data = block.data
     digest = xxh3_64_intdigest(memoryview(data)[_CHECKSUM.size :])
@@ -96,14 +101,15 @@ class Rows:
 
     __slots__ = (
         *("_alive", "_contents_at", "_flags", "_keys_at", "count", "data"),
-        *("dead_bytes", "hashes", "is_resolved", "living", "shared_version"),
+        *("dead_bytes", "hashes", "high", "is_resolved", "living", "low", "shared_version", "size"),
     )
 
     def __init__(self, block: Block) -> None:
-        self.data = data = block.data
+        data = block.data
         self.shared_version, self.count, self._flags = _HEADER.unpack_from(data, _CHECKSUM.size)
         count = self.count
-        self.hashes = memoryview(data)[_HASHES_AT : _HASHES_AT + 4 * count].cast("I")
+        self._take_in(data)
+        self.size, self.low, self.high = len(data), self.hashes[0], self.hashes[-1]
         keys_at = self._versions_at + (0 if self.shared_version else VERSION_BYTES * count)
         # Each less its column's first offset, so that adding a row's offset finds the row.
         self._keys_at = keys_at - self._offset(0, 0)
@@ -112,6 +118,15 @@ class Rows:
         self.living = len(block)
         self.dead_bytes = len(data) * (count - self.living) // count  # exact for later deaths
         self.is_resolved = False  # it shares no living key with another block that is
+
+    def _take_in(self, data: bytes) -> None:
+        self.data = data
+        self.hashes = memoryview(data)[_HASHES_AT : _HASHES_AT + 4 * self.count].cast("I")
+
+    @property
+    def search_cost(self) -> int:
+        """As a number of searches."""
+        return 1
 
     @property
     def has_only_scalars(self) -> bool:
@@ -179,9 +194,7 @@ class Rows:
         self._alive[row] = 0
         self.living -= 1
         keys, contents = self.pieces(row, row + 1)
-        self.dead_bytes = min(
-            self.dead_bytes + _ROW_BYTES + len(keys) + len(contents), len(self.data)
-        )
+        self.dead_bytes = min(self.dead_bytes + _ROW_BYTES + len(keys) + len(contents), self.size)
 
     # Runs of rows
 
@@ -222,7 +235,7 @@ class Rows:
             self._alive = bytearray(b"\1") * self.count
         dying = self._alive.count(1, start, stop)
         if dying:
-            self.dead_bytes += (len(self.data) - self.dead_bytes) * dying // self.living
+            self.dead_bytes += (self.size - self.dead_bytes) * dying // self.living
             self._alive[start:stop] = bytes(stop - start)
             self.living -= dying
 

@@ -1,6 +1,8 @@
 """Folders and files that only this user may open."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import stat
 import sys
@@ -45,6 +47,27 @@ def write_at(descriptor: int, data: bytes, offset: int) -> None:
     written = 0
     while written < len(data):
         written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
+
+
+def sync(descriptor: int) -> None:
+    """Down to the medium, which on macOS takes more than `fsync`."""
+    try:
+        if sys.platform == "darwin":
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fdatasync(descriptor)
+    except OSError as error:
+        # Whatever the cause, even a full disk: what was written may be lost, although another try
+        # would report success.
+        raise OSError(errno.EIO, f"a sync failed: {error.strerror}") from error
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager

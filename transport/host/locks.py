@@ -3,6 +3,7 @@
 import fcntl
 import os
 from pathlib import Path
+from typing import IO
 
 
 def hold_for_life(path: Path) -> None:
@@ -11,6 +12,17 @@ def hold_for_life(path: Path) -> None:
     descriptor = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
     draft.rename(path)
+
+
+def lock(path: Path, wait: bool) -> IO[bytes]:
+    """Until the file is closed. A `BlockingIOError` if another holds it, unless it waits."""
+    file = open(os.open(path, os.O_CREAT | os.O_RDWR, 0o600), "rb")  # noqa: SIM115
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        file.close()
+        raise
+    return file
 
 
 def is_released(path: Path) -> bool:

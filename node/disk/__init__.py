@@ -1,0 +1,1 @@
+"""A node's data folder, on a real disk."""

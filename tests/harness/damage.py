@@ -1,0 +1,39 @@
+"""Ways to harm a data folder whose node is down."""
+
+import shutil
+
+
+def stored_files(folder):
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.stat().st_size)
+    return [path for path in files if path.name not in ("reserve", "log.sqlite-shm")]
+
+
+def flip(path, random):
+    """Among the bytes in use: the records are padded with zeros."""
+    content = bytearray(path.read_bytes())
+    content[random.randrange(max(1, len(content.rstrip(b"\0"))))] ^= 1 << random.randrange(8)
+    path.write_bytes(content)
+
+
+def cut(path, random):
+    content = path.read_bytes()
+    path.write_bytes(content[: random.randrange(max(1, len(content.rstrip(b"\0"))))])
+
+
+def delete(path, _):
+    path.unlink()
+
+
+def harm_a_file(folder, random):
+    harm, path = random.choice([flip, flip, cut, delete]), random.choice(stored_files(folder))
+    harm(path, random)
+    return f"{harm.__name__} {path.name}"
+
+
+def put_in_place(copy, folder):
+    shutil.rmtree(folder)
+    shutil.copytree(copy, folder)
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in stored_files(folder))

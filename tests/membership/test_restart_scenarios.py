@@ -1,0 +1,102 @@
+"""Stories of nodes with data folders."""
+
+import pytest
+
+from gridnode.node.replication.messages import SnapshotPart
+from gridnode.transport.errors import DataLostError, NoQuorumError
+from simulator.clients import Session
+from simulator.disk import Folder
+from simulator.world import World
+
+KEYS = range(24)
+
+
+def filled(world, size, machine=None):
+    nodes = world.cluster(size, machine)
+    for key in KEYS:
+        Session(world).do(nodes[0], "put", key, key + 1)
+    return nodes
+
+
+def assert_whole(world):
+    world.settle()
+    assert [Session(world).do(world.running()[0], "get", k) for k in KEYS] == [k + 1 for k in KEYS]
+
+
+def stop_all(world):
+    for node in world.running():
+        world.stop(node)
+
+
+def as_copy(world, node, machine):
+    node.folder.is_gone = True
+    return world.start(node.name, machine, folder=node.folder.copy())
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_node_that_returns_gets_its_own_slots_back_from_the_log(size):
+    world, parts = World(persistent=True, segments=30), []
+    *_, away = filled(world, size)
+    held = set(away.core.store.replicas)
+    world.stop(away)
+    world.run(3)
+    world.settle()
+    for key in KEYS:
+        Session(world).do(world.running()[0], "put", key, key + 1)
+    world.watch(SnapshotPart, lambda _, part: parts.append(part.slot))
+    back = world.restart(away)
+    assert_whole(world)
+    assert len(held - set(back.core.store.replicas)) <= 1  # even shares come first
+    assert len(set(parts)) <= len(held) // 4  # where the primary is one that has only just got it
+
+
+def test_a_whole_cluster_may_move_but_a_copy_of_the_senior_does_not_go_on_alone():
+    world = World(persistent=True)
+    senior, junior = filled(world, 2)
+    stop_all(world)
+    moved = as_copy(world, senior, "elsewhere")
+    world.run(5)
+    with pytest.raises(NoQuorumError, match=f"awaits {junior.name}.*{senior.name} is a copy"):
+        Session(world).do(moved, "get", 0)
+    as_copy(world, junior, "far away")
+    assert_whole(world)
+
+
+def test_a_damaged_holder_does_not_displace_a_whole_one_that_is_late():
+    world = World(persistent=True)
+    nodes = filled(world, 3)
+    stop_all(world)
+    for place in nodes[0].folder.places():
+        nodes[0].folder._checkpoints[place] = b"rot"
+    nodes[0].folder.harmed.add("any")
+    world.restart(nodes[0]), world.restart(nodes[1])
+    world.run(6)
+    assert world.running()[0].standing.view.absent
+    world.restart(nodes[2])
+    assert_whole(world)
+
+
+def test_a_node_that_was_declared_dead_sets_its_folder_aside():
+    world = World(persistent=True, owners=1)
+    senior, junior = filled(world, 2)
+    stop_all(world)
+    survivor = world.restart(junior)
+    world.run(3)
+    assert survivor.declare_dead(senior.name) is None
+    world.restart(senior)
+    world.settle()
+    assert senior.folder.times_set_aside == 1
+    with pytest.raises(DataLostError):
+        [Session(world).do(survivor, "get", key) for key in KEYS]
+
+
+def test_a_folder_with_only_a_note_joins_the_cluster_that_began_anew():
+    world = World(persistent=True)
+    server, visitor = filled(world, 2)
+    visitor.leave()
+    world.settle([server])
+    world.run(3, lambda: visitor.state == "left")
+    world.stop(server)
+    world.settle([world.start(folder=Folder())])
+    world.restart(visitor)
+    assert len(world.settle().members) == 2
