@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import gridnode.mapreduce
+import gridnode.node
 from gridnode.node.config.loading import load_config
 
 ROOT = Path(__file__).parents[1]
@@ -53,7 +55,9 @@ def test_the_configuration(cluster):
 def run_shell(cluster, host, commands):
     """As a user with a home folder of their own, and this environment's gridnode on the PATH."""
     home = str(cluster.home(host))
-    env = dict.fromkeys(["GRIDNODE_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME"], "")
+    env = dict.fromkeys(
+        ["GRIDNODE_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME"], ""
+    )
     env |= {"HOME": home, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with (cluster.folder / "stdout").open("w+") as stdout:
         shell = cluster.spawn(["bash", "-ec", commands], host, env, cwd=home, stdout=stdout)
@@ -88,7 +92,8 @@ def test_the_tutorial(cluster, lan):
         scp() { local to=${!#}; local home=home_${to%%:*}; cp "${@:1:$#-1}" ${!home}/${to#*:}; }
     """
     printed = run_shell(cluster, here, stand_ins + "".join(blocks("docs/tutorial.md", "sh")))
-    assert printed.count('3\t["one", "red", "two"]\n') == printed.count("fish\t4\nblue\t1\n") == 2
+    assert printed.count('3\t["one", "red", "two"]\n') == 3
+    assert printed.count("fish\t4\nblue\t1\n") == 2
     assert "['blue fish', 'one fish', 'red fish', 'two fish']" in printed
     assert all(host.address in printed for host in others)
 
@@ -112,3 +117,8 @@ def test_the_source_files_that_it_names_exist(page):
     files = [str(path) for folder in folders for path in (root / folder).rglob("*.py")]
     for name in re.findall(r"`([a-z_]+/[a-z_/]+\.py)`", page.read_text()):
         assert any(file.endswith(f"/{name}") for file in files), name
+
+
+@pytest.mark.parametrize("package", [gridnode.node, gridnode.mapreduce])
+def test_help_shows_every_public_name(package):
+    assert set(package.__all__) <= set(dir(package))

@@ -1,14 +1,29 @@
 """Measure gridnode, beside its peers where it has any. Every result is checked."""
 
 import argparse
+import os
 import sys
 
-from . import bulk, entries, files, mixed, numeric, overload, recovery, report, size, speed
+from . import (
+    bulk,
+    durable,
+    entries,
+    files,
+    mixed,
+    numeric,
+    overload,
+    recovery,
+    report,
+    size,
+    speed,
+    workload,
+)
 
 SECTIONS = {
     section.__name__: section
     for section in (
         *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort, files.files),
+        *(durable.synced, durable.restart, durable.outgrow),
         *(mixed.mixed, overload.overload),
         *(numeric.kmeans, bulk.spill, recovery.faults, recovery.failover, size.size),
     )
@@ -19,7 +34,9 @@ parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SEC
 parser.add_argument("--runs", type=int, default=3, help="for each median (default: 3)")
 parser.add_argument("--sort-mb", type=int, default=1000)
 parser.add_argument("--plot", metavar="FILE.svg", help="draw the figures of `jobs`")
+parser.add_argument("--no-persistence", action="store_true", help="for the jobs too")
 options = parser.parse_args()
+os.environ[workload.NO_PERSISTENCE] = "yes" * options.no_persistence
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")
 for name in options.sections or SECTIONS:

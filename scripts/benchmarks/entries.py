@@ -18,10 +18,10 @@ _IDLE_S = 20
 
 
 @contextlib.contextmanager
-def _redis():
+def redis_server(*options):
     import redis
 
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", "6399", "--save", ""]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", "6399", "--save", "", *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             wait_until(lambda: psutil.Process(server.pid).net_connections())
@@ -50,7 +50,7 @@ def _rates(put, get, put_all, clear):
 
 def rates(options):
     heading("Entries of 100 bytes a second, one blocking caller")
-    with _redis() as server, cluster() as (manager, _):
+    with redis_server() as server, cluster(is_persistent=False) as (manager, _):
 
         def mset(entries):
             pairs = list(entries.items())
@@ -70,7 +70,7 @@ def rates(options):
 
 def footprint(options):
     heading("An idle node, and memory for each entry")
-    with cluster() as (manager, processes):
+    with cluster(is_persistent=False) as (manager, processes):
         nodes = [psutil.Process(process.pid) for process in processes.values()]
         family = [nodes[0], *nodes[0].children()]
 

@@ -1,6 +1,7 @@
 """gridnode as users get it: separate nodes, two owners, authentication on, the public API."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from gridnode.node import CacheManager, NoClusterError
 from gridnode.node.cli.operate import wait_for_nodes
 from harness.waiting import wait_until
 
-from .workload import TINY, WORKERS
+from .workload import NO_PERSISTENCE, TINY, WORKERS
 
 
 def _connected(config):
@@ -21,28 +22,47 @@ def _connected(config):
 
 
 @contextlib.contextmanager
-def cluster(nodes=WORKERS, settings="", module="gridnode.node"):
-    """Yields a client, and the nodes' processes by name."""
+def configured(nodes=WORKERS, settings="", is_persistent=None):
+    """Yields the path of a configuration. Persistence is on unless the options say otherwise."""
+    if is_persistent is None:
+        is_persistent = not os.environ.get(NO_PERSISTENCE)
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "infinispan.yaml")
         transport = f"{{cluster: {Path(folder).name}, initialClusterSize: {nodes}}}"
-        config.write_text(f"infinispan:\n  cacheContainer:\n    transport: {transport}\n{settings}")
-        command = [sys.executable, "-m", module, "--config", str(config)]
-        processes = {
-            name: subprocess.Popen(
-                [*command, "--name", name, "--workers", "1"], stderr=subprocess.DEVNULL
-            )
-            for name in [*"ABCD", *map(str, range(5, nodes + 1))][:nodes]
-        }
-        try:
-            with wait_until(lambda: _connected(config), 120) as manager:
-                wait_for_nodes(manager, nodes, time.monotonic() + 120)
-                yield manager, processes
-        finally:
-            for process in processes.values():
-                process.terminate()
-            for process in processes.values():
-                process.wait()
+        config.write_text(
+            f"infinispan:\n  cacheContainer:\n    transport: {transport}\n"
+            f"    persistence: {{enabled: {is_persistent}, path: data}}\n{settings}"
+        )
+        yield config
+
+
+@contextlib.contextmanager
+def running(config, nodes=WORKERS, module="gridnode.node"):
+    """Yields a client, and the nodes' processes by name."""
+    command = [sys.executable, "-m", module, "--config", str(config), "--workers", "1"]
+    env = os.environ | {"XDG_STATE_HOME": str(config.parent)}
+    processes = {
+        name: subprocess.Popen([*command, "--name", name], stderr=subprocess.DEVNULL, env=env)
+        for name in [*"ABCD", *map(str, range(5, nodes + 1))][:nodes]
+    }
+    try:
+        with wait_until(lambda: _connected(config), 120) as manager:
+            wait_for_nodes(manager, nodes, time.monotonic() + 120)
+            yield manager, processes
+    finally:
+        for process in processes.values():
+            process.terminate()
+        for process in processes.values():
+            process.wait()
+
+
+@contextlib.contextmanager
+def cluster(nodes=WORKERS, settings="", module="gridnode.node", is_persistent=None):
+    with (
+        configured(nodes, settings, is_persistent) as config,
+        running(config, nodes, module) as both,
+    ):
+        yield both
 
 
 def jobs_over(big, small):

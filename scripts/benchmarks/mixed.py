@@ -38,7 +38,7 @@ def _round(cache, model, size, random):
 def _run(size):
     random = Random(size)
     model = {f"key{number}": random.randbytes(100) for number in range(size)}
-    with cluster() as (manager, processes):
+    with cluster(is_persistent=False) as (manager, processes):
         cache, nodes = manager.get_cache(), [psutil.Process(p.pid) for p in processes.values()]
         empty = sum(node.memory_info().rss for node in nodes)
         cache.put_all(model)

@@ -19,7 +19,7 @@ ENGINES = {
     engine.__name__: engine
     for engine in (gridnode, peers.loop, peers.pool, peers.spark, peers.dask, peers.ray)
 }
-_TINY_RUNS = 21
+_TINY_RUNS = 201
 
 
 def _measure_engine(name, runs):

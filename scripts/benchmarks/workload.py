@@ -8,6 +8,7 @@ import zlib
 from collections import Counter, defaultdict
 
 WORKERS = 2
+NO_PERSISTENCE = "BENCH_NO_PERSISTENCE"  # in the environment, as engines run in processes apart
 DICTIONARY = "/usr/share/dictd/gcide.dict.dz"  # Debian's dict-gcide
 LINES_PER_DOCUMENT = 40
 TINY = {number: f"line {number} of a tiny job" for number in range(15)}
