@@ -73,7 +73,12 @@ class Replicator:
 
     @property
     def has_sends(self) -> bool:
-        return bool(self._changes_for or self._results_for or self._parts)
+        return bool(self._results_for or self._parts or self._are_changes_due)
+
+    @property
+    def _are_changes_due(self) -> bool:
+        """Small ones leave with the commit that has them, so the backups sync them as one too."""
+        return bool(self._changes_for) and not self._store.is_gathering
 
     def backups_of(self, slot: int) -> Collection[int]:
         return self._progress[slot].backups
@@ -201,7 +206,7 @@ class Replicator:
 
     def flush(self, now: float) -> list[Send]:
         view, sends, self._parts = self._view, self._parts, []
-        while self._changes_for:
+        while self._are_changes_due:
             node, changes = self._changes_for.popitem()
             for some in _in_messages(changes) if len(changes) > 1 else [changes]:
                 sends.append(Send(node, Replicate(view.cluster, view.number, some, now)))

@@ -18,6 +18,7 @@ _LOOSE_SHARE = 1 / 4  # of the memory; past it, all loose entries are packed
 _LEAST_CACHE_SHARE = 1 / 8
 _MAX_UNSYNCED_BYTES = 32 << 20
 _CHECKPOINT_UNITS_PER_TURN = 3000
+_SMALL_COMMITS_BYTES = 64 << 10
 _STEP_BYTES = 256 << 10
 _ROOM_PER_TICK = 1 / 8  # of the disk's, as a write is stored more than once, and by several nodes
 
@@ -81,6 +82,11 @@ class DurableStore(Store):
 
     def _place(self, slot: int) -> Place:
         return Place(self._tenure, slot)
+
+    @property
+    def is_gathering(self) -> bool:
+        journal = self.journal
+        return journal.begun > journal.synced and journal.unsynced_bytes < _SMALL_COMMITS_BYTES
 
     @property
     def damaged(self) -> Set[int]:

@@ -64,7 +64,11 @@ def _segment_record(image: Image) -> SegmentRecord:
 
 def large_entries(change: Change) -> dict[int, Block]:
     """Each in a block, by its index in the batch, so that it is written to the disk only once."""
-    if type(edit := change.edit) is not Write:
+    edit = change.edit
+    if (
+        type(edit) is not Write
+        or max(map(len, edit.batch.payloads), default=0) <= blocks.OWN_BLOCK_BYTES
+    ):
         return {}
     entries = enumerate(zip(edit.batch.keys, edit.batch.payloads, strict=True))
     return {n: block_of([k], [p]) for n, (k, p) in entries if len(p) > blocks.OWN_BLOCK_BYTES}

@@ -57,6 +57,11 @@ class Store:
         return bool(self._dropped or self._untidy)
 
     @property
+    def is_gathering(self) -> bool:
+        """Whether a few small changes wait for a commit to end."""
+        return False
+
+    @property
     def damaged(self) -> Set[int]:
         """The slots whose replicas must not be used."""
         return frozenset()

@@ -25,7 +25,7 @@ def redis_server(*options):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             wait_until(lambda: psutil.Process(server.pid).net_connections())
-            yield redis.Redis("127.0.0.1", 6399)
+            yield redis.Redis("127.0.0.1", 6399, socket_timeout=120)
         finally:
             server.terminate()
 
