@@ -47,7 +47,7 @@ class Buffer(Collector):
         self._why_closed = ""
         self._flush, self._counts_values = flush, counts_values
         self._is_grouping, self._has_judged = True, False
-        groups, note = self.groups, self.uncounted.append
+        groups, note, note_all = self.groups, self.uncounted.append, self.uncounted.extend
         add_key, add_value = self.loose_keys.append, self.loose_values.append
         one, grouped_types, loose_types = 1, ATOMS, ATOMS
 
@@ -62,6 +62,12 @@ class Buffer(Collector):
             else:
                 self._emit_slowly(key, value)
 
+        def emit_all(keys: Iterable[Any], value: Any) -> None:
+            if value is one and type(keys) is list:
+                note_all(keys)
+            else:
+                Buffer.emit_all(self, keys, value)
+
         def choose_paths() -> None:
             # So `emit` can be made to notice a full buffer without ever checking for one.
             nonlocal one, grouped_types, loose_types
@@ -71,7 +77,7 @@ class Buffer(Collector):
 
         choose_paths()
         self._choose_paths = choose_paths
-        self.emit = emit
+        self.emit, self.emit_all = emit, emit_all
         _buffers.add(self)
 
     def emit(self, key: Any, value: Any) -> None:
