@@ -1,6 +1,7 @@
 """Each node's lock and votes on its host. Together they prove a death, and how the node voted."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,24 @@ class FolderNote(msgspec.Struct, frozen=True):
     stamp: int  # which a copy of the folder does not share
     start: int  # counts the nodes that have run in it
     nodes: tuple[int, ...]  # those that a view may list, but for any that ran in its original
+
+
+def _read_note(path: Path) -> FolderNote | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(path.read_bytes(), type=FolderNote)
+    return None
+
+
+def erase_votes(folder: Path, cluster_folder: Path) -> None:
+    """Of all nodes but those that have their data somewhere else."""
+    for lock in folder.glob("[0-9]*.lock"):
+        note = _read_note(lock.with_suffix(".folder"))
+        if (
+            note is None
+            or Path(os.fsdecode(note.path)).parent.resolve() == cluster_folder.resolve()
+        ):
+            for path in folder.glob(f"{lock.stem}.*"):
+                path.unlink(missing_ok=True)
 
 
 class VoteStore:
@@ -70,12 +89,8 @@ class VoteStore:
         return self._read(node) if is_released(self._path(node, "lock")) else None
 
     def notes(self) -> dict[int, FolderNote]:
-        notes = {}
-        for node in self.all_nodes():
-            with contextlib.suppress(OSError, msgspec.DecodeError):
-                content = self._path(node, "folder").read_bytes()
-                notes[node] = msgspec.msgpack.decode(content, type=FolderNote)
-        return notes
+        notes = {node: _read_note(self._path(node, "folder")) for node in self.all_nodes()}
+        return {node: note for node, note in notes.items() if note}
 
     def all_nodes(self) -> list[int]:
         return [int(path.stem) for path in self._folder.glob("[0-9]*.lock")]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ...membership.consensus.vote_store import erase_votes
 from ...transport.errors import ConfigError, RefusedError, UnavailableError
 from ...transport.host.locks import is_released
 from ...transport.wire.frames import expect
@@ -77,29 +78,25 @@ def _confirm(cluster: ClusterFolder, folders: list[Path]) -> None:
 def wipe(options: Namespace) -> None:
     config = config_of(options)
     config = replace(config, network=resolve(config.network)[0])
-    cluster, records = ClusterFolder(config), [votes_folder(config, on) for on in (True, False)]
+    cluster = ClusterFolder(config)
 
     def unused_folders() -> list[Path]:
         folders = [folder for folder in cluster.data_folders() if _is_wanted(folder, cluster)]
-        locks = [lock for each in records for lock in each.glob("[0-9]*.lock")]
-        if any(map(is_in_use, folders)) or not all(map(is_released, locks)):
+        in_memory = votes_folder(config, is_persistent=False).glob("[0-9]*.lock")
+        if any(map(is_in_use, folders)) or not all(map(is_released, in_memory)):
             raise RefusedError("a node of this cluster runs here; first run: gridnode shutdown")
         return folders
 
     if (folders := unused_folders()) and not options.yes:
         _confirm(cluster, folders)
     others = _other_hosts(cluster)
-    with mutex_of(cluster.path) if folders else contextlib.nullcontext():
-        folders = unused_folders()
-        for folder in folders:
-            shutil.rmtree(folder)
-        for folder in (cluster.path / ".set-aside", *records):
-            if folder in records or folders:
-                shutil.rmtree(folder, ignore_errors=True)
-    say(
-        f"deleted {len(folders)} data folders in {cluster.path}"
-        if folders
-        else f"{cluster.path} holds no data"
-    )
+    if folders:
+        with mutex_of(cluster.path):
+            for folder in unused_folders():
+                shutil.rmtree(folder)
+            shutil.rmtree(cluster.path / ".set-aside", ignore_errors=True)
+    erase_votes(votes_folder(config, is_persistent=False), cluster.path)
+    erase_votes(votes_folder(config, is_persistent=True), cluster.path)
+    say(f"deleted {len(folders)} data folders in {cluster.path}")
     if others:
         say(f"these still hold data of the cluster: {', '.join(others)}; wipe there too")

@@ -177,12 +177,8 @@ class _Lifecycle:
         elif handover.was_let_down:
             reason = "the node that was to take the data has gone"
         else:
-            log.info(
-                "%s",
-                f"stopped; {keeps}"
-                if keeps and not core.departure.has_handed_over
-                else "left the cluster",
-            )
+            has_kept = keeps and not core.departure.has_handed_over
+            log.info("%s", f"stopped; {keeps}" if has_kept else "left the cluster")
             return True
         fate = keeps or "this node's copies are lost"
         log.warning("stopping without a handover, as %s; %s", reason, fate)

@@ -46,7 +46,7 @@ class Monitor:
             view=view,
             has_quorum=standing.is_quorate,
             view_changes=self._view_log.changes,
-            memory_limit_bytes=store.limit_bytes,
+            memory_limit_bytes=store.memory_bytes,
             snapshots_received=store.snapshots_received,
             bytes_received=store.bytes_received,
             holdings=holdings(standing.me.id, view, store) if view else {},

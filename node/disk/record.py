@@ -30,10 +30,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return _TITLE % FORMAT + msgspec.msgpack.encode(self)
 
     @property
-    def freshness(self) -> tuple[bool, bool, int]:
+    def freshness(self) -> tuple[bool, bool, int, bool]:
+        """Of two that are as fresh, the coordinator's may be enough to go on."""
         view = self.past.view
         is_listed = view is not None and not view.listed.keys().isdisjoint(self.past.nodes)
-        return is_listed, self.has_data, view.number if view else 0
+        is_coordinator = view is not None and view.ids[0] in self.past.nodes
+        return is_listed, self.has_data, view.number if view else 0, is_coordinator
 
 
 def record_paths(folder: Path) -> list[Path]:

@@ -71,6 +71,12 @@ class Blocks:
         has_garbage = self._garbage > _GARBAGE_SHARE * self.size
         return is_splintered or has_garbage or self._wasted_searches > self.rows
 
+    def hasten_compaction(self) -> None:
+        """If that would halve the number of blocks."""
+        small = [rows.size for rows in self._all if not _is_large(rows)]
+        if len(small) > 2 * (1 + max(sum(small) // _COMPACTED_BYTES, self.rows // block.MAX_ROWS)):
+            self._wasted_searches = 2 * self.rows + 1
+
     def visible(self, hidden: Collection[int]) -> tuple[Block, ...]:
         return tuple(each for rows in self._all if (each := rows.visible(hidden)) is not None)
 

@@ -15,6 +15,7 @@ from .segment import Segment
 from .store import Store
 
 _LOOSE_SHARE = 1 / 4  # of the memory; past it, all loose entries are packed
+_INDEX_SHARE = 1 / 4  # past it, small blocks are merged
 _LEAST_CACHE_SHARE = 1 / 8
 _MAX_UNSYNCED_BYTES = 32 << 20
 _CHECKPOINT_UNITS_PER_TURN = 3000
@@ -62,13 +63,12 @@ class DurableStore(Store):
 
     def _recover(self, opening: Opening, now: float) -> dict[int, Replica]:
         """Returns the replicas that it has to bring into a merge."""
-        source = {}
-        for place, replica in (
-            Recovery(opening.disk, self._cache, self.journal, now).replicas().items()
-        ):
+        source, epochs = {}, dict(enumerate(opening.epochs))
+        replicas = Recovery(opening.disk, self._cache, self.journal, now).replicas()
+        for place, replica in replicas.items():
             if replica.is_damaged:
                 self.journal.set_aside()
-                replica.epoch = dict(enumerate(opening.epochs)).get(place.slot, 0)
+                replica.epoch = epochs.get(place.slot, 0)
             if place.tenure == opening.tenure:
                 self._replicas[place.slot] = replica
             elif place.tenure == opening.merging_tenure:
@@ -203,7 +203,9 @@ class DurableStore(Store):
     @property
     def is_full(self) -> bool:
         """Its memory, with the index of what is on disk."""
-        return self._index_bytes + self._retry_bytes >= self.memory_bytes
+        taken = self._index_bytes + self._retry_bytes
+        # While upkeep is at work, it may yet make the index smaller.
+        return taken >= self.memory_bytes * (2 if self._untidy else 1)
 
     def lacks_disk_room(self, size: int) -> bool:
         return self.is_disk_full or (
@@ -218,7 +220,8 @@ class DurableStore(Store):
     def must_catch_up(self) -> bool:
         """Writes should wait for the disk, or for upkeep."""
         is_too_loose = self._loose_bytes > self.memory_bytes // 2
-        return self._is_backlogged or self._room_this_tick < 0 or is_too_loose
+        is_too_splintered = self._index_bytes > self.memory_bytes // 2 and bool(self._untidy)
+        return self._is_backlogged or self._room_this_tick < 0 or is_too_loose or is_too_splintered
 
     @property
     def is_freeing(self) -> bool:
@@ -231,6 +234,9 @@ class DurableStore(Store):
         if self._loose_bytes > _LOOSE_SHARE * self.memory_bytes:
             for segment in segments:
                 segment.hasten_packing()
+        if self._index_bytes > _INDEX_SHARE * self.memory_bytes:
+            for segment in segments:
+                segment.hasten_compaction()
         self._fit_cache()
 
     def _fit_cache(self) -> None:
@@ -256,17 +262,14 @@ class DurableStore(Store):
         units = 0
         while self._to_review and units < _CHECKPOINT_UNITS_PER_TURN and not self._is_backlogged:
             units += self._review(self._to_review.popleft())
-        if (
-            self._is_backlogged
-            or self.journal.unsynced_bytes > self._upkeep_room_bytes - _STEP_BYTES
-        ):
+        room_bytes = self._upkeep_room_bytes - self.journal.unsynced_bytes
+        if self._is_backlogged or room_bytes < _STEP_BYTES:
             return False  # the end of a commit wakes it
         before = list(self._untidy)
         has_more = super().keep_up()
         self._cache.forget_objects()
-        self._to_review += dict.fromkeys(
-            slot for slot, _ in before[: len(before) - len(self._untidy)]
-        )
+        tidied = before[: len(before) - len(self._untidy)]
+        self._to_review += dict.fromkeys(slot for slot, _ in tidied)
         return has_more or bool(self._to_review)
 
     def _review(self, slot: int) -> int:

@@ -272,6 +272,10 @@ class Segment:
     def hasten_packing(self) -> None:
         self._packable = _LEAST_TO_PACK + self._blocks.rows + 1
 
+    def hasten_compaction(self) -> None:
+        self._blocks.hasten_compaction()
+        self._shelved.hasten_compaction()
+
     def shelve(self) -> None:
         """At once, for a snapshot that is arriving, which gets no upkeep."""
         if self._wants_packing:

@@ -22,7 +22,7 @@ class Store:
     is_durable = is_disk_full = False
 
     def __init__(self, limit_bytes: int) -> None:
-        self.limit_bytes = limit_bytes
+        self.limit_bytes = self.memory_bytes = limit_bytes
         self.size = 0  # of the entries
         self.snapshots_received = self.bytes_received = 0
         self._replicas: dict[int, Replica] = {}
@@ -49,7 +49,7 @@ class Store:
 
     def set_limit(self, limit_bytes: int) -> None:
         """What it holds past that stays."""
-        self.limit_bytes = limit_bytes
+        self.limit_bytes = self.memory_bytes = limit_bytes
 
     @property
     def is_freeing(self) -> bool:

@@ -179,3 +179,20 @@ def test_whatever_befalls_one_file_a_slot_is_whole_or_known_to_be_damaged(
         outcomes.add(bool(store.damaged))
         folder.close(True, False)
     assert outcomes == {False, True}
+
+
+def test_the_index_of_many_small_writes_stays_within_a_small_memory(config):
+    folder = DataFolder(named(config, "A"), "")
+    store = DurableStore(100_000, Opening(folder.files, 1, 0, (1,) * SLOTS, 0.0), 0)
+    store.keep_only(dict.fromkeys(range(SLOTS), 1), set(range(SLOTS)))
+    for number in range(1, 2000):
+        slot, batch = number % SLOTS, Batch([b"%d" % number], [payload(number) + bytes(1000)])
+        position = store.replicas[slot].position
+        store.apply(Change(slot, position, position + 1, Write(1, batch)), 0)
+        while store.keep_up() | store.must_catch_up:
+            if commit := store.take_commit():
+                folder.files.write(commit)
+                store.on_synced()
+        assert not store.is_full
+    assert sum(len(entries_of(replica)) for replica in store.replicas.values()) == 1999
+    folder.close(True, False)
