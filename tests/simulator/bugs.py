@@ -24,6 +24,7 @@ from gridnode.node.replication.primary import Primary
 from gridnode.node.replication.replicator import Replicator
 from gridnode.node.replication.segments import Segments
 from gridnode.node.replication.transfer import Transfer
+from gridnode.node.replication.write_room import WriteRoom
 from gridnode.node.requests import commands, router
 from gridnode.node.storage import blocks
 from gridnode.node.storage.log import Removal
@@ -248,16 +249,16 @@ def disks_stay_full():
 
 
 def stores_what_it_refuses():
-    write, check_room = Primary._write, Primary._check_room
+    write, check = Primary._write, WriteRoom.check
 
     def checks_afterwards(self, slot, segment, forward, operation, now):
         written = write(self, slot, segment, forward, operation, now)
         if isinstance(operation, Put):
-            check_room(self, slot, 0, now)
+            check(self._room, self._view, self._replicator.backups_of(slot), 0, self._turn, now)
         return written
 
     return [
-        mock.patch.object(Primary, "_check_room", lambda *_: None),
+        mock.patch.object(WriteRoom, "check", lambda *_: None),
         mock.patch.object(Primary, "_write", checks_afterwards),
     ]
 
