@@ -125,6 +125,40 @@ def test_what_the_caller_has_undone_stays_undone(project):
     ]
 
 
+@pytest.mark.parametrize("imports", ["reg, a, b", "a, b, reg"])
+def test_so_do_class_attributes_and_what_it_has_deleted(project, imports):
+    files = {
+        "reg.py": "class K:\n level = count = 1\ndef step(by): K.count += by",
+        "a.py": "import reg\nreg.K.level = 5\nreg.step(1)\nreg.NEW = reg.K.extra = 2",
+        "b.py": "import reg\nSEEN = reg.NEW",
+    }
+    script = f"""
+        import {imports}
+        reg.K.level = 1
+        reg.step(-1)
+        del reg.NEW
+        delattr(reg.K, "extra")
+        def look():
+            gone = [hasattr(reg, "NEW"), hasattr(reg.K, "extra")]
+            return [a.__name__, b.SEEN, reg.K.level, reg.K.count, *gone]
+        show(look(), run(look))
+    """
+    assert project(script, files) == [["a", 2, 1, 1, False, False]] * 2
+
+
+def test_a_named_tuple_has_the_callers_defaults(project):
+    source = """
+import collections, os, typing
+LEVEL = int(os.environ.get("LEVEL_OF_CALLER", 1))
+P = collections.namedtuple("P", "a b", defaults=[LEVEL])
+class Q(typing.NamedTuple): a: int = LEVEL
+class R(collections.namedtuple("R", "a", defaults=[LEVEL])): pass
+"""
+    script = "import os\nos.environ['LEVEL_OF_CALLER'] = '8'\nimport m\n"
+    script += "show(run(lambda: [*m.P(0), *m.Q(), *m.R()]))"
+    assert project(script, {"m.py": source}) == [[0, 8, 8, 8]]
+
+
 def test_the_records_of_many_imports_stay_small(project):
     files = {f"m{n}.py": "A, B, C = 1, 'b', [3]" for n in range(800)}
     script = "import tracemalloc\ntracemalloc.start()\nfor n in range(800): __import__(f'm{n}')\n"

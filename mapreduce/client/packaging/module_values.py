@@ -66,9 +66,9 @@ class _Import:
             # Other variables may share it, so it must be paired even if it is as declared.
             is_shared = type(value) in (dict, list, set, tuple) and type(value) is type(declared)
             # An import may change it, and the caller have changed it back.
-            is_set_back = type(declared) in ATOMS and (
-                name in assigned or name in self.setters.rebound
-            )
+            set_here = self.setters.managed if "." in name else self.setters.rebound
+            last = name.rpartition(".")[2]
+            is_set_back = type(declared) in ATOMS and (last in assigned or last in set_here)
             if ((is_shared or is_set_back) and not is_edited) or not self._is_as_declared(
                 name, value, declared, module, graph
             ):
@@ -114,8 +114,12 @@ class _Import:
     def outline(self, source: bytes) -> dict[str, str]:
         return self._outline if source == self._source else {}
 
-    def deleted(self, module: ModuleType, source: bytes) -> list[str]:
-        names = self.declared.values.keys() - vars(module).keys() if source == self._source else ()
+    def deleted(self, module: ModuleType, source: bytes, anywhere: set[str]) -> list[str]:
+        """`anywhere` are the names that some code deletes, which another import may have added."""
+        if source != self._source:
+            return []
+        of_classes = {f"{outer}.{name}" for outer in self._outline for name in anywhere}
+        names = (self.declared.values.keys() | anywhere | of_classes) - vars(module).keys()
         return [name for name in names if name.isidentifier() or _has_left_class(module, name)]
 
     def _is_as_declared(
@@ -180,6 +184,13 @@ def _with_attributes(
                 is_wanted = is_value and not attribute.startswith(private)
             if is_wanted or _is_of_script(each):
                 yield from _with_attributes(f"{name}.{attribute}", each, module, graph)
+        yield from _field_defaults(name, value)
+
+
+def _field_defaults(name: str, cls: Any) -> Iterator[tuple[str, Any]]:
+    defaults = getattr(cls.__new__, "__defaults__", None) if issubclass(cls, tuple) else None
+    if defaults and pickled_data(defaults):
+        yield f"{name}.__new__.__defaults__", defaults
 
 
 def _is_of_script(method: Any) -> bool:
@@ -231,12 +242,13 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
     setters = [_imports[name].setters for name in sources]
     everyone = [*setters, *map(setters_in, script_sources())] if sources else []
     assigned = {name for each in everyone for name in each.set_from_outside}
+    deleted = {name for each in everyone for name in each.deleted}
     for name, source in sources.items():
         module, start = sys.modules[name], len(graph.parts)
         values = _imports[name].values(module, source, graph, keyed, assigned)
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
-        variables[name] |= dict.fromkeys(_imports[name].deleted(module, source), DELETED)
+        variables[name] |= dict.fromkeys(_imports[name].deleted(module, source, deleted), DELETED)
         outlines[name] = _imports[name].outline(source)
     if sum(sizes.values()) > MAX_STATE_BYTES:
         raise LimitError(

@@ -87,8 +87,7 @@ class ModuleValues:
                 continue
             here, label = vars(holder).get(attribute, ABSENT), f"{module.__name__}.{name}"
             if place == DELETED:
-                if here is not ABSENT:
-                    delattr(holder, attribute)
+                self.patches.delete(holder, attribute)
             elif is_dispatcher(holder):
                 for cls, function in self._value(dict(here), place, label).items():
                     vars(holder)["register"](cls, function)

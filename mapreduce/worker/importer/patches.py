@@ -34,6 +34,7 @@ class Patches:
     def __init__(self) -> None:
         self._containers: dict[int, tuple[Any, Any]] = {}  # each with what the imports put in it
         self._attributes: list[tuple[Any, str]] = []
+        self._deleted: list[tuple[Any, str]] = []
 
     def refill(self, container: Any, content: Any) -> Any:
         if isinstance(container, tuple | frozenset):
@@ -46,6 +47,11 @@ class Patches:
     def set(self, holder: Any, name: str, value: Any) -> None:
         self._attributes.append((holder, name))
         setattr(holder, name, value)
+
+    def delete(self, holder: Any, name: str) -> None:
+        self._deleted.append((holder, name))
+        if name in vars(holder):
+            delattr(holder, name)
 
     def keep(self, holder: Any, name: str) -> None:
         """It is right as it is, and a later import must leave it so."""
@@ -66,6 +72,7 @@ class Patches:
         """Around an import that the caller has run too: what it registers is there already."""
         contents = [(each, old, _content(each)) for each, old in self._containers.values()]
         values = [(h, name, vars(h)[name]) for h, name in self._attributes if name in vars(h)]
+        absent = [(holder, name) for holder, name in self._deleted if name not in vars(holder)]
         grown = [(each, old) for each, old, now in contents if len(old) < len(now)]
         for container, old in grown:  # or a registry might refuse a name as taken
             _fill(container, old)
@@ -77,3 +84,6 @@ class Patches:
                 _fill(container, now)
             for holder, name, value in values:
                 setattr(holder, name, value)
+            for holder, name in absent:
+                if name in vars(holder):
+                    delattr(holder, name)
