@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import platformdirs
 from xxhash import xxh3_64_hexdigest
@@ -14,6 +14,7 @@ from ...transport.host.folders import private_folder
 from ...transport.host.locks import is_released, lock
 from ...transport.wire.hello import show_address
 from ..config.model import Config
+from .files import has_files
 from .record import LOCK, Record, read_record
 
 _MUTEX = ".mutex"
@@ -67,6 +68,14 @@ class ClusterFolder:
         for folder in self.data_folders():
             if (record := read_record(folder)) and self.is_own(record):
                 yield folder, record
+
+    def names_with_a_past(self) -> list[str]:
+        """A folder that has lost its record counts, as nothing says that it has none."""
+        names = [r.name for _, r in self.records() if r.past.votes.view or r.past.has_left]
+        unknown = [
+            each for each in self.data_folders() if has_files(each) and not read_record(each)
+        ]
+        return names + [unquote(folder.name) for folder in unknown]
 
     def is_own(self, record: Record) -> bool:
         return self.is_named_outright or record.discovery == self.discovery

@@ -19,6 +19,7 @@ from ..storage.disk import Place
 from .cluster_folder import ClusterFolder, escaped, is_in_use, make_private, mutex_of
 from .files import Files, copy_files, erase_files, has_files
 from .record import LOCK, Record, read_record, record_paths, stamp_of
+from .space import Space
 
 log = logging.getLogger("gridnode")
 
@@ -51,6 +52,7 @@ class DataFolder:
                     f"the name {self.name!r} is taken by another node, which runs in {self.path}"
                 )
             self._lock = lock(make_private(self.path) / LOCK, wait=True)
+            Space(self.path).give_up_reserve()  # a start needs room too
             self._twins = TwinFile(record_paths(self.path))
             self._record = self._to_set_aside = self._as_opened(record, config.node_name is None)
             self._save(self._record)
@@ -94,9 +96,7 @@ class DataFolder:
         )
 
     def _note_neighbours(self) -> None:
-        stored = [
-            r.name for _, r in self._cluster.records() if r.past.votes.view and r.name != self.name
-        ]
+        stored = [name for name in self._cluster.names_with_a_past() if name != self.name]
         if stored and self.past.votes.view is None:
             self.why_not_found = (
                 f"{self._cluster.path} holds this cluster, in the folders of {', '.join(stored)}; "
@@ -162,6 +162,6 @@ class DataFolder:
             )
         if is_sound and has_handed_over and self._twins.trouble is None:
             erase_files(self.path)
-        (self.path / "reserve").unlink(missing_ok=True)
+            Space(self.path).give_up_reserve()
         self._twins.close()
         self._lock.close()

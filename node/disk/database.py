@@ -1,6 +1,7 @@
 """The logs, the checkpoints and the blocks' extents, in SQLite."""
 
 import contextlib
+import errno
 import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -52,7 +53,9 @@ def _create(path: Path) -> sqlite3.Connection:
 
 
 def is_out_of_room(error: BaseException) -> bool:
-    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+    codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE
+    no_room = errno.ENOSPC, errno.EDQUOT
+    return getattr(error, "sqlite_errorcode", 0) in codes or getattr(error, "errno", 0) in no_room
 
 
 def is_sound(path: Path) -> bool:
@@ -64,7 +67,10 @@ def is_sound(path: Path) -> bool:
                 return False
             return schema >= expected
     except DAMAGE as error:
-        if is_out_of_room(error):
+        if (
+            is_out_of_room(error)
+            or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CANTOPEN
+        ):
             raise
         return False
 

@@ -1,11 +1,14 @@
 """How much room a data folder has, and the reserve that lets removals go on when it has none."""
 
 import contextlib
+import logging
 import os
 import sys
 from pathlib import Path
 
 from ..storage.durable import DiskRoom
+
+log = logging.getLogger("gridnode")
 
 _MARGIN_BYTES, _MARGIN_SHARE = 256 << 20, 1 / 10
 _RESERVE_BYTES, _RESERVE_SHARE = 8 << 20, 1 / 32
@@ -19,12 +22,15 @@ class Space:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._reserve = folder, folder / "reserve"
-        self._has_reserve = False
+        self._has_reserve = self._is_gone = False
 
     def look(self) -> DiskRoom:
         try:
             status = os.statvfs(self._folder)
-        except OSError:
+        except OSError as error:
+            if not self._is_gone:
+                log.error("cannot reach the data folder, so it counts as full: %s", error)
+            self._is_gone = True
             return DiskRoom(0, 0)
         total, free = status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize
         margin_bytes = int(min(_MARGIN_BYTES, _MARGIN_SHARE * total))

@@ -1,6 +1,5 @@
 """The thread that writes and syncs commits, so that the node's loop never waits for the disk."""
 
-import errno
 import logging
 import queue
 import sqlite3
@@ -17,10 +16,6 @@ log = logging.getLogger("gridnode")
 
 _TIDY_S = 0.1
 _RETRY_S = 0.2
-
-
-def _lacks_room(error: Exception) -> bool:
-    return is_out_of_room(error) or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Writer:
@@ -80,7 +75,7 @@ class Writer:
                 self.is_stalled = False
                 return True
             except (OSError, sqlite3.Error) as error:
-                if not _lacks_room(error):
+                if not is_out_of_room(error):
                     raise
             if not self._space.give_up_reserve():
                 if not self.is_stalled:
@@ -93,6 +88,6 @@ class Writer:
         try:
             return self._files.tidy(may_copy=not self._is_closing.is_set())
         except (OSError, sqlite3.Error) as error:
-            if not _lacks_room(error):
+            if not is_out_of_room(error):
                 raise
             return False

@@ -36,8 +36,9 @@ def segment_error(
     if lost_too and (lost := [segment for segment in wanted if segment in info.lost]):
         if info.is_staging:
             return staged_entries_lost()
+        in_all = f" ({len(info.lost)} segments in all)" if len(info.lost) > len(lost) else ""
         return DataLostError(
-            f"cache {cache!r}: every copy of {_listed(lost)} is lost; "
+            f"cache {cache!r}: every copy of {_listed(lost)} is lost{in_all}; "
             "clear the cache, or keep the rest with: gridnode accept-loss"
         )
     unmerged = view.unmerged_segments(info) if lost_too else {}
@@ -121,7 +122,8 @@ def _awaiting_error(standing: Standing, view: View) -> NoQuorumError | None:
     names = view.names([*away, *copies]).replace(",", "")
     return NoQuorumError(
         f"node {standing.me.name} cannot tell that it has the latest data: {', and '.join(lacks)}; "
-        f"start the missing nodes, or to go on without them run: gridnode declare-dead {names}"
+        "start the missing nodes, or to go on without them and any writes that only they have, "
+        f"run: gridnode declare-dead {names}"
     )
 
 

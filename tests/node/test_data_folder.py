@@ -73,6 +73,18 @@ def test_a_folder_of_other_discovery_settings_opens_only_when_asked(config, name
         assert again.path == folder.path
 
 
+def test_no_cluster_is_founded_beside_a_folder_that_has_lost_its_record(config):
+    lost = DataFolder(config, "first")
+    lost.close(True, False)
+    for path in record.record_paths(lost.path):
+        path.unlink()
+    for name in ("second", "third"):
+        folder = DataFolder(named(config, name), "")
+        folder.close(True, False)
+        assert "in the folders of first;" in folder.why_not_found
+        DataFolder(named(config, "first"), "").close(True, False)  # which gives it a new record
+
+
 def test_a_newer_format_is_refused_untouched(config, monkeypatch):
     def contents():
         return {path: path.read_bytes() for path in damage.stored_files(folder.path)}

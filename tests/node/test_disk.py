@@ -57,37 +57,58 @@ def test_data_outgrows_memory_and_its_room_on_disk_comes_back(make_cluster):
     wait_until(lambda: size_of(cluster.data_folder("A")) < 6e6)
 
 
-def test_a_full_disk_refuses_writes_and_serves_reads_and_removals(make_cluster, without):
+@pytest.fixture
+def cramped(make_cluster, without):
     cluster = make_cluster(persistent=True)
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=160m", "none", cluster.home()]
-    ).returncode:
+    disk = cluster.home() / "gridnode"
+    disk.mkdir(exist_ok=True)
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=160m", "none", disk]).returncode:
         without("needs root, to mount a small disk")
-    try:
-        cluster.form("AB")
-        cache, stored = cluster.connect().get_cache(), {}
-        with pytest.raises(DiskFullError, match="no room on the disk of"):
-            for key in range(2000):
-                cache[key] = value = os.urandom(200_000)
-                stored[key] = value
-        assert len(stored) > 100
-        with (cluster.home() / "ballast").open("ab", 0) as file, contextlib.suppress(OSError):
-            for _ in range(1000):
-                file.write(bytes(1 << 20))
-        assert cache == stored
-        for key in list(stored)[20:]:
-            assert cache.pop(key) == stored.pop(key)
+    yield cluster
+    subprocess.run(["umount", "--lazy", disk], check=True)
 
-        def is_taken():
-            with contextlib.suppress(DiskFullError):
-                cache["new"] = stored["new"] = 1
-                return True
 
-        wait_until(is_taken)
-        cluster.restart_all()
-        assert cache == stored
-    finally:
-        subprocess.run(["umount", "--lazy", cluster.home()], check=True)
+def fill_disk(cluster):
+    ballast = cluster.home() / "gridnode" / "ballast"
+    with ballast.open("ab", 0) as file, contextlib.suppress(OSError):
+        for _ in range(1000):
+            file.write(bytes(1 << 20))
+
+
+def test_a_full_disk_refuses_writes_and_serves_reads_and_removals(cramped):
+    cramped.form("AB")
+    cache, stored = cramped.connect().get_cache(), {}
+    with pytest.raises(DiskFullError, match="no room on the disk of"):
+        for key in range(2000):
+            cache[key] = value = os.urandom(200_000)
+            stored[key] = value
+    assert len(stored) > 100
+    fill_disk(cramped)
+    assert cache == stored
+    for key in list(stored)[20:]:
+        assert cache.pop(key) == stored.pop(key)
+
+    def is_taken():
+        with contextlib.suppress(DiskFullError):
+            cache["new"] = stored["new"] = 1
+            return True
+
+    wait_until(is_taken)
+    cramped.restart_all()
+    assert cache == stored
+
+
+@pytest.mark.parametrize("stop", ["kill_all", "shut_down"])
+def test_a_node_starts_on_a_disk_that_others_have_filled(cramped, stop):
+    cramped.form("A")
+    cache, stored = cramped.connect().get_cache(), {key: str(key) for key in range(999)}
+    cache.put_all(stored)
+    getattr(cramped, stop)()
+    fill_disk(cramped)
+    cramped.start("A")
+    cache = cramped.connect().get_cache()
+    assert cache == stored and cache.pop(0) == "0"
+    assert not cramped.data_folder(".set-aside").exists()
 
 
 def test_each_owner_syncs_a_write_before_it_acknowledges_it(make_cluster, without, tmp_path):
