@@ -35,8 +35,10 @@ class Persistence:
         try:
             self.folder = DataFolder(config, default_name)
         except (OSError, sqlite3.Error) as error:
-            kind = DiskFullError if is_out_of_room(error) else GridError
-            raise kind(f"cannot open the data in {ClusterFolder(config).path}: {error}") from None
+            failure = f"cannot open the data in {ClusterFolder(config).path}"
+            if is_out_of_room(error):
+                raise DiskFullError(f"{failure}: its disk is full; free 10 MB there") from None
+            raise GridError(f"{failure}: {error}") from None
         self._space = Space(self.folder.path)
         self._writer: Writer | None = None
 

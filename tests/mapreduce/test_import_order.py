@@ -146,6 +146,27 @@ def test_so_do_class_attributes_and_what_it_has_deleted(project, imports):
     assert project(script, files) == [["a", 2, 1, 1, False, False]] * 2
 
 
+def test_so_do_patches_and_what_is_undone_by_a_computed_name(project):
+    files = {
+        "reg.py": "class K:\n own = 1\n def m(self): return 1\ndef f(): return 1\no = K()",
+        "a.py": "import reg\nreg.f = reg.K.m = lambda *_: 2\nreg.A = reg.o.z = 2\n"
+        "for name in ['own']: setattr(reg.K, name, 2)",
+    }
+    script = """
+        import reg
+        originals = reg.f, reg.K.m
+        import a
+        reg.f, reg.K.m = originals
+        for name in ["own"]: setattr(reg.K, name, 1)
+        vars(reg).pop("A")
+        del reg.o.z
+        def look():
+            return [a.__name__, reg.f(), reg.o.m(), reg.K.own, hasattr(reg, "A"), vars(reg.o)]
+        show(look(), run(look))
+    """
+    assert project(script, files) == [["a", 1, 1, 1, False, {}]] * 2
+
+
 def test_a_named_tuple_has_the_callers_defaults(project):
     source = """
 import collections, os, typing

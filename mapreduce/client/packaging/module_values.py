@@ -28,6 +28,7 @@ from .declarations import Declarations, Imported, Made, before_an_edit, declarat
 from .import_order import Holdings, found_by
 from .object_graph import ObjectGraph, Unsendable
 from .setters import keyed_by_script, managed_by, script_sources, setters_in
+from .undoings import AllUndoings
 
 MAX_STATE_BYTES = 32 << 20
 _ABSENT = object()
@@ -51,7 +52,7 @@ class _Import:
         source: bytes,
         graph: ObjectGraph,
         keyed: set[str],
-        assigned: set[str],
+        undoings: AllUndoings,
     ) -> dict[str, Any]:
         values, computed = {}, []
         is_edited = source != self._source
@@ -65,10 +66,7 @@ class _Import:
                 declared = Made.DECORATED if type(value) is FunctionType else Made.OTHERWISE
             # Other variables may share it, so it must be paired even if it is as declared.
             is_shared = type(value) in (dict, list, set, tuple) and type(value) is type(declared)
-            # An import may change it, and the caller have changed it back.
-            set_here = self.setters.managed if "." in name else self.setters.rebound
-            last = name.rpartition(".")[2]
-            is_set_back = type(declared) in ATOMS and (last in assigned or last in set_here)
+            is_set_back = self._may_be_set_back(name, declared, undoings)
             if ((is_shared or is_set_back) and not is_edited) or not self._is_as_declared(
                 name, value, declared, module, graph
             ):
@@ -84,6 +82,14 @@ class _Import:
                 if _digest(values[name], graph.own_modules) == self._first_seen[name]:
                     del values[name]
         return values
+
+    def _may_be_set_back(self, name: str, declared: Any, undoings: AllUndoings) -> bool:
+        last = name.rpartition(".")[2]
+        set_here = self.setters.managed if "." in name else self.setters.rebound
+        is_set = last in undoings.assigned or last in set_here
+        if type(declared) in ATOMS:
+            return is_set or undoings.computes_names
+        return is_set and declared is Made.BY_DEF
 
     def _unsendable(
         self, module: ModuleType, values: dict[str, Any], keyed: set[str]
@@ -242,13 +248,14 @@ def module_state(bundle: Bundle, used: Iterable[str] = ()) -> ModuleState:
     setters = [_imports[name].setters for name in sources]
     everyone = [*setters, *map(setters_in, script_sources())] if sources else []
     assigned = {name for each in everyone for name in each.set_from_outside}
-    deleted = {name for each in everyone for name in each.deleted}
+    undoings = AllUndoings(each.undoings for each in everyone)
     for name, source in sources.items():
         module, start = sys.modules[name], len(graph.parts)
-        values = _imports[name].values(module, source, graph, keyed, assigned)
+        values = _imports[name].values(module, source, graph, keyed, undoings)
         variables[name] = {variable: graph.add(value) for variable, value in values.items()}
         sizes[name] = sum(len(part.pickled) for part in graph.parts[start:])
-        variables[name] |= dict.fromkeys(_imports[name].deleted(module, source, deleted), DELETED)
+        deleted = _imports[name].deleted(module, source, undoings.deleted)
+        variables[name] |= dict.fromkeys(deleted, DELETED)
         outlines[name] = _imports[name].outline(source)
     if sum(sizes.values()) > MAX_STATE_BYTES:
         raise LimitError(

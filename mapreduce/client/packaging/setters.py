@@ -20,6 +20,7 @@ from .source_index import (
     parsed,
     root_of,
 )
+from .undoings import Undoings
 
 FILLS = frozenset({"add", "append", "extend", "put", "put_nowait", "setdefault", "update"})
 _LOGS = frozenset({"debug", "info", "warning"})
@@ -36,7 +37,7 @@ class Setters:
         self.rebound = declared_global(tree)
         self.awaited = _tested_for_absence(tree)
         self.set_from_outside = _set_from_outside(tree)
-        self.deleted = _deleted(tree)
+        self.undoings = Undoings(tree, _imported(tree))
         defined = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
         defined -= {member.name for member in methods if isinstance(member, Function)}
         builtins = {"hash", "id"} - defined - _imported(tree).keys()
@@ -116,19 +117,6 @@ def _set_from_outside(tree: ast.AST) -> set[str]:
     targets = [target for target, value in assignments(tree) if not _is_none(value)]
     targets = [target for target in targets if not isinstance(target, ast.Name)]
     return {name_of(target) for target in targets if root_of(target) in imported}
-
-
-def _deleted(tree: ast.AST) -> set[str]:
-    names, shared = set[str](), declared_global(tree)
-    for node in ast.walk(tree):
-        match node:
-            case ast.Attribute(attr=name, ctx=ast.Del()) if root_of(node) != "self":
-                names.add(name)
-            case ast.Name(name, ast.Del()) if name in shared:
-                names.add(name)
-            case ast.Call(ast.Name("delattr"), [_, ast.Constant(str(name))]):
-                names.add(name)
-    return {name for name in names if not name.startswith("__")}
 
 
 def _given_arguments(tree: ast.AST) -> set[str]:

@@ -95,6 +95,8 @@ class ModuleValues:
                 self.patches.set(holder, attribute, value)
             elif self._state.parts[place].is_whole and here is not ABSENT:
                 self.patches.keep(holder, attribute)
+                if self._state.parts[place].form in (Form.OBJECT, Form.FUNCTION):
+                    self.patches.keep_content(object.__getattribute__(here, "__dict__"))
         self._check_outline(module)
 
     def _check_outline(self, module: ModuleType) -> None:

@@ -56,7 +56,10 @@ class Patches:
     def keep(self, holder: Any, name: str) -> None:
         """It is right as it is, and a later import must leave it so."""
         self._attributes.append((holder, name))
-        values = [vars(holder)[name]]
+        self.keep_content(vars(holder)[name])
+
+    def keep_content(self, container: Any) -> None:
+        values = [container]
         for value in values:
             if type(value) in (dict, list, set) and len(values) + len(value) <= _MAX_KEPT_ITEMS:
                 self._containers.setdefault(id(value), (value, _content(value)))
