@@ -39,6 +39,7 @@ class BlockCache:
         self.unsynced: dict[int, bytes] = {}  # by id
         self.freed: list[int] = []
         self.has_met_damage = False
+        self.evicted_bytes = 0  # so far
         self._disk, self._last_id = disk, max(disk.block_ids(), default=0)
         self._resident: OrderedDict[int, weakref.ref[StoredRows]] = OrderedDict()  # by their `id`
         self._at_hand: dict[int, tuple[bytes, Stored]] = {}  # by the `id` of the bytes
@@ -88,6 +89,7 @@ class BlockCache:
                 self._resident.move_to_end(key)  # it is being freed just now
                 return
             self.release(oldest)
+            self.evicted_bytes += oldest.stored.size
             del oldest.data, oldest.hashes
 
     def holds(self, rows: "StoredRows") -> bool:

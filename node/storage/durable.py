@@ -192,6 +192,10 @@ class DurableStore(Store):
     def set_limit(self, limit_bytes: int) -> None:
         self.memory_bytes = limit_bytes
 
+    @property
+    def evicted_bytes(self) -> int:
+        return self._cache.evicted_bytes
+
     def set_disk_room(self, room: DiskRoom) -> None:
         unsynced_bytes = self.journal.unsynced_bytes
         self._disk_room_bytes = max(0, room.for_entries - unsynced_bytes)
