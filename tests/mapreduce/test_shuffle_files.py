@@ -36,11 +36,14 @@ def memory_files(node):
     return [path for path in paths if "memfd:shuffle" in os.path.realpath(path)]
 
 
-def test_nodes_copy_little_of_a_large_shuffle_and_keep_no_file(trio, cache):
+def test_nodes_copy_little_of_a_large_shuffle_and_keep_no_file(cluster):
+    """Not on the shared nodes, whose reads include their upkeep, and those of workers that end."""
+
     def read_by_nodes():
         return sum(psutil.Process(node.pid).io_counters().read_chars for node in nodes)
 
-    task, nodes = shuffling(cache), trio.nodes.values()
+    nodes = cluster.form("ABC")
+    task = shuffling(cluster.connect().get_cache())
     before = read_by_nodes()
     task.reduced_with(lambda _, values: zlib.crc32(next(values)))
     assert task.execute() == EXPECTED

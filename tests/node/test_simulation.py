@@ -86,7 +86,7 @@ CATCHES = {
     "clears_keep_entries": ("changed is not linearizable", 13),
     "overwriting_only_adds": ("changed is not linearizable", 2),
     "losses_look_empty": ("linearizable", 1),
-    "declaring_dead_does_nothing": ("still awaited", 2),
+    "declaring_dead_does_nothing": ("still awaited", 41),
     "memory_stays_full": ("no owner was full", 26, 36),
     "disks_stay_full": ("no disk was full", 36),
     "stores_what_it_refuses": ("linearizable", 16, 26),

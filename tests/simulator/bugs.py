@@ -224,7 +224,7 @@ def declaring_dead_does_nothing():
     with_commands = next_view._with_commands
 
     def deaf(draft, changes, catalog):
-        return with_commands(draft, dataclasses.replace(changes, dead=set()), catalog)
+        return with_commands(draft, dataclasses.replace(changes, declared=set()), catalog)
 
     return [mock.patch.object(next_view, "_with_commands", deaf)]
 
