@@ -148,8 +148,9 @@ def test_so_do_class_attributes_and_what_it_has_deleted(project, imports):
 
 def test_so_do_patches_and_what_is_undone_by_a_computed_name(project):
     files = {
-        "reg.py": "class K:\n own = 1\n def m(self): return 1\ndef f(): return 1\no = K()",
-        "a.py": "import reg\nreg.f = reg.K.m = lambda *_: 2\nreg.A = reg.o.z = 2\n"
+        "reg.py": "class K:\n own = 1\n def m(self): return 1\n def n(self): pass\n"
+        "def f(): return 1\no = K()",
+        "a.py": "import reg\nreg.K.n.t = 2\nreg.f = reg.K.m = lambda *_: 2\nreg.A = reg.o.z = 2\n"
         "for name in ['own']: setattr(reg.K, name, 2)",
     }
     script = """
@@ -159,9 +160,10 @@ def test_so_do_patches_and_what_is_undone_by_a_computed_name(project):
         reg.f, reg.K.m = originals
         for name in ["own"]: setattr(reg.K, name, 1)
         vars(reg).pop("A")
-        del reg.o.z
+        del reg.o.z, reg.K.n.t
         def look():
-            return [a.__name__, reg.f(), reg.o.m(), reg.K.own, hasattr(reg, "A"), vars(reg.o)]
+            left = vars(reg.o) | vars(reg.K.n)
+            return [a.__name__, reg.f(), reg.o.m(), reg.K.own, hasattr(reg, "A"), left]
         show(look(), run(look))
     """
     assert project(script, files) == [["a", 1, 1, 1, False, {}]] * 2
@@ -174,10 +176,11 @@ LEVEL = int(os.environ.get("LEVEL_OF_CALLER", 1))
 P = collections.namedtuple("P", "a b", defaults=[LEVEL])
 class Q(typing.NamedTuple): a: int = LEVEL
 class R(collections.namedtuple("R", "a", defaults=[LEVEL])): pass
+S = collections.namedtuple("S", "items other", defaults=[[], object()])
 """
     script = "import os\nos.environ['LEVEL_OF_CALLER'] = '8'\nimport m\n"
-    script += "show(run(lambda: [*m.P(0), *m.Q(), *m.R()]))"
-    assert project(script, {"m.py": source}) == [[0, 8, 8, 8]]
+    script += "m.S().items.append(3)\nshow(run(lambda: [*m.P(0), *m.Q(), *m.R(), m.S().items]))"
+    assert project(script, {"m.py": source}) == [[0, 8, 8, 8, [3]]]
 
 
 def test_the_records_of_many_imports_stay_small(project):

@@ -195,7 +195,10 @@ def _with_attributes(
 
 def _field_defaults(name: str, cls: Any) -> Iterator[tuple[str, Any]]:
     defaults = getattr(cls.__new__, "__defaults__", None) if issubclass(cls, tuple) else None
-    if defaults and pickled_data(defaults):
+    is_paired = bool(defaults) and "_field_defaults" in vars(cls)
+    if is_paired:  # with the worker's own objects, which the tuple then refers to
+        yield f"{name}._field_defaults", vars(cls)["_field_defaults"]
+    if is_paired or (defaults and pickled_data(defaults)):
         yield f"{name}.__new__.__defaults__", defaults
 
 

@@ -6,7 +6,7 @@ Such a variable looks as it was declared. The worker runs that import too, so it
 import ast
 from collections.abc import Container, Iterable
 
-from .source_index import declared_global, root_of
+from .source_index import declared_global, name_of, root_of
 
 
 class Undoings:
@@ -19,7 +19,7 @@ class Undoings:
         for node in ast.walk(tree):
             match node:
                 case ast.Attribute(attr=name, ctx=ast.Store()) if root_of(node) in imported:
-                    self.assigned.add(name)
+                    self.assigned |= {name, name_of(node.value)}  # which may be a function
                 case ast.Attribute(attr=name, ctx=ast.Del()) if root_of(node) != "self":
                     self.deleted.add(name)
                 case ast.Name(name, ast.Del()) if name in shared:
