@@ -6,9 +6,9 @@ import random
 import sys
 import tempfile
 import zlib
+from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -36,18 +36,25 @@ def memory_files(node):
     return [path for path in paths if "memfd:shuffle" in os.path.realpath(path)]
 
 
+def bytes_read(nodes):
+    """By their own threads: a process's count takes in the workers that have ended."""
+    paths = [path for node in nodes for path in Path(f"/proc/{node.pid}/task").glob("*/io")]
+    return sum(int(path.read_text().split()[1]) for path in paths)
+
+
 def test_nodes_copy_little_of_a_large_shuffle_and_keep_no_file(cluster):
-    """Not on the shared nodes, whose reads include their upkeep, and those of workers that end."""
-
-    def read_by_nodes():
-        return sum(psutil.Process(node.pid).io_counters().read_chars for node in nodes)
-
-    nodes = cluster.form("ABC")
-    task = shuffling(cluster.connect().get_cache())
-    before = read_by_nodes()
+    nodes = cluster.form("ABC")  # the shared ones also read for their upkeep
+    task = shuffling(cache := cluster.connect().get_cache())
+    empty = MapReduceTask(cache, True).mapped_with(lambda *_: []).reduced_with(lambda *_: 0)
+    empty.execute()  # the first job brings imports and this package
+    start = bytes_read(nodes)
+    empty.execute()
+    before = bytes_read(nodes)
+    for_any_job = before - start  # the variables of all test modules travel with it
     task.reduced_with(lambda _, values: zlib.crc32(next(values)))
     assert task.execute() == EXPECTED
-    assert read_by_nodes() - before < 0.75 * task.counters["gridnode.shuffle_bytes"]
+    copied = bytes_read(nodes) - before - for_any_job
+    assert copied < 0.75 * task.counters["gridnode.shuffle_bytes"]
     assert task.counters["gridnode.spilled_bytes"] == 0
     wait_until(lambda: not any(map(memory_files, nodes)))
 

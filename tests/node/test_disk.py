@@ -16,7 +16,7 @@ import pytest
 from gridnode.mapreduce import MapReduceTask, Sum
 from gridnode.node import DiskFullError
 from harness.damage import size_of
-from harness.format_1 import CONTENTS
+from harness.format_1 import contents
 from harness.memory import peak_bytes
 from harness.waiting import wait_until
 
@@ -149,5 +149,6 @@ def test_a_folder_of_format_1_opens_whole(make_cluster):
         archive.extractall(cluster.data_folder(), filter="data")
     cluster.form("AB")
     manager = cluster.connect()
-    assert {name: dict(manager.get_cache(name).items()) for name in manager.cache_names} == CONTENTS
+    found = {name: dict(manager.get_cache(name).items()) for name in manager.cache_names}
+    assert found == contents()
     assert not cluster.data_folder(".set-aside").exists()

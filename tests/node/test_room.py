@@ -7,7 +7,11 @@ import pytest
 from harness.cluster import BRISK
 from harness.waiting import wait_until
 
-ENTRIES = {number: bytes(4000) for number in range(2000)}
+
+def entries():
+    return {number: bytes(4000) for number in range(2000)}
+
+
 LIMIT_BYTES = 1_000_000
 
 
@@ -19,7 +23,7 @@ def test_a_small_node_takes_what_fits_and_the_rest_is_said_to_be_short(make_clus
         jgroups=BRISK,
     )
     (large,) = cluster.form("A")
-    cluster.connect().get_cache().put_all(ENTRIES)
+    cluster.connect().get_cache().put_all(entries())
     cluster.start("B", "-D", f"limit={LIMIT_BYTES}")
 
     def short_and_at_rest():
@@ -42,9 +46,9 @@ def test_a_small_node_takes_what_fits_and_the_rest_is_said_to_be_short(make_clus
     large.signal(signal.SIGTERM)
     large.wait_for_log("waiting to hand over, as there is no room on B for the only copies")
     if ending == "a node comes":
-        assert cache == ENTRIES | more
+        assert cache == entries() | more
         cluster.start("C")
-        assert large.process.wait(60) == 0 and cache == ENTRIES | more
+        assert large.process.wait(60) == 0 and cache == entries() | more
         cache.clear()
         assert cluster.wait(2)["shortage"] is None
     else:
