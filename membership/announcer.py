@@ -62,6 +62,7 @@ class Announcer:
             full=condition.is_full,
             cramped=condition.is_cramped,
             disk_full=condition.is_disk_full,
+            folder_gone=condition.is_folder_gone,
             has_unfinished_ballot=has_unfinished_ballot,
             suspects=tuple(sorted(peers.detector.suspects)),
             damaged=condition.damaged,

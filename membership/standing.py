@@ -15,6 +15,7 @@ class Condition(NamedTuple):
 
     is_full: bool = False
     is_disk_full: bool = False
+    is_folder_gone: bool = False
     transfers_done_in: View | None = None  # the targets of the slots that it leads hold everything
     gives_up_in: View | None = None  # it is leaving, and awaits nobody to hand over to
     is_cramped: bool = False

@@ -216,6 +216,7 @@ class Core:
         return Condition(
             is_full=self.store.is_full,
             is_disk_full=host.is_disk_full or self.store.is_disk_full,
+            is_folder_gone=host.is_folder_gone,
             transfers_done_in=view if has_moved else None,
             gives_up_in=view if gives_up else None,
             is_cramped=is_cramped(self.store, refused),

@@ -23,6 +23,7 @@ class HostReport(NamedTuple):
     starting: frozenset[int] = frozenset()  # its nodes that are yet to be in any view
     memory_limit_bytes: int | None = None  # for this node's entries; None leaves it as it is
     disk_room: DiskRoom | None = None
+    is_folder_gone: bool = False
     to_unix_s: float | None = None  # from its clock
 
 

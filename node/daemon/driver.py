@@ -133,8 +133,11 @@ class CoreDriver:
         starting = state_dir.starting_neighbours() if standing.is_leaving else frozenset[int]()
         host = HostReport(not state_dir.has_room(now()), starting, self._share.limits.entries_bytes)
         if self._persistence:
-            room = self._persistence.room(self._share.nodes)
-            host = host._replace(disk_room=room, to_unix_s=time.time() - now())
+            host = host._replace(
+                disk_room=self._persistence.room(self._share.nodes),
+                is_folder_gone=self._persistence.is_folder_gone,
+                to_unix_s=time.time() - now(),
+            )
         self.perform(self.core.tick(host, now()))
         self._check_waiters()
 

@@ -79,6 +79,10 @@ class Persistence:
             return DiskRoom(0, 0)
         return DiskRoom._make(each // nodes_on_host for each in self._space.look())
 
+    @property
+    def is_folder_gone(self) -> bool:
+        return self._space.is_gone
+
     def close(self, has_handed_over: bool) -> None:
         if self._writer is not None:
             self._writer.close()

@@ -4,7 +4,7 @@ from ...membership.view import CacheInfo, Member, View, sharers
 from ..core import Core
 from ..messages import AskUsage, Usage
 from ..replication.merge import CONFLICTS
-from ..requests.availability import no_quorum_error, short_of_disk
+from ..requests.availability import missing_folders, no_quorum_error, short_of_disk
 from ..status import CacheStatus, ClusterStatus, Holdings, MemberStatus, Shortage
 from .driver import now
 from .holdings import holdings
@@ -32,7 +32,9 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
     problems += _problems(view, usages)
     if shortage := _shortage(view, usages):
         problems.append(_describe(shortage, view.settings.is_persistent))
-    if full := short_of_disk(standing):
+    if gone := missing_folders(standing, view):
+        problems.append(gone)
+    elif full := short_of_disk(standing):
         where = "on the disk" if view.settings.is_persistent else "in the state folder"
         problems.append(f"no room {where} of: {view.names(full)}")
     damaged = {n for n, beat in standing.peers.detector.heartbeats.items() if beat.damaged}

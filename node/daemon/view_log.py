@@ -26,6 +26,8 @@ class ViewLog:
         if is_shown:
             self.changes += 1
             self.recent.append(_members_change(old, new))
+        if new.number == 1 and is_member and new.settings.is_persistent and not new.merges.source:
+            log.info("this node has no stored cluster and hears none, so it starts an empty one")
         if new.ended == "merged":
             log.warning("met another cluster of the same name; merging into it")
         elif new.ended == "left":

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import platformdirs
 from xxhash import xxh3_64_hexdigest
@@ -70,12 +70,11 @@ class ClusterFolder:
                 yield folder, record
 
     def names_with_a_past(self) -> list[str]:
-        """A folder that has lost its record counts, as nothing says that it has none."""
-        names = [r.name for _, r in self.records() if r.past.votes.view or r.past.has_left]
-        unknown = [
-            each for each in self.data_folders() if has_files(each) and not read_record(each)
-        ]
-        return names + [unquote(folder.name) for folder in unknown]
+        return [r.name for _, r in self.records() if r.past.votes.view or r.past.has_left]
+
+    def without_records(self) -> list[Path]:
+        """Nothing says that these have no past."""
+        return [each for each in self.data_folders() if has_files(each) and not read_record(each)]
 
     def is_own(self, record: Record) -> bool:
         return self.is_named_outright or record.discovery == self.discovery

@@ -96,11 +96,18 @@ class DataFolder:
         )
 
     def _note_neighbours(self) -> None:
-        stored = [name for name in self._cluster.names_with_a_past() if name != self.name]
-        if stored and self.past.votes.view is None:
+        cluster = self._cluster
+        if self.past.votes.view is not None:
+            return
+        if stored := [name for name in cluster.names_with_a_past() if name != self.name]:
             self.why_not_found = (
-                f"{self._cluster.path} holds this cluster, in the folders of {', '.join(stored)}; "
+                f"{cluster.path} holds this cluster, in the folders of {', '.join(stored)}; "
                 "start those nodes, or to begin anew run: gridnode wipe"
+            )
+        elif unknown := cluster.without_records():
+            self.why_not_found = (
+                f"{unknown[0]} has lost its record, so its data cannot be opened; start another "
+                "node of this cluster, or to begin anew run: gridnode wipe"
             )
 
     def _open_files(self) -> Files:

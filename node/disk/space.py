@@ -22,15 +22,17 @@ class Space:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._reserve = folder, folder / "reserve"
-        self._has_reserve = self._is_gone = False
+        self._has_reserve = False
+        self.is_gone = False  # for good, as the open files are not those of any new folder
 
     def look(self) -> DiskRoom:
+        if self.is_gone:
+            return DiskRoom(0, 0)
         try:
             status = os.statvfs(self._folder)
         except OSError as error:
-            if not self._is_gone:
-                log.error("cannot reach the data folder, so it counts as full: %s", error)
-            self._is_gone = True
+            log.error("cannot reach the data folder, so it takes no more writes: %s", error)
+            self.is_gone = True
             return DiskRoom(0, 0)
         total, free = status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize
         margin_bytes = int(min(_MARGIN_BYTES, _MARGIN_SHARE * total))

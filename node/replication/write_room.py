@@ -5,6 +5,7 @@ from collections.abc import Collection
 from ...membership.standing import Standing
 from ...membership.view import View
 from ...transport.errors import DiskFullError, MemoryFullError
+from ..requests.availability import missing_folders
 from ..storage.durable import DurableStore
 from ..storage.store import Store
 from .segments import Segments
@@ -47,7 +48,8 @@ class WriteRoom:
         if full:
             self._await_freeing(now)
             raise DiskFullError(
-                f"there is no room on the disk of {view.names(full)}; "
+                missing_folders(self._standing, view)
+                or f"there is no room on the disk of {view.names(full)}; "
                 "remove entries, free some disk space, or add a node on another host"
             )
         if store.must_catch_up:

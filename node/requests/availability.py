@@ -48,16 +48,30 @@ def segment_error(
             f"the keys of {_listed(missing)}; if they are gone for good, run: gridnode accept-loss"
         )
     if away := [segment for segment in wanted if not view.primaries[first + segment]]:
-        start = "start them, or " if view.settings.is_persistent else ""
-        names = view.names(
-            {node for segment in away for node in view.placement.holders[first + segment]}
-        )
+        owners = {node for segment in away for node in view.placement.holders[first + segment]}
         return UnavailableError(
             f"{'the cache to fill' if info.is_staging else f'cache {cache!r}'}: {_listed(away)} "
-            f"unavailable, as every owner ({names}) is out of reach; "
-            f"{start}if they are gone for good, run: gridnode declare-dead NAME"
+            f"unavailable, as {_why_away(view, owners)}"
         )
     return None
+
+
+def _why_away(view: View, owners: set[int]) -> str:
+    names, is_persistent = view.names(owners), view.settings.is_persistent
+    running = {member.name for member in view.members}
+    if is_persistent and all(view.listed[node].name in running for node in owners):
+        return (
+            f"every owner ({names}) has come back on a wiped or copied data folder; start them on "
+            f"their own folders, or if those are gone for good, run: {_declaration(names)}"
+        )
+    return (
+        f"every owner ({names}) is out of reach; {'start them, or ' if is_persistent else ''}"
+        "if they are gone for good, run: gridnode declare-dead NAME"
+    )
+
+
+def _declaration(names: str) -> str:
+    return f"gridnode declare-dead {names.replace(',', '')}"
 
 
 def is_rejoining(standing: Standing) -> bool:
@@ -76,13 +90,14 @@ def no_quorum_error(standing: Standing, now: float) -> NoQuorumError:
     )
     if may_await and (error := _awaiting_error(standing, view)):
         return error
-    unheard = [node for node in view.ids if not standing.peers.can_hear(node)]
+    restarted = successors_heard(standing, view) if may_await else {}
+    unheard = [n for n in view.ids if not standing.peers.can_hear(n) and n not in restarted]
     missing = [node for node in unheard if node not in standing.peers.deaths.final_votes(view)]
     if unheard and not missing and standing.joined is None:
         names = view.names(unheard)
         return NoQuorumError(
             f"the cluster went on without node {me}, whose data is stale, and then its members "
-            f"({names}) died; to start again, run: gridnode declare-dead {names.replace(',', '')}"
+            f"({names}) died; to start again, run: {_declaration(names)}"
         )
     if standing.joined is None and is_rejoining(standing):
         return NoQuorumError(
@@ -92,10 +107,11 @@ def no_quorum_error(standing: Standing, now: float) -> NoQuorumError:
     if not missing and (names := view.names(standing.peers.gone_elsewhere(view))):
         return NoQuorumError(
             f"node {me} has no majority, as some members ({names}) are in another cluster; "
-            f"if that lasts, run on {me}: gridnode declare-dead {names.replace(',', '')}"
+            f"if that lasts, run on {me}: {_declaration(names)}"
         )
     if not missing:
-        return NoQuorumError(f"node {me} is not in touch with a majority of its cluster")
+        cause = ", which is restarting" if restarted else ""
+        return NoQuorumError(f"node {me} is not in touch with a majority of its cluster{cause}")
     return NoQuorumError(
         f"node {me} cannot reach a majority of its cluster (out of reach: {view.names(missing)}); "
         "if those are dead for good, and not just cut off, run: gridnode declare-dead NAME"
@@ -108,22 +124,28 @@ def _awaited(view: View, nodes: Iterable[int]) -> str:
 
 
 def _awaiting_error(standing: Standing, view: View) -> NoQuorumError | None:
-    successors = successors_heard(standing, view)
+    successors, discovery = successors_heard(standing, view), standing.peers.discovery
     copies = [seat for seat in view.ids if seat in successors and successors[seat].claim.is_copy]
-    away = [n for n in view.ids if n not in successors and not standing.peers.can_hear(n)]
-    if not away and not copies:
+    missing = [n for n in view.ids if n not in successors and not standing.peers.can_hear(n)]
+    if not missing and not copies:
         return None
+    joining = {joiner.join.member.name for joiner in discovery.joiners.values()}
+    wiped = [node for node in missing if view.by_id[node].name in joining]
+    away = [node for node in missing if node not in wiped]
     lacks = [f"it awaits {_awaited(view, away)}"] if away else []
+    lacks += [f"the folder of {view.names(wiped)} is wiped, or another"] if wiped else []
     lacks += [f"the folder of {view.names(copies)} is a copy, and may be old"] if copies else []
-    if standing.peers.discovery.working_clusters():
+    if discovery.working_clusters():
         lacks.append(
             "it hears only another cluster of this name, which it could join after: gridnode wipe"
         )
-    names = view.names([*away, *copies]).replace(",", "")
+    start = (
+        "start those nodes on their own folders" if wiped or copies else "start the missing nodes"
+    )
     return NoQuorumError(
         f"node {standing.me.name} cannot tell that it has the latest data: {', and '.join(lacks)}; "
-        "start the missing nodes, or to go on without them and any writes that only they have, "
-        f"run: gridnode declare-dead {names}"
+        f"{start}, or to go on without them and any writes that only they have, "
+        f"run: {_declaration(view.names([*missing, *copies]))}"
     )
 
 
@@ -135,6 +157,19 @@ def long_merge_error(standing: Standing) -> UnavailableError:
 def short_of_disk(standing: Standing) -> set[int]:
     full = {node for node, beat in standing.peers.detector.heartbeats.items() if beat.disk_full}
     return full | {standing.me.id} if standing.condition.is_disk_full else full
+
+
+def missing_folders(standing: Standing, view: View) -> str | None:
+    """A data folder that is gone counts as a full one, but has another remedy."""
+    gone = {node for node, beat in standing.peers.detector.heartbeats.items() if beat.folder_gone}
+    if standing.condition.is_folder_gone:
+        gone.add(standing.me.id)
+    if not (names := view.names(gone)):
+        return None
+    return (
+        f"the data folder of {names} was deleted or unmounted; add a node to take its data "
+        "over, or save that with `gridnode dump --all`, and then start it again"
+    )
 
 
 def disk_full_error(standing: Standing) -> DiskFullError | None:

@@ -11,7 +11,7 @@ import urllib.request
 
 import pytest
 
-from gridnode.node import DataLostError, NoQuorumError, UnavailableError
+from gridnode.node import DataLostError, DiskFullError, NoQuorumError, UnavailableError
 from gridnode.node.cli.operate import status_of, wait_for_nodes
 from harness import damage
 from harness.cluster import BRISK, GRIDNODE
@@ -257,3 +257,38 @@ def test_damage_under_a_running_node_is_never_served(make_cluster):
     with pytest.raises(DataLostError, match=r"every copy of segments? \d+"):
         dict(cache.items())
     assert status_of(manager).caches["default"].lost_segments
+
+
+def test_errors_tell_a_wiped_folder_from_a_node_that_is_away(make_cluster):
+    cluster = make_cluster(persistent=True, jgroups=BRISK, cache={"owners": 1})
+    cluster.form("A")[0].wait_for_log("starts an empty one")
+    cluster.start("B"), cluster.start("C")
+    manager = cluster.connect()
+    settled(manager, 3)
+    cache = manager.get_cache()
+    cache.put_all(dict.fromkeys(range(500)))
+    cluster.kill_all()
+    shutil.rmtree(cluster.data_folder("C"))
+    cluster.start("A"), cluster.start("C")
+    lacks = "it awaits B (last on 127.0.0.1), and the folder of C is wiped"
+    wait_until(lambda: lacks in cluster.run("status", "--node", "A", check=False).stdout)
+    cluster.start("B")
+    wait_until(
+        lambda: len(status_of(manager).members) == 3 and "unavailable" in str(status_of(manager))
+    )
+    with pytest.raises(UnavailableError, match=r"\(C\) has come back on a wiped.*declare-dead C"):
+        len(cache)
+
+
+def test_a_folder_that_is_deleted_under_its_node_is_not_taken_for_a_full_disk(cluster):
+    cluster.form("A")
+    manager = cluster.connect()
+    manager.get_cache()["k"] = "v"
+    shutil.rmtree(cluster.data_folder("A"))
+    wait_until(lambda: "folder of A was deleted" in str(status_of(manager).problems))
+    with pytest.raises(DiskFullError, match="folder of A was deleted"):
+        manager.get_cache()["other"] = 1
+    cluster.start("B")
+    wait_until(lambda: "B" in manager.members)
+    assert cluster.nodes["A"].stop() == 0
+    assert manager.get_cache() == {"k": "v"}

@@ -13,8 +13,7 @@ from .disk import Folder
 from .expiry import Expiry
 from .faults import Faults
 from .fills import Fills
-from .grid_run import read_everything
-from .history import UNKNOWN, is_linearizable
+from .grid_run import check_records, read_everything
 from .invariants import check_copies_agree, watch_invariants
 from .merge_run import Merging, form_apart, interrupt_a_sender
 from .node import HANDLED
@@ -217,12 +216,7 @@ def run_durable(seed, trace=None):
         check_copies_agree(world)
     if not faults.has_begun_anew:
         _check_one_lineage(world)
-    for workload in workloads:
-        workload.check()
-    for key, history in histories.items():
-        if not is_linearizable(history):
-            raise Violation(f"the history of {key} is not linearizable")
-        tally["durable operations"] += sum(event.result is not UNKNOWN for event in history)
+    tally["durable operations"] += check_records(workloads, histories)
     return tally
 
 

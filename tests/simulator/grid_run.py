@@ -74,14 +74,19 @@ def run_grid(seed, trace=None):
         check_copies_agree(world)
     else:
         tally["clusters that every member left"] += 1
+    tally["operations"] += check_records(workloads, histories)
+    tally["views"] = len(world.decided)
+    return tally
+
+
+def check_records(workloads, histories):
+    """Returns how many operations had a known outcome."""
     for workload in workloads:
         workload.check()
     for key, history in histories.items():
         if not is_linearizable(history):
             raise Violation(f"the history of {key} is not linearizable")
-        tally["operations"] += sum(event.result is not UNKNOWN for event in history)
-    tally["views"] = len(world.decided)
-    return tally
+    return sum(event.result is not UNKNOWN for events in histories.values() for event in events)
 
 
 def read_everything(world, histories):
