@@ -105,7 +105,8 @@ def restart_all(round_, release):
 
 
 def model_restart(state, round_):
-    state["source"], state["target"] = {}, {}
+    if not round_.run.is_persistent:
+        state["source"], state["target"] = {}, {}
 
 
 def clear(round_, release):

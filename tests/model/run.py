@@ -39,10 +39,12 @@ class Violation(AssertionError):
 class Run:
     """The cluster, and the steps that each operation was seen to take."""
 
-    def __init__(self, folder, sockets):
-        self.wire = Path(sockets, "wire")
+    def __init__(self, folder, sockets, is_persistent):
+        self.wire, self.is_persistent = Path(sockets, "wire"), is_persistent
         # Few segments make a round quick, and these are still enough for three pages of a scan.
-        self.cluster = Cluster(folder, jgroups=BRISK, cache={"segments": 96})
+        self.cluster = Cluster(
+            folder, jgroups=BRISK, cache={"segments": 96}, persistent=is_persistent
+        )
         self.cluster.node_command = [sys.executable, "-P", "-m", "model.traced_node"]
         self.environment = {
             VARIABLE: str(self.wire),
@@ -151,6 +153,10 @@ class Round:
 
     def _check(self, before, after):
         operation, disturbance = self.operation, self.disturbance if self.was_disturbed else None
+        is_restart = self.was_disturbed and self._names[1] == "restart"
+        explained = disturbance.explains(self._names[0], operation.kind) if disturbance else ()
+        if is_restart and self.run.is_persistent:  # nothing is lost, but some may be awaited
+            explained = {*explained, "UnavailableError"} - {"DataLostError"}
         fault = fault_in(
             self.outcome,
             after,
@@ -158,8 +164,8 @@ class Round:
             kind=operation.kind,
             operate=lambda state: operation.model(state, self.given),
             disturb=lambda state: disturbance and disturbance.model(state, self),
-            explained=disturbance.explains(self._names[0], operation.kind) if disturbance else (),
-            is_restart=self.was_disturbed and self._names[1] == "restart",
+            explained=explained,
+            is_restart=is_restart and not self.run.is_persistent,
         )
         if self.must_fail and not isinstance(self.outcome, Failed):
             fault = "it was said to be cancelled, and yet succeeded"
@@ -185,9 +191,9 @@ def _output(path):
 
 
 @contextlib.contextmanager
-def started(folder):
+def started(folder, is_persistent=False):
     with tempfile.TemporaryDirectory() as sockets:  # as a socket's path must be short
-        run = Run(folder, sockets)
+        run = Run(folder, sockets, is_persistent)
         with run.cluster:
             run.mend()
             yield run
