@@ -16,10 +16,11 @@ from .fills import Fills
 from .grid_run import check_records, read_everything
 from .invariants import check_copies_agree, watch_invariants
 from .merge_run import Merging, form_apart, interrupt_a_sender
-from .node import HANDLED
+from .node import HANDLED, SAVING
 from .scans import Scans
 from .world import MAX_DRIFT, NEVER_FOUND, Violation, World
 
+_RESTORES = "votes to restore a whole cluster from copies"
 _WORKLOADS = [Fills], [Scans], [], [Expiry], [Fills, Scans], [], [Expiry, Scans]
 
 
@@ -159,7 +160,9 @@ class DiskFaults(Faults):
             self.has_begun_anew = True
             return
         node = max(knowing, key=lambda n: (n.standing.is_quorate, n.standing.view.number))
-        lost = {each for each in node.standing.view.listed if world.nodes[each].folder.is_gone}
+        # A node that crashed as it was let in has no record of that, and so no claim to its seat.
+        folders = {each: world.nodes[each].folder for each in node.standing.view.listed}
+        lost = {each for each, f in folders.items() if f.is_gone or not f.past.votes.view}
         world.log(f"the operator declares {node.standing.view.names(lost)} dead at {node}")
         if node.standing.is_quorate:
             node.submit(DeclareDead(tuple(lost)))
@@ -180,6 +183,14 @@ def _watch_transfers(world):
     world.watch(HANDLED, look)
 
 
+def _watch_restores(world):
+    def look(node, _):
+        stand_in = node.core._membership._stand_in
+        world.tally[_RESTORES] += bool(stand_in and stand_in._needs_all)
+
+    world.watch(SAVING, look)
+
+
 def _check_one_lineage(world):
     if len({view.lineage for view in world.decided.values()}) > 1:
         raise Violation("a node that had stored a cluster founded another")
@@ -197,6 +208,7 @@ def run_durable(seed, trace=None):
     world.evicts = chooser.random() < 0.5
     watch_invariants(world)
     _watch_transfers(world)
+    _watch_restores(world)
     size = chooser.choice([1, 2, 2, 2, 3, 3, 3, 4, 5, 6])
     machines = chooser.choice([size, size, 1, max(1, size // 2)])
     for index in range(size):
@@ -216,7 +228,8 @@ def run_durable(seed, trace=None):
         check_copies_agree(world)
     if not faults.has_begun_anew:
         _check_one_lineage(world)
-    tally["durable operations"] += check_records(workloads, histories)
+    if not tally[_RESTORES]:  # a restore goes back in time
+        tally["durable operations"] += check_records(workloads, histories)
     return tally
 
 
