@@ -131,7 +131,7 @@ def remote_traceback(raised: TaskRaised, has_sources: bool = True) -> str:
 
 
 def error_text(raised: TaskRaised, has_sources: bool = True) -> str:
-    key = "" if raised.key is None else f" on the key {raised.key}"
+    key = "" if raised.key is None else f" on the {raised.key_is} {raised.key}"
     text = f"the {raised.component} failed{key} on node {raised.node}: {raised.summary}"
     if raised.kind == "missing module":
         text += f"\nInstall that package for the Python that runs node {raised.node}."

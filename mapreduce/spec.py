@@ -15,6 +15,7 @@ TEMPORARY_CACHE = "__tmpMapReduce"
 MODULES, TREES = "", "\0"
 DEPTH_VARIABLE = "GRIDNODE_JOB_DEPTH"  # in a worker: the depth of the jobs that it starts
 MAX_DEPTH = 8
+TO_ALL = -1  # the partition of an output that is broadcast
 
 
 class FromCache(Struct, frozen=True, tag=True):
@@ -26,6 +27,7 @@ class FromFiles(Struct, frozen=True, tag=True):
     """The caller keeps the splits, and workers ask for them by index."""
 
     split_sizes: list[int]
+    first: int = 0  # the index of its first split, among all of the job's
 
 
 class Call(Struct, frozen=True, tag=True):
@@ -37,7 +39,36 @@ class Call(Struct, frozen=True, tag=True):
     retries: int = 0
 
 
-Input = FromCache | FromFiles | Call
+Source = FromCache | FromFiles | Call
+Phase = Literal["map", "reduce", "stream", "call"]  # the kind of code that a task runs
+
+
+class Exchange(Struct, frozen=True):
+    """The output of earlier stages. Each task reads its own partition of it, or `TO_ALL`."""
+
+    stages: list[int]
+    is_broadcast: bool = False
+
+
+class Stage(Struct, frozen=True, kw_only=True):
+    """A task takes some segments or splits of its source, or if there is none, a partition."""
+
+    name: str
+    phase: Phase
+    source: Source | None = None
+    inputs: list[Exchange] = []
+    is_single: bool = False  # it has one partition, however many the job has
+
+
+def map_and_reduce(source: Source) -> list[Stage]:
+    return [
+        Stage(name="map", phase="map", source=source),
+        Stage(name="reduce", phase="reduce", inputs=[Exchange([0])]),
+    ]
+
+
+def one_call(call: Call) -> list[Stage]:
+    return [Stage(name="call", phase="call", source=call)]
 
 
 class ToCaller(Struct, frozen=True, tag=True):
@@ -112,16 +143,30 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     submitter: str = ""
     share: str = ""  # jobs of one share count as one when workers are shared out
     depth: int = 0  # how many jobs it runs within
-    input: Input
+    stages: list[Stage]  # each after those that it reads
     output: Output = ToCaller()
     code: ShippedCode = ShippedCode()
     settings: JobSettings = JobSettings()
     pins: Pins = Pins()
 
     @property
+    def call(self) -> Call | None:
+        source = self.stages[0].source
+        return source if isinstance(source, Call) else None
+
+    @property
+    def caches(self) -> list[str]:
+        """Those that are the sources of its stages."""
+        return [each.source.cache for each in self.stages if isinstance(each.source, FromCache)]
+
+    @property
     def cache(self) -> str:
         """The one that its tasks know as `context.cache`; none for a job over files."""
-        return "" if isinstance(self.input, FromFiles) else self.input.cache
+        return self.call.cache if self.call else next(iter(self.caches), "")
+
+    def is_final(self, stage: int) -> bool:
+        """Whether its output is a part of the job's result."""
+        return not any(stage in each.stages for later in self.stages for each in later.inputs)
 
     @property
     def temporary_cache(self) -> str:
@@ -131,13 +176,17 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 
     def for_worker(self) -> "JobSpec":
         """Without the lists of keys or splits, which may be long, and which no worker needs."""
-        match self.input:
-            case FromCache(cache):
-                return replace(self, input=FromCache(cache))
-            case FromFiles():
-                return replace(self, input=FromFiles([]))
-            case Call():
-                return self
+        return replace(self, stages=list(map(_without_lists, self.stages)))
+
+
+def _without_lists(stage: Stage) -> Stage:
+    match stage.source:
+        case FromCache(cache):
+            return replace(stage, source=FromCache(cache))
+        case FromFiles():
+            return replace(stage, source=FromFiles([]))
+        case _:
+            return stage
 
 
 class Plan(Struct):
@@ -146,7 +195,7 @@ class Plan(Struct):
     job: JobSpec
     master: int
     view: int = 0  # a holder that has this view has every write from before the job
-    segment_count: int = 0  # of the input cache
+    segment_counts: dict[str, int] = {}  # of the caches that it reads
     partitions: int = 1
     partition_table: list[int] = []  # indexed by a key's hash
     store_segment_count: int = 0  # these two are of the staging cache, for a `ToCache` output

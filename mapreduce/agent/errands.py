@@ -1,7 +1,7 @@
 """What a node does for its worker while a task runs: it fetches the input, and takes the output."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from ...transport.errors import GridError, JobError
 from ...transport.wire.frames import Done, Failure, Message, expect
@@ -26,13 +26,13 @@ class Errands:
 
     def __init__(
         self,
-        feed: Feed,
+        feeds: Mapping[int | None, Feed],
         ask_master: Callable[[Message], Awaitable[Message]],
         put_chunks: Callable[[list[tuple[int, bytes]]], Awaitable[None]],
         allot: Callable[[list[tuple[int, int]]], list[Extent]],
         serve_cache: Handler,
     ) -> None:
-        self._feed = feed
+        self._feeds = feeds
         self._ask_master = ask_master
         self._put_chunks, self._allot = put_chunks, allot
         self._serve_cache = serve_cache
@@ -46,7 +46,7 @@ class Errands:
             self._serve_cache(link, call, request)
 
     async def stop(self) -> None:
-        """The feed cannot be closed while an errand is in it."""
+        """A feed cannot be closed while an errand is in it."""
         for task in self._under_way:
             task.cancel()
         if self._under_way:
@@ -63,8 +63,8 @@ class Errands:
         self._under_way.add(task)
         try:
             match request:
-                case NextInput():
-                    return await anext(self._feed)
+                case NextInput(index):
+                    return await anext(self._feeds[index])
                 case ReadSplit():
                     return expect(await self._ask_master(request), SplitData)
                 case PutChunks(chunks):

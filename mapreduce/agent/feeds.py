@@ -1,7 +1,8 @@
 """What a node feeds its workers: entries for a mapper, other nodes' chunks for a reducer."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from ...transport.errors import LinkError
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import expect
 from ..grid import Grid
-from ..messages.tasks import FetchChunks, OutputLost, RunTask
+from ..messages.tasks import FetchChunks, OutputLost, TaskInput
 from ..messages.worker import Chunks, Extent, Parcel, SegmentBatch
 from ..spec import JobSpec
 
@@ -21,6 +22,7 @@ _PAGE_BYTES = 8 << 20  # to cut blocks is to copy them
 _FETCHES_AHEAD = 8
 
 Feed = AsyncGenerator[Parcel | Chunks]
+Fetch = Callable[[int, FetchChunks], Coroutine[Any, Any, Chunks | None]]
 Selection = dict[int, list[bytes]]  # the keys to map, by segment
 
 
@@ -30,15 +32,15 @@ class OutputLostError(Exception):
 
 
 def read_segments(
-    grid: Grid, job: JobSpec, segments: list[int], selection: Selection | None
+    grid: Grid, job: JobSpec, name: str, segments: list[int], selection: Selection | None
 ) -> Iterator[tuple[int, Batch]]:
     """Each segment as it is when its turn comes."""
-    pin = job.pins.of(job.cache)
+    pin = job.pins.of(name)
     for segment in segments:
         view = grid.view()
         if view is None:
             return
-        cache = pinned_cache(view, job.cache, pin)
+        cache = pinned_cache(view, name, pin)
         keys = None if selection is None else selection[segment]
         entries = grid.local_entries(cache, segment, hidden_versions(cache, pin), keys)
         # Missing is not empty: a segment that has moved or is lost must not count as mapped.
@@ -75,7 +77,7 @@ async def map_feed(segments: Iterator[tuple[int, Batch]]) -> Feed:
     yield Parcel(batches, is_last=True)
 
 
-async def _fetch(grid: Grid, node: int, request: FetchChunks) -> Chunks | None:
+async def fetch(grid: Grid, node: int, request: FetchChunks) -> Chunks | None:
     """None if the output is gone, or out of reach."""
     try:
         reply = await grid.request(node, request)
@@ -86,24 +88,25 @@ async def _fetch(grid: Grid, node: int, request: FetchChunks) -> Chunks | None:
     files = {chunk.file for chunk in expect(reply, Chunks).chunks if isinstance(chunk, Extent)}
     if all(file.is_within_reach() for file in files):
         return expect(reply, Chunks)
-    return await _fetch(grid, node, replace(request, boot_id=""))  # as from another container
+    return await fetch(grid, node, replace(request, boot_id=""))  # as from another container
 
 
-async def reduce_feed(grid: Grid, order: RunTask) -> Feed:
-    """One partition of every map output. The next fetch runs while the worker is busy."""
+async def shuffle_feed(fetch_from: Fetch, job: str, given: TaskInput) -> Feed:
+    """One partition of every output. The next fetch runs while the worker is busy."""
     fetching: dict[int, asyncio.Task[Chunks | None]] = {}  # by attempt
 
     def begin_fetch(node: int, attempt: int, start: int) -> None:
-        request = FetchChunks(order.job, attempt, order.partition, start, boot_id())
-        fetching[attempt] = asyncio.create_task(_fetch(grid, node, request))
+        request = FetchChunks(job, attempt, given.partition, start, boot_id())
+        fetching[attempt] = asyncio.create_task(fetch_from(node, request))
 
-    # Each reducer begins at another output, so that they do not all queue at one node.
-    turn = order.partition % max(1, len(order.map_outputs))
-    map_outputs = order.map_outputs[turn:] + order.map_outputs[:turn]
+    # Each task begins at another output, so that they do not all queue at one node. That of the
+    # first partition keeps their order, which a stream's `limit` counts on.
+    turn = max(0, given.partition) % max(1, len(given.outputs))
+    outputs = given.outputs[turn:] + given.outputs[:turn]
     chunks: list[bytes | Extent] = []
     try:
-        for index, (node, attempt) in enumerate(map_outputs):
-            for later_node, later_attempt in map_outputs[index : index + _FETCHES_AHEAD]:
+        for index, (node, attempt) in enumerate(outputs):
+            for later_node, later_attempt in outputs[index : index + _FETCHES_AHEAD]:
                 if later_attempt not in fetching:
                     begin_fetch(later_node, later_attempt, 0)
             received = 0

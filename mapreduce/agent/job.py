@@ -30,9 +30,10 @@ from ..messages.tasks import (
     WorkerTask,
 )
 from ..messages.worker import Chunks, Extent, Parcel
-from ..spec import FromCache, Plan, ToCache
+from ..spec import TO_ALL, FromCache, Plan, ToCache
+from .broadcasts import Broadcasts
 from .errands import Errands
-from .feeds import Feed, OutputLostError, map_feed, read_segments, reduce_feed
+from .feeds import Feed, OutputLostError, fetch, map_feed, read_segments, shuffle_feed
 from .pool import Pool
 from .process import WorkerProcess
 from .shuffle import ShuffleSpace, ShuffleStore
@@ -72,18 +73,24 @@ class JobAgent:
         self._staging_turns = asyncio.Semaphore(_STAGED_AT_ONCE)
         self._is_released = False
         self._threads = pool.threads_each(_workers_on_host(grid))
-        self._selection = None
-        if isinstance(plan.job.input, FromCache) and plan.job.input.keys is not None:
-            self._selection = keys_by_segment(plan.job.input.keys, plan.segment_count)
+        self._fetch = functools.partial(fetch, grid)
+        self._broadcasts = Broadcasts(space, self._fetch)
+        self._selections = {
+            number: keys_by_segment(source.keys, plan.segment_counts[source.cache])
+            for number, source in enumerate(stage.source for stage in plan.job.stages)
+            if isinstance(source, FromCache) and source.keys is not None
+        }
 
     async def run(self, order: RunTask) -> Message:
         await self._fetch_side_files()
-        feed = await self._feed_for(order)
+        feeds = await self._feeds_for(order)
         self._outputs.begin(order.attempt)
         is_kept = False
         try:
-            async with contextlib.aclosing(feed):
-                outcome = await self._run_in_worker(order, feed)
+            async with contextlib.AsyncExitStack() as stack:
+                for feed in feeds.values():
+                    stack.push_async_callback(feed.aclose)
+                outcome = await self._run_in_worker(order, feeds)
             if isinstance(outcome, TaskDone):
                 await self._complete(order, outcome)
                 is_kept = not self._is_released  # after a release, nobody would ever drop it
@@ -103,16 +110,23 @@ class JobAgent:
                 path = await self._files.acquire(file, self.job.id, self._ask_master)
                 self._paths[file.name] = str(path)
 
-    async def _feed_for(self, order: RunTask) -> Feed:
-        if order.phase != "map" or not isinstance(self.job.input, FromCache):
-            return reduce_feed(self._grid, order)  # empty unless it is a reduce task
-        # In an earlier view, this node's copy may lack writes from before the job.
-        await self._grid.wait_for_view(self._plan.view)
-        return map_feed(read_segments(self._grid, self.job, order.segments, self._selection))
+    async def _feeds_for(self, order: RunTask) -> dict[int | None, Feed]:
+        """By the index of each input, and under None a cache's entries."""
+        feeds: dict[int | None, Feed] = {}
+        if isinstance(source := self.job.stages[order.stage].source, FromCache):
+            # In an earlier view, this node's copy may lack writes from before the job.
+            await self._grid.wait_for_view(self._plan.view)
+            selection = self._selections.get(order.stage)
+            read = read_segments(self._grid, self.job, source.cache, order.segments, selection)
+            feeds[None] = map_feed(read)
+        for index, given in enumerate(order.inputs):
+            fetch_from = self._broadcasts.fetch if given.partition == TO_ALL else self._fetch
+            feeds[index] = shuffle_feed(fetch_from, order.job, given)
+        return feeds
 
     def _keeps_output(self, order: RunTask) -> bool:
         """If not, it goes to the master, and on to the caller."""
-        return order.phase == "map" or isinstance(self.job.output, ToCache)
+        return not self.job.is_final(order.stage) or isinstance(self.job.output, ToCache)
 
     async def _complete(self, order: RunTask, done: TaskDone) -> None:
         if self._keeps_output(order):
@@ -131,10 +145,12 @@ class JobAgent:
     def _allot(self, order: RunTask, lengths: list[tuple[int, int]]) -> list[Extent]:
         return self._outputs.allot(order.attempt, lengths) if self._keeps_output(order) else []
 
-    async def _run_in_worker(self, order: RunTask, feed: Feed) -> Message:
+    async def _run_in_worker(self, order: RunTask, feeds: dict[int | None, Feed]) -> Message:
         put, allot = functools.partial(self._put, order), functools.partial(self._allot, order)
-        first_input = await anext(feed)
-        errands = Errands(feed, self._ask_master, put, allot, self._serve_cache)
+        stage = self.job.stages[order.stage]
+        first = feeds.get(None if stage.source else 0)
+        first_input = None if first is None else await anext(first)
+        errands = Errands(feeds, self._ask_master, put, allot, self._serve_cache)
         try:
             async with self._pool.worker(self.job.share, self.job.depth) as worker:
                 worker.attend(self._print, errands.on_request)
@@ -145,7 +161,7 @@ class JobAgent:
         return outcome
 
     async def _hand_to(
-        self, worker: WorkerProcess, order: RunTask, first_input: Parcel | Chunks
+        self, worker: WorkerProcess, order: RunTask, first_input: Parcel | Chunks | None
     ) -> Message:
         death = self._pool.workers[worker]
         setup = None
@@ -184,6 +200,7 @@ class JobAgent:
         self._outputs.drop(attempt)
 
     def drop_outputs(self) -> None:
+        self._broadcasts.drop_all()
         self._outputs.drop_all()
 
     def shuffle_sizes(self) -> list[ShuffleSize]:
@@ -212,7 +229,7 @@ class JobAgent:
     async def release(self) -> Message:
         """Free everything, and run `cleanup` in each worker that has the job."""
         self._is_released = True
-        self._outputs.drop_all()
+        self.drop_outputs()
         workers = [worker for worker in self._pool.workers if self.job.id in worker.jobs]
         counters: Counter[str] = Counter()
         try:

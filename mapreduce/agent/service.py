@@ -28,7 +28,7 @@ from ..messages.status import (
     ShuffleSize,
 )
 from ..messages.tasks import DropOutput, FetchChunks, OutputLost, Release, RunTask, StageOutput
-from ..spec import Call, JobSpec
+from ..spec import JobSpec
 from .job import JobAgent
 from .pool import Pool
 from .process import WorkerSetup
@@ -149,11 +149,11 @@ class Service:
             del self._led[job.id]
             driver.close()
             self._files.release(_as_master(job))
-            if not isinstance(job.input, Call) and not job.settings.sample:
+            if not job.call and not job.settings.sample:
                 self.log.add(driver.report(state, story))
 
     def _master_for(self, job: JobSpec) -> Master:
-        if isinstance(job.input, Call):
+        if job.call:
             return CallMaster(job, self._grid.me, self._balancer, time.monotonic())
         return JobMaster(job, self._grid.me, self._grid.patience_s, time.monotonic())
 
@@ -177,7 +177,7 @@ class Service:
 
     def _reports(self) -> JobReports:
         drivers = [led.driver for led in self._led.values()]
-        of_jobs = [driver for driver in drivers if not isinstance(driver.job.input, Call)]
+        of_jobs = [driver for driver in drivers if not driver.job.call]
         return JobReports([*(driver.report() for driver in of_jobs[:_REPORTS]), *self.log.recent])
 
     # As an agent

@@ -13,7 +13,7 @@ from ...transport.host.forks import between_forks
 from ..failures import job_error, original_error, remote_traceback
 from ..grid import GridCache
 from ..messages.tasks import TaskRaised
-from ..spec import Call
+from ..spec import Call, one_call
 from .futures import fail_in_forks
 from .packaging.package import Package
 from .stop import Stop
@@ -74,7 +74,7 @@ class DistributedExecutor(Executor):
             (fn, args, kwargs), _without_arguments(fn), self._cache.gateway.is_private
         )
         title = getattr(fn, "__name__", type(fn).__name__)
-        job = new_job(title, call, package, self._share)
+        job = new_job(title, one_call(call), package, self._share)
         submission = Submission(self._cache.gateway, package, job, Stop(), list[bytes], list.append)
         return fail_in_forks(self._threads.submit(self._result_of, submission))
 

@@ -4,7 +4,7 @@ import contextvars
 import copy
 import decimal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,8 +18,10 @@ from ..api.aggregates import Sum
 from ..api.ordering import RangePartitioner
 from ..api.shapes import JobCode
 from ..failures import TaskError, job_error
-from ..formats.input import FileInput, check_unchanged
+from ..formats.input import check_unchanged
 from ..formats.parsing import InputRecords
+from ..formats.sources import Source
+from ..formats.split import Split
 from ..grid import Gateway
 from ..master.tally import Tally
 from ..messages.caller import JobDone, ReadSplit, SplitData
@@ -27,16 +29,14 @@ from ..messages.tasks import TaskRaised
 from ..runners.base import Runner, StartOver
 from ..spec import (
     FromCache,
-    FromFiles,
-    Input,
     JobSettings,
     JobSpec,
     Output,
     Pins,
     SideFile,
+    Stage,
     ToCaller,
 )
-from ..worker.feeding import read_split
 from .packaging.package import Package
 from .results import add_chunk, joined
 from .side_files import LocalFile
@@ -52,39 +52,44 @@ T = TypeVar("T")
 @dataclass(frozen=True, kw_only=True)
 class LaunchOptions:
     title: str
-    keys: list[bytes] | None
     side_files: list[LocalFile]
     output: Output
     settings: JobSettings
     timeout_s: float | None
 
 
+@dataclass(frozen=True)
+class Layout:
+    """A job's stages, and what their sources are in this process."""
+
+    stages: list[Stage]
+    splits: list[tuple[Split, Source]]  # of all that read files
+    caches: dict[str, Any]  # by name
+    checks: Sequence[Callable[[], None]] = ()  # they raise if a source is not as it was
+
+
 class Launch:
     """To a runner, it is the `Workload`."""
 
-    def __init__(self, source: Any, code: JobCode, options: LaunchOptions) -> None:
+    def __init__(self, gateway: Any, layout: Layout, code: JobCode, options: LaunchOptions) -> None:
         self.code = code
         self.stop = Stop()
-        self.splits = source.plan() if isinstance(source, FileInput) else None
+        self.splits = layout.splits
         self.variables = contextvars.copy_context()
         self.variables.run(decimal.setcontext, decimal.getcontext().copy())
-        self._source: Any = source  # a cache, on the grid or of a runner, or files
+        self._gateway: Gateway | Runner = gateway
+        self._layout = layout
         self._options = options
         self._pins = Pins()
         self._package: Package | None = None
-        gateway: Gateway | Runner = self._source.gateway
         if not isinstance(gateway, Runner) or gateway.ships_code:
             self._package = Package(code, code, gateway.is_private, options.side_files)
 
     def check_stop(self) -> None:
         self.stop.check()
 
-    def batches(self, job: JobSpec) -> Iterator[InputRecords]:
-        if self.splits is None:
-            yield from self._source.batches(self._options.keys)
-            return
-        for split, source in self.splits:
-            yield from read_split(split, source.read, self.code.reader, job.settings)
+    def entries(self, source: FromCache) -> Iterator[InputRecords]:
+        return self._layout.caches[source.cache].batches(source.keys)
 
     def copy_side_files(self, folder: Path) -> dict[str, str]:
         return {
@@ -119,16 +124,13 @@ class Launch:
             timer.cancel()
 
     def _job(self, output: Output, settings: JobSettings) -> JobSpec:
-        job = new_job(self._options.title, self._input(), self._package)
+        job = new_job(self._options.title, self._layout.stages, self._package)
         return replace(job, output=output, settings=settings, pins=self._pins)
 
-    def _input(self) -> Input:
-        if self.splits is None:
-            return FromCache(self._source.name, self._options.keys)
-        return FromFiles([split.stop - split.start for split, _ in self.splits])
-
     def _check_input(self) -> None:
-        check_unchanged(self.splits or [])
+        check_unchanged(self.splits)
+        for check in self._layout.checks:
+            check()
 
     def _use(self, code: JobCode) -> None:
         self.code = code
@@ -154,7 +156,7 @@ class Launch:
     def _run(
         self, job: JobSpec, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
-        gateway = self._source.gateway
+        gateway = self._gateway
         if isinstance(gateway, Runner):
             return self._run_off_grid(gateway, job, start, add)
         assert self._package is not None
@@ -192,7 +194,6 @@ class Launch:
         return parts, tally.summary([])
 
     def _read_split(self, request: ReadSplit) -> Message:
-        assert self.splits is not None
         split, source = self.splits[request.index]
         offset = split.start if request.offset is None else request.offset
         length = 0 if split.is_shared else min(request.length, split.stop - offset)

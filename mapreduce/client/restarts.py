@@ -9,7 +9,7 @@ from ...transport.errors import (
     OutcomeUnknownError,
 )
 from ..grid import Gateway
-from ..spec import Call, JobSpec
+from ..spec import JobSpec
 
 MAX_RESTARTS = 8
 
@@ -20,7 +20,7 @@ def check_restart(job: JobSpec, error: GridError, restarts_left: int, gateway: G
         raise JobError(str(error)) from error
     if isinstance(error, NoQuorumError) and restarts_left and gateway.turn_to_majority():
         return
-    is_call = isinstance(job.input, Call)
+    is_call = job.call is not None
     # A job's only unknown outcome is that of its commit, which has turned out not to be.
     is_uncommitted = isinstance(error, OutcomeUnknownError) and not is_call
     if not isinstance(error, LinkError) and not is_uncommitted:

@@ -33,7 +33,7 @@ from ..messages.caller import (
     Submit,
 )
 from ..messages.tasks import TaskRaised
-from ..spec import DEPTH_VARIABLE, MAX_DEPTH, Input, JobSpec, Pins, ShippedCode, ToCache
+from ..spec import DEPTH_VARIABLE, MAX_DEPTH, JobSpec, Pins, ShippedCode, Stage, ToCache
 from .commit import Commit
 from .packaging.package import Package
 from .progress import Bar
@@ -56,7 +56,7 @@ def _submitter() -> str:
     return printable(f"{user}@{socket.gethostname()}")
 
 
-def new_job(title: str, input: Input, package: Package | None, share: str = "") -> JobSpec:
+def new_job(title: str, stages: list[Stage], package: Package | None, share: str = "") -> JobSpec:
     """With the default output and settings."""
     depth = int(os.environ.get(DEPTH_VARIABLE, 0))
     if depth > MAX_DEPTH:
@@ -70,13 +70,13 @@ def new_job(title: str, input: Input, package: Package | None, share: str = "") 
         submitter=_submitter(),
         share=share or new_job_id(),
         depth=depth,
-        input=input,
+        stages=stages,
         code=code,
     )
 
 
 class Submission(Generic[T]):
-    """Each reduce attempt's chunks go into a `T` of its own, until the master says which count."""
+    """Each final attempt's chunks go into a `T` of its own, until the master says which count."""
 
     def __init__(
         self,
@@ -122,8 +122,8 @@ class Submission(Generic[T]):
             self._stop.watching(link),
             contextlib.closing(self._bar),
         ):
-            if not self.pins.lineage:
-                self._gateway.reopen(self._job.cache)
+            for name in () if self.pins.lineage else {self._job.cache, *self._job.caches}:
+                self._gateway.reopen(name)
             lineage = self._gateway.lineage
             try:
                 reply = self._converse(link)

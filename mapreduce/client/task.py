@@ -30,10 +30,19 @@ from ..grid import GridCache
 from ..messages.caller import JobDone, Work
 from ..messages.tasks import Skipped
 from ..runners.base import LocalCache
-from ..spec import JobSettings, Output, ToCache, ToCaller, ToText
+from ..spec import (
+    FromCache,
+    FromFiles,
+    JobSettings,
+    Output,
+    ToCache,
+    ToCaller,
+    ToText,
+    map_and_reduce,
+)
 from .commit import refusal
 from .futures import fail_in_forks
-from .launch import Launch, LaunchOptions
+from .launch import Launch, LaunchOptions, Layout
 from .side_files import LocalFile
 from .stop import Stop
 
@@ -291,13 +300,19 @@ class MapReduceTask:
         code = self._final_code()
         options = LaunchOptions(
             title=self._title,
-            keys=self._keys,
             side_files=list(self._files.values()),
             output=output,
             settings=self._final_settings(code, output),
             timeout_s=self._timeout_s,
         )
-        return Launch(self._cache, code, options)
+        return Launch(self._cache.gateway, self._layout(), code, options)
+
+    def _layout(self) -> Layout:
+        if not isinstance(self._cache, FileInput):
+            name = self._cache.name
+            return Layout(map_and_reduce(FromCache(name, self._keys)), [], {name: self._cache})
+        splits = self._cache.plan()
+        return Layout(map_and_reduce(FromFiles([split.size for split, _ in splits])), splits, {})
 
     def _final_settings(self, code: JobCode, output: Output) -> JobSettings:
         writes_files = isinstance(output, ToText) and output.format in OUTPUT_FORMATS

@@ -14,7 +14,7 @@ from .split import Origin, Whereabouts
 
 _END_BYTES = 4096
 
-Piece = tuple[int, int, int]  # an offset, a length, and the digest of those bytes
+Digest = tuple[int, int, int]  # an offset, a length, and the digest of those bytes
 
 
 class Copy(NamedTuple):
@@ -34,8 +34,8 @@ class Source:
         self.reached = 0  # the offset of the latest read, for a progress bar
         self._spool = spool
         self._seen = self._status()
-        self._ends: list[Piece] = []
-        self._pieces: set[Piece] = set()
+        self._ends: list[Digest] = []
+        self._pieces: set[Digest] = set()
         self._was_touched = False
 
     @property
@@ -60,7 +60,7 @@ class Source:
         if self.path:
             starts = {0, max(0, run.size - _END_BYTES)}
             length = min(run.size, _END_BYTES)
-            run._ends = [piece_of(at, read_at(self.path, at, length)) for at in starts]
+            run._ends = [digest_of(at, read_at(self.path, at, length)) for at in starts]
         return run
 
     def read(self, offset: int, length: int) -> bytes:
@@ -68,7 +68,7 @@ class Source:
         if self._spool is not None:
             return os.pread(self._spool.file.fileno(), length, self._spool.start + offset)
         data = read_at(self.path, offset, length)
-        self.note_read([piece_of(offset, data)])
+        self.note_read([digest_of(offset, data)])
         return data
 
     def whereabouts(self) -> Whereabouts:
@@ -78,7 +78,7 @@ class Source:
         seen, changed_ns = self._seen, self._status().st_ctime_ns
         return Whereabouts(os.fsencode(path), seen.st_dev, seen.st_ino, changed_ns, start)
 
-    def note_read(self, pieces: list[Piece]) -> None:
+    def note_read(self, pieces: list[Digest]) -> None:
         """Just after they were read, here or by a worker."""
         self._pieces.update(pieces)
         now, seen = self._status(), self._seen
@@ -94,7 +94,7 @@ class Source:
         if self._was_touched:
             self._compare(sorted({*self._pieces, *self._ends}))
 
-    def _compare(self, pieces: list[Piece]) -> None:
+    def _compare(self, pieces: list[Digest]) -> None:
         for offset, length, digest in pieces:
             if xxh3_64_intdigest(read_at(self.path, offset, length)) != digest:
                 raise self._changed()
@@ -114,7 +114,7 @@ class Source:
             yield file
 
 
-def piece_of(offset: int, data: bytes) -> Piece:
+def digest_of(offset: int, data: bytes) -> Digest:
     return offset, len(data), xxh3_64_intdigest(data)
 
 
@@ -146,10 +146,10 @@ class SharedFile:
     """Read by a worker itself, which tells the caller what it found."""
 
     def __init__(self, path: bytes) -> None:
-        self.pieces: list[Piece] = []
+        self.pieces: list[Digest] = []
         self._path = os.fsdecode(path)
 
     def read(self, offset: int, length: int) -> bytes:
         data = read_at(self._path, offset, length)
-        self.pieces.append(piece_of(offset, data))
+        self.pieces.append(digest_of(offset, data))
         return data

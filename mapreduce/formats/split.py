@@ -56,3 +56,8 @@ class Split(Struct):
     skipped_bytes: int = 0  # the lines that `skip_lines` leaves out, if there is no header
     is_own_output: bool = False
     is_shared: bool = False  # the worker opens `path` itself
+
+    @property
+    def size(self) -> int:
+        """About the bytes that its records take."""
+        return self.stop - self.start

@@ -10,7 +10,7 @@ from ...transport.errors import GridError
 from ..failures import TaskError
 from ..messages.caller import Pinned
 from ..messages.status import JobStatus
-from ..spec import FromCache, JobSpec, Pins, Plan, ToCache
+from ..spec import JobSpec, Pins, Plan, ToCache
 from .effects import Effect, Fail, ReleaseNodes, TellCaller
 from .events import Event
 from .roster import Roster
@@ -76,7 +76,7 @@ class Master(ABC):
     def _pin(self, view: View) -> list[Effect]:
         """Fix which filling of each cache the job reads, unless an earlier master has."""
         job = self.job
-        if isinstance(job.input, FromCache) or isinstance(job.output, ToCache):
+        if job.caches or isinstance(job.output, ToCache):
             check_lineage(view, job.pins.lineage)
         if job.pins.fillings is not None:
             return []

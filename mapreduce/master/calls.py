@@ -9,7 +9,7 @@ from ...transport.errors import GridError, JobError, OutcomeUnknownError
 from ..failures import TaskError
 from ..messages.caller import JobDone, ResultChunk, Work
 from ..messages.tasks import RunTask, TaskDone, TaskRaised, WorkerDied
-from ..spec import Call, JobSpec
+from ..spec import JobSpec
 from .base import Master
 from .effects import (
     AwaitView,
@@ -53,8 +53,8 @@ class CallBalancer:
 class CallMaster(Master):
     def __init__(self, job: JobSpec, me: Member, balancer: CallBalancer, now: float) -> None:
         super().__init__(job, me, now)
-        assert isinstance(job.input, Call)
-        self._call = job.input
+        assert job.call is not None
+        self._call = job.call
         self._balancer = balancer
         self._tries = 0
         self._running_on: Member | None = None
@@ -100,7 +100,7 @@ class CallMaster(Master):
         self._tries += 1
         self._running_on = member
         self._balancer.note_started(member.id)
-        order = RunTask(job=self.job.id, attempt=self._tries, phase="call")
+        order = RunTask(job=self.job.id, attempt=self._tries)
         return [self._roster.start(member.id, order, self._plan)]
 
     def _end_try(self) -> Member:

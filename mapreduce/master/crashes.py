@@ -1,6 +1,6 @@
 """What a job does when its workers die."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from ...transport.errors import JobError
 from ..messages.tasks import WorkerDied
@@ -18,8 +18,8 @@ class Crashes:
         self._skip_limit = skip_limit
         # Tracing costs time, so as a rule it begins with the first death.
         self._needs_tracing = skip_limit > 0
-        self._skip: dict[str, dict[bytes, str]] = {"map": {}, "reduce": {}}
-        self._deaths: Counter[tuple[str, bytes | None]] = Counter()  # by phase and record
+        self._skip: defaultdict[str, dict[bytes, str]] = defaultdict(dict)
+        self._deaths: Counter[tuple[str, bytes | None]] = Counter()  # by stage and record
 
     @property
     def needs_tracing(self) -> bool:
@@ -28,20 +28,20 @@ class Crashes:
     def begin_tracing(self) -> None:
         self._needs_tracing = True
 
-    def records_to_skip(self, phase: str) -> dict[bytes, str]:
+    def records_to_skip(self, stage: str) -> dict[bytes, str]:
         """The mark of each, with the reason."""
-        return dict(self._skip[phase])
+        return dict(self._skip[stage])
 
-    def note(self, phase: str, died: WorkerDied, was_traced: bool) -> None:
+    def note(self, stage: str, died: WorkerDied, was_traced: bool) -> None:
         """Raises once trying again is pointless."""
         self.begin_tracing()
         # Such a task knew no better: it was started before the record was found out.
-        if not was_traced or died.mark in self._skip[phase]:
+        if not was_traced or died.mark in self._skip[stage]:
             return
-        self._deaths[phase, died.mark] += 1
-        tries, total = self._deaths[phase, died.mark], self._deaths.total()
+        self._deaths[stage, died.mark] += 1
+        tries, total = self._deaths[stage, died.mark], self._deaths.total()
         where = f"on the record with key {died.key}" if died.key else _NO_RECORD
-        story = f"a {phase} worker on node {died.node} {died.cause} {where}"
+        story = f"a {stage} worker on node {died.node} {died.cause} {where}"
         if total >= _MAX_DEATHS:
             raise JobError(f"{story}; the job has lost {total} workers")
         if died.mark is None:
@@ -49,8 +49,8 @@ class Crashes:
                 raise JobError(f"{story}, {tries} times")
         elif tries >= MAX_TRIES:
             self._check_may_skip(f"{story}, {tries} times")
-            self._skip[phase][died.mark] = f"its worker {died.cause}"
-            del self._deaths[phase, died.mark]
+            self._skip[stage][died.mark] = f"its worker {died.cause}"
+            del self._deaths[stage, died.mark]
 
     def _check_may_skip(self, story: str) -> None:
         if not self._skip_limit:

@@ -3,7 +3,8 @@
 from collections import Counter, deque
 
 from ..messages.status import JobReport, TaskSpan
-from .scheduler import Attempt
+from ..spec import Stage
+from .stages import Attempt
 
 _MAX_SPANS = 1000
 _JOBS_KEPT = 20
@@ -14,21 +15,20 @@ class Timeline:
         self._began = began
         self._spans: dict[Attempt, TaskSpan] = {}
         self._running: dict[Attempt, TaskSpan] = {}
-        self._to_redo: set[tuple[str, int]] = set()
+        self._to_redo: set[tuple[int, int]] = set()
 
     @staticmethod
-    def _units(attempt: Attempt) -> set[tuple[str, int]]:
-        return {(attempt.phase, unit) for unit in attempt.segments or [attempt.partition]}
+    def _units(attempt: Attempt) -> set[tuple[int, int]]:
+        return {(attempt.stage, unit) for unit in attempt.units}
 
-    def start(self, attempt: Attempt, node: str) -> None:
+    def start(self, attempt: Attempt, stage: Stage, node: str) -> None:
         if len(self._spans) >= _MAX_SPANS:
             return
         busy = {span.worker for span in self._running.values() if span.node == node}
         worker = min(set(range(len(busy) + 1)) - busy)
         start = attempt.began - self._began
-        span = TaskSpan(
-            node, worker, attempt.phase, self._kind_of(attempt), "running", start, start
-        )
+        phase, kind = "map" if stage.source else "reduce", self._kind_of(attempt)
+        span = TaskSpan(node, worker, phase, stage.name, kind, "running", start, start)
         self._spans[attempt] = self._running[attempt] = span
 
     def _kind_of(self, attempt: Attempt) -> str:

@@ -1,4 +1,4 @@
-"""The master of one MapReduce job: its steps, from the first view to the commit."""
+"""The master of one job: its steps, from the first view to the commit."""
 
 from enum import Enum, auto
 
@@ -48,9 +48,18 @@ from .events import (
     TaskReply,
     Tick,
 )
-from .planning import Survey, lay_out_partitions, segments_to_count, survey_cache, survey_files
+from .planning import (
+    Survey,
+    lay_out_partitions,
+    lay_out_stream,
+    segments_to_count,
+    survey_cache,
+    survey_files,
+    works_of,
+)
 from .roster import is_out_of_touch
-from .scheduler import Holders, Scheduler
+from .scheduler import Scheduler
+from .stages import Holders
 from .supervisor import Supervisor
 
 _REPLAN_S = 0.1
@@ -60,7 +69,7 @@ class Step(Enum):
     """In this order. A job skips those that it has no use for."""
 
     PINNING = auto()
-    SURVEYING = auto()  # counting the input cache's entries
+    SURVEYING = auto()  # counting the entries of the caches that it reads
     OPENING_FILL = auto()
     RUNNING = auto()  # tasks, until every partition has a result
     STAGING = auto()  # if results turn out to be lost, back to `OPENING_FILL`
@@ -76,8 +85,9 @@ class JobMaster(Master):
         super().__init__(job, me, now)
         self._patience_s = patience_s
         self._step = Step.PINNING
-        self._survey = Survey({}, 0)
-        self._supervisor = self._supervise(Scheduler({}, []))  # until the input is known
+        self._surveys: dict[int, Survey] = {}  # by stage
+        nothing = dict.fromkeys(range(len(job.stages)), Survey({}, 0))
+        self._supervisor = self._supervise(nothing, [])  # until the input is known
         self._staging: Staging | None = None
         self._unstaged: set[int] = set()  # the results that nodes are writing to the fill
         self._is_staging_whole = True
@@ -115,7 +125,7 @@ class JobMaster(Master):
             case Step.SURVEYING, EntriesCounted(counts):
                 return self._on_input_counted(counts)
             case Step.SURVEYING, CurrentView(view):
-                return self._make_plan(view, self._input_cache(view))
+                return self._make_plan(view)
             case Step.OPENING_FILL, FillReady(staging):
                 return self._on_fill_ready(staging)
             case Step.RUNNING, Tick(view):
@@ -150,40 +160,56 @@ class JobMaster(Master):
         effects: list[Effect] = []
         if job.temporary_cache == TEMPORARY_CACHE and TEMPORARY_CACHE not in view.caches:
             effects.append(CreateCache(TEMPORARY_CACHE))
-        if isinstance(job.input, FromFiles):
-            self._survey = survey_files(job.input)
-            return effects + self._make_plan(view, None)
-        assert isinstance(job.input, FromCache)
+        for number, stage in enumerate(job.stages):
+            if isinstance(stage.source, FromFiles):
+                self._surveys[number] = survey_files(stage.source)
+        if not job.caches:
+            return effects + self._make_plan(view)
         self._step = Step.SURVEYING
-        self._plan = replace(self._plan, segment_count=self._input_cache(view).layout.segment_count)
-        segments = segments_to_count(job.input, self._plan.segment_count)
-        return [*effects, CountEntries(job.cache, segments, job.pins.of(job.cache), is_exact=False)]
+        counts = {name: self._cache(view, name).layout.segment_count for name in job.caches}
+        self._plan = replace(self._plan, segment_counts=counts)
+        return [*effects, self._next_count()]
 
-    def _input_cache(self, view: View) -> CacheInfo:
+    def _cache(self, view: View, name: str) -> CacheInfo:
         """Raises if it is no longer what the job is pinned to."""
-        return pinned_cache(view, self.job.cache, self.job.pins.of(self.job.cache))
+        return pinned_cache(view, name, self.job.pins.of(name))
+
+    def _unsurveyed(self) -> list[tuple[int, FromCache]]:
+        sources = enumerate(stage.source for stage in self.job.stages)
+        return [(n, s) for n, s in sources if isinstance(s, FromCache) and n not in self._surveys]
+
+    def _next_count(self) -> CountEntries:
+        _, source = self._unsurveyed()[0]
+        segments = segments_to_count(source, self._plan.segment_counts[source.cache])
+        return CountEntries(source.cache, segments, self.job.pins.of(source.cache), is_exact=False)
 
     def _on_input_counted(self, counts: dict[int, SegmentSize]) -> list[Effect]:
-        assert isinstance(self.job.input, FromCache)
-        self._survey = survey_cache(self.job.input, self._plan.segment_count, counts)
+        (number, source), *others = self._unsurveyed()
+        segment_count = self._plan.segment_counts[source.cache]
+        self._surveys[number] = survey_cache(source, segment_count, counts)
         # Mappers read their node's own copy, so they must have a view from after the count.
-        return [AwaitView()]
+        return [self._next_count() if others else AwaitView()]
 
-    def _make_plan(self, view: View, cache: CacheInfo | None) -> list[Effect]:
-        settings, survey = self.job.settings, self._survey
-        table, homes = lay_out_partitions(settings, view, cache, self._me, survey.input_bytes)
+    def _make_plan(self, view: View) -> list[Effect]:
+        job, size = self.job, sum(survey.input_bytes for survey in self._surveys.values())
+        caches = [self._cache(view, name) for name in job.caches]
+        if job.stages[0].phase == "stream":
+            table, homes = lay_out_stream(job.settings, view, size)
+        else:
+            cache = next(iter(caches), None)
+            table, homes = lay_out_partitions(job.settings, view, cache, self._me, size)
         self._plan = replace(
             self._plan, view=view.number, partitions=len(homes), partition_table=table
         )
-        scheduler = Scheduler(survey.weights, homes, not settings.distribute, settings.speculates)
-        self._supervisor = self._supervise(scheduler)
+        self._supervisor = self._supervise(self._surveys, homes)
         if isinstance(self.job.output, ToCache):
             self._step = Step.OPENING_FILL
             return [OpenFill(self.job.output.fill)]
         self._step = Step.RUNNING
         return self._advance()
 
-    def _supervise(self, scheduler: Scheduler) -> Supervisor:
+    def _supervise(self, surveys: dict[int, Survey], homes: list[int]) -> Supervisor:
+        scheduler = Scheduler(works_of(self.job, surveys, homes), self.job.settings.speculates)
         return Supervisor(
             self.job, self._me.name, scheduler, self._roster, self._patience_s, self._began
         )
@@ -215,24 +241,21 @@ class JobMaster(Master):
         effects: list[Effect] = []
         if view is not None:
             effects += supervisor.reconcile(view, now)
-            unmapped = supervisor.unmapped
-            holders = self._holders(view, unmapped)
-            if unmapped and isinstance(self.job.input, FromCache):
-                effects.append(RequireSegments(view, self.job.cache, unmapped))
+            holders: dict[int, Holders] = {}
+            # Once all of a cache is read, it may be cleared or lost with no harm to the job.
+            for number, units in supervisor.unread.items():
+                source = self.job.stages[number].source
+                if isinstance(source, FromCache):
+                    slots = view.slots_of(self._cache(view, source.cache))
+                    holders[number] = {s: view.placement.holders[slots[s]] for s in units}
+                    effects.append(RequireSegments(view, source.cache, units))
+                else:
+                    holders[number] = dict.fromkeys(units, view.ids)
             effects += supervisor.start_tasks(view, holders, self._plan, now)
         if self.job.settings.shows_progress:
             effects.append(TellCaller(Progress(*supervisor.progress)))
         supervisor.check_for_stall(now)
         return [*effects, SetTimer(_REPLAN_S)]
-
-    def _holders(self, view: View, unmapped: list[int]) -> Holders:
-        # Once all is mapped, the input may be cleared or lost with no harm to the job.
-        if not unmapped:
-            return {}
-        if isinstance(self.job.input, FromFiles):
-            return dict.fromkeys(unmapped, view.ids)
-        slots = view.slots_of(self._input_cache(view))
-        return {segment: view.placement.holders[slots[segment]] for segment in unmapped}
 
     # After the tasks
 

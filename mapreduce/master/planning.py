@@ -6,13 +6,16 @@ from typing import NamedTuple
 from ...membership.view import CacheInfo, Member, View
 from ...transport.encoding.keys import segment_of
 from ..grid import SegmentSize
-from ..spec import FromCache, FromFiles, JobSettings
+from ..spec import FromCache, FromFiles, JobSettings, JobSpec
+from .stages import PartitionWork, SourceWork, StageWork
 
 _SPLIT_OVERHEAD_BYTES = 10_000.0  # what fetching a split costs, however small it is
 # A large job gets more partitions than workers: small ones sort faster, and seldom spill.
 _INPUT_BYTES_PER_PARTITION = 4 << 20
 _LARGE_JOB_FACTOR = 4
 _FILE_SHARES_PER_WORKER = 2
+# A stream's partitions: one for each worker if worthwhile, and more so that they seldom spill.
+_LEAST_STREAM_BYTES, _USUAL_STREAM_BYTES, _MAX_STREAM_PARTITIONS = 64 << 10, 24 << 20, 256
 
 
 class Survey(NamedTuple):
@@ -49,8 +52,32 @@ def survey_cache(source: FromCache, segment_count: int, counts: dict[int, Segmen
 
 def survey_files(source: FromFiles) -> Survey:
     sizes = source.split_sizes
-    weights = {index: size + _SPLIT_OVERHEAD_BYTES for index, size in enumerate(sizes)}
+    weights = {
+        index: size + _SPLIT_OVERHEAD_BYTES for index, size in enumerate(sizes, source.first)
+    }
     return Survey(weights, sum(sizes))
+
+
+def works_of(job: JobSpec, surveys: dict[int, Survey], homes: list[int]) -> list[StageWork]:
+    """`surveys` are by stage."""
+    works: list[StageWork] = []
+    for number, stage in enumerate(job.stages):
+        inputs = [exchange.stages for exchange in stage.inputs]
+        if stage.source is not None:
+            works.append(SourceWork(surveys[number].weights, inputs))
+        elif stage.phase == "reduce":
+            has_input = any(survey.weights for survey in surveys.values())
+            works.append(PartitionWork(homes * has_input, inputs, not job.settings.distribute))
+        else:
+            works.append(PartitionWork([0] if stage.is_single else homes, inputs))
+    return works
+
+
+def lay_out_stream(settings: JobSettings, view: View, input_bytes: int) -> Partitions:
+    workers = sum(member.workers for member in view.members)
+    waves = 1 + min(input_bytes // _USUAL_STREAM_BYTES, _MAX_STREAM_PARTITIONS) // (workers + 1)
+    count = settings.partitions or min(workers * waves, 1 + input_bytes // _LEAST_STREAM_BYTES)
+    return Partitions([], [0] * count)
 
 
 def lay_out_partitions(

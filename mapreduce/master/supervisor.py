@@ -11,20 +11,29 @@ from ...transport.errors import GridError
 from ..failures import TaskError
 from ..messages.caller import Discard, JobDone, ResultChunk
 from ..messages.status import PhaseProgress, TaskSpan
-from ..messages.tasks import DropOutput, OutputLost, RunTask, TaskDone, TaskRaised, WorkerDied
-from ..spec import JobSpec, Plan
+from ..messages.tasks import (
+    DropOutput,
+    OutputLost,
+    RunTask,
+    TaskDone,
+    TaskInput,
+    TaskRaised,
+    WorkerDied,
+)
+from ..spec import TO_ALL, JobSpec, Plan
 from .crashes import Crashes
 from .effects import Effect, StopTask, TellCaller, TellNode
 from .events import TaskReply
 from .history import Timeline, skew
 from .roster import Roster, is_out_of_touch
-from .scheduler import Attempt, Holders, Scheduler
+from .scheduler import Scheduler
+from .stages import Attempt, Holders
 from .stalls import Stalls
 from .tally import Tally
 
 
 class Supervisor:
-    """Of one map phase and its reduce phase. Any method may raise the error that ends the job."""
+    """Of all of a job's stages. Any method may raise the error that ends the job."""
 
     def __init__(
         self,
@@ -35,7 +44,7 @@ class Supervisor:
         patience_s: float,
         began: float,
     ) -> None:
-        self._job_id = job.id
+        self._job, self._job_id = job, job.id
         self._skip_limit = job.settings.skip_limit
         self._master_name = master_name
         self._scheduler = scheduler
@@ -55,22 +64,27 @@ class Supervisor:
         return self._scheduler.is_done
 
     @property
-    def unmapped(self) -> list[int]:
-        return list(self._scheduler.unmapped)
+    def unread(self) -> dict[int, list[int]]:
+        """By stage, the segments or splits that are left of each source that has any."""
+        works = enumerate(self._scheduler.stages)
+        return {n: list(w.undone) for n, w in works if w.undone and self._job.stages[n].source}
 
     @property
     def phases(self) -> dict[str, PhaseProgress]:
-        return self._scheduler.phases
+        stages = zip(self._job.stages, self._scheduler.stages, strict=True)
+        return {stage.name: work.progress for stage, work in stages}
 
     @property
     def progress(self) -> tuple[str, int, int]:
-        return self._scheduler.progress
+        """Of the first stage that has work left, or else the last."""
+        phases = [(name, done, total) for name, (done, total) in self.phases.items()]
+        return next((phase for phase in phases if phase[1] < phase[2]), phases[-1])
 
     def is_running(self, number: int) -> bool:
         return self._scheduler.running_attempt(number) is not None
 
     def result_nodes(self) -> dict[int, int]:
-        """By the number of each reduce attempt that counts."""
+        """By the number of each attempt whose output is a part of the result."""
         return {attempt.number: attempt.node for attempt in self._scheduler.results}
 
     def spans(self, now: float, is_over: bool) -> list[TaskSpan]:
@@ -79,8 +93,7 @@ class Supervisor:
     def summary(self, is_checked: bool = True) -> JobDone:
         """If it `is_checked`, raises when too many records were skipped."""
         tally = Tally(self._skip_limit if is_checked else sys.maxsize, self._counters)
-        results = self._scheduler.results
-        counting = [*self._scheduler.outputs, *results]
+        results, counting = self._scheduler.results, self._scheduler.outputs
         assert len(counting) == len(self._reports)
         for attempt in counting:
             tally.add(self._names[attempt.node], self._reports[attempt])
@@ -88,11 +101,11 @@ class Supervisor:
 
     def skews(self) -> dict[str, float]:
         mapped = [work.records_mapped for work in self.summary(is_checked=False).work.values()]
-        reduced = [
-            self._reports[attempt].counters.get("gridnode.reduce_input_records", 0)
-            for attempt in self._scheduler.results
-        ]
-        loads = {"map": mapped, "reduce": reduced}
+        loads = {"map": mapped}
+        for stage, work in zip(self._job.stages, self._scheduler.stages, strict=True):
+            if stage.source is None:
+                counters = [self._reports[attempt].counters for attempt in work.outputs]
+                loads[stage.name] = [c.get("gridnode.reduce_input_records", 0) for c in counters]
         return {phase: skew(amounts) for phase, amounts in loads.items() if any(amounts)}
 
     # Starting tasks
@@ -108,27 +121,40 @@ class Supervisor:
         self._stalls.note_progress(sum(phase.done for phase in self.phases.values()))
         return effects
 
-    def start_tasks(self, view: View, holders: Holders, plan: Plan, now: float) -> list[Effect]:
+    def start_tasks(
+        self, view: View, holders: Mapping[int, Holders], plan: Plan, now: float
+    ) -> list[Effect]:
         workers = {member.id: member.workers for member in view.members}
         effects: list[Effect] = []
         for attempt in self._scheduler.plan(workers, holders, now):
             self._counters["gridnode.backup_tasks"] += int(attempt.is_speculative)
-            self._timeline.start(attempt, self._names[attempt.node])
+            self._timeline.start(
+                attempt, self._job.stages[attempt.stage], self._names[attempt.node]
+            )
             if self._crashes.needs_tracing:
                 self._traced.add(attempt)
             effects.append(self._roster.start(attempt.node, self._order_for(attempt), plan))
         return effects
 
     def _order_for(self, attempt: Attempt) -> RunTask:
+        stage = self._job.stages[attempt.stage]
+        partition = 0 if stage.source else attempt.units[0]
+        inputs = [
+            TaskInput(
+                TO_ALL if exchange.is_broadcast else partition,
+                [(output.node, output.number) for output in outputs],
+            )
+            for exchange, outputs in zip(stage.inputs, attempt.inputs, strict=True)
+        ]
         return RunTask(
             job=self._job_id,
             attempt=attempt.number,
-            phase=attempt.phase,
-            segments=attempt.segments,
-            partition=attempt.partition,
-            map_outputs=[(output.node, output.number) for output in attempt.map_outputs],
+            stage=attempt.stage,
+            segments=attempt.units if stage.source else [],
+            partition=partition,
+            inputs=inputs,
             traced=attempt in self._traced,
-            skip=self._crashes.records_to_skip(attempt.phase),
+            skip=self._crashes.records_to_skip(stage.name),
         )
 
     def check_for_stall(self, now: float) -> None:
@@ -154,7 +180,8 @@ class Supervisor:
         return self._discard(self._scheduler.failed(attempt, now), now)
 
     def _on_done(self, attempt: Attempt, report: TaskDone, now: float) -> list[Effect]:
-        if attempt.phase == "map" and not report.segments:
+        units = report.segments if self._job.stages[attempt.stage].source else attempt.units
+        if not units:
             name = self._names[attempt.node]
             self._stalls.note_trouble(f"node {name} does not hold its segments", now)
             return self._discard(self._scheduler.failed(attempt, now), now)
@@ -163,7 +190,7 @@ class Supervisor:
             for _, data in report.last_chunks
         ]
         self._reports[attempt] = replace(report, last_chunks=[])
-        rivals = self._scheduler.finished(attempt, report.segments, report.seconds, now)
+        rivals = self._scheduler.finished(attempt, units, report.seconds, now)
         effects += self._discard(rivals, now)
         if report.skipped:
             self.summary()  # fail now if there are too many, and not only at the end
@@ -180,7 +207,7 @@ class Supervisor:
             case TaskRaised():
                 raise TaskError(reply)
             case WorkerDied():
-                self._crashes.note(attempt.phase, reply, was_traced)
+                self._crashes.note(self._job.stages[attempt.stage].name, reply, was_traced)
                 self._counters["gridnode.retries"] += 1  # no stall: deaths have their own limits
             case OutputLost(source):
                 self._scheduler.output_lost(source)
@@ -190,7 +217,7 @@ class Supervisor:
                 self._note_setback(trouble, now)
 
     def lose_results(self, numbers: Collection[int], now: float) -> list[Effect]:
-        """These reduce attempts counted, but their output could not be stored."""
+        """These attempts counted, but their output could not be stored."""
         effects = self._discard(self._scheduler.results_lost(numbers), now)
         trouble = "its results keep being lost before they are stored"
         self._note_setback(trouble, now, tasks=len(numbers))
@@ -211,7 +238,7 @@ class Supervisor:
             self._roster.note_stopped(attempt.node, attempt.number)
             self._timeline.end(attempt, "discarded", now)
             effects.append(StopTask(attempt.number))
-            if attempt.phase == "reduce":
+            if self._job.is_final(attempt.stage):
                 effects.append(TellCaller(Discard(attempt.number)))
             effects.append(TellNode(attempt.node, DropOutput(self._job_id, attempt.number)))
         return effects

@@ -40,7 +40,7 @@ class Activity(Message):
 
 
 class PhaseProgress(NamedTuple):
-    """In segments or splits for the map phase, and in partitions for the reduce phase."""
+    """In segments or splits for a stage with a source, and otherwise in partitions."""
 
     done: int
     total: int
@@ -49,7 +49,8 @@ class PhaseProgress(NamedTuple):
 class TaskSpan(Struct):
     node: str
     worker: int
-    phase: str
+    phase: str  # map for a stage with a source, or else reduce
+    stage: str
     kind: str  # first, retry or backup
     outcome: str
     start: float  # seconds since the job began
@@ -60,7 +61,7 @@ class JobReport(Struct):
     status: JobStatus
     state: str  # running, succeeded, failed or cancelled
     started: float
-    phases: dict[str, PhaseProgress]
+    phases: dict[str, PhaseProgress]  # by stage
     tasks: list[TaskSpan]
     counters: dict[str, int]
     skew: dict[str, float]

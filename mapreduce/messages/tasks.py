@@ -10,19 +10,25 @@ from ..spec import Plan
 from .worker import Chunks, Parcel
 
 SLICE_S = 2.0  # after this long, a map task hands in the segments that it has finished
-Phase = Literal["map", "reduce", "call"]
 # What a node needs to know of an exception, which it may not unpickle.
 ErrorKind = Literal["unsupported key", "missing module", "other"]
+
+
+class TaskInput(Struct, array_like=True):
+    """One partition of each of some outputs."""
+
+    partition: int
+    outputs: list[tuple[int, int]]  # each one's node and attempt
 
 
 class RunTask(Message, kw_only=True):
     job: str
     attempt: int
-    phase: Phase
+    stage: int = 0
     plan: Plan | None = None  # sent once to each node
     segments: list[int] = []
     partition: int = 0
-    map_outputs: list[tuple[int, int]] = []  # each one's node and attempt
+    inputs: list[TaskInput] = []  # one for each of the stage's
     traced: bool = False  # note each record before running it, in case the worker dies
     skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
 
@@ -77,6 +83,7 @@ class TaskRaised(Message):
     key: str | None
     chain: list[Raised]
     kind: ErrorKind = "other"
+    key_is: str = "key"  # or, in a stream, an element
 
     @property
     def summary(self) -> str:

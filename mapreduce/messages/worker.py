@@ -16,7 +16,7 @@ class Spoiled(Message):
 
 
 class NextInput(Message):
-    pass
+    index: int | None  # among the task's inputs; None for the entries of its source
 
 
 class SegmentBatch(Struct, array_like=True):

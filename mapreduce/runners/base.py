@@ -18,7 +18,7 @@ from ..formats.parsing import InputRecords
 from ..formats.sources import Source
 from ..formats.split import Split
 from ..messages.tasks import TaskDone
-from ..spec import JobSpec, Plan, SideFile
+from ..spec import FromCache, FromFiles, JobSpec, Plan, SideFile, Stage
 
 _BATCH_ENTRIES = 4096
 
@@ -74,15 +74,13 @@ class Workload(Protocol):
 
     code: JobCode
     variables: Context  # the caller's context variables, when it started the job
-    splits: list[tuple[Split, Source]] | None  # None if the input is a cache
+    splits: list[tuple[Split, Source]]
 
     def check_stop(self) -> None:
         """Raise if the job was cancelled, or has run past its timeout."""
         ...
 
-    def batches(self, job: JobSpec) -> Iterator[InputRecords]:
-        """The whole input, read in this process."""
-        ...
+    def entries(self, source: FromCache) -> Iterator[InputRecords]: ...
 
     def copy_side_files(self, folder: Path) -> dict[str, str]:
         """Returns their paths, by name."""
@@ -96,7 +94,7 @@ class Workload(Protocol):
 class TaskReport(NamedTuple):
     node: str
     done: TaskDone
-    is_result: bool = False  # it is of a reduce task, and has all of that partition's chunks
+    is_result: bool = False  # it is of a final stage, and has all of its chunks
 
 
 class StartOver(NamedTuple):
@@ -137,3 +135,12 @@ class Runner(ABC):
 def plan_for(job: JobSpec, partitions: int) -> Plan:
     count = job.settings.partitions or partitions
     return Plan(job, 0, partitions=count, partition_table=list(range(count)))
+
+
+def splits_of(workload: Workload, source: FromFiles) -> list[tuple[Split, Source]]:
+    return workload.splits[source.first : source.first + len(source.split_sizes)]
+
+
+def partitions_of(stage: Stage, plan: Plan) -> range:
+    """A stage with a source counts as having one."""
+    return range(1 if stage.source or stage.is_single else plan.partitions)

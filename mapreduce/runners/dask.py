@@ -7,10 +7,10 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,27 +19,37 @@ from ...transport.errors import ConfigError, JobError, NoClusterError
 from ..failures import TaskError
 from ..formats.archives import unpack
 from ..formats.output import mark_copy
-from ..formats.sources import SharedFile, Source
+from ..formats.sources import Digest, SharedFile, Source
 from ..formats.split import Split
 from ..messages.tasks import TaskDone
-from ..spec import JobSpec, Plan, SideFile
-from ..worker.feeding import read_split
+from ..spec import TO_ALL, FromCache, FromFiles, JobSpec, Plan, SideFile, Stage
+from ..worker.feeding import OpenSplit, Piece
 from ..worker.isolation import process_state
 from ..worker.job import ShippedJob
-from .base import Runner, StartOver, TaskReport, Workload, plan_for
-from .standalone import by_partition, clean_up, run_map, run_reduce, standalone_environment
+from .base import Runner, StartOver, TaskReport, Workload, partitions_of, plan_for, splits_of
+from .standalone import by_partition, clean_up, run_task, standalone_environment
 
 _POLL_S = 0.2
 _MAX_RESTARTS = 3
 _WAIT_FOR_WORKERS_S = 30
 _READ_BYTES = 1 << 30  # no read returns much more at once
 
-_Part = tuple[bytes, list[bytes]]  # a map attempt's id, and its chunks of one partition
+_Part = tuple[bytes, list[bytes]]  # an attempt's id, and its chunks of one partition
+_Given = tuple[Split | None, bytes]  # of a source: a split and its bytes, or pickled entries
+_Output = tuple[Any, bytes]  # a task's future, and its attempt's id
 Kit = tuple[Plan, list[bytes]]  # with the content of each of the job's files
 
 # A job's context and modules are those of the whole process, so a worker's threads take turns.
 _turn = threading.Lock()
 _loaded: dict[str, tuple[ShippedJob, tempfile.TemporaryDirectory[str]]] = {}
+
+
+class _Report(NamedTuple):
+    node: str
+    done: TaskDone
+    attempt: bytes
+    seen: list[bytes]  # the attempts whose output it read
+    digests: list[Digest]
 
 
 class _LostError(Exception):
@@ -88,9 +98,18 @@ def _entered(job: ShippedJob) -> Iterator[None]:
         job.leave()
 
 
-def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
-    """A `_Part` for each partition, and last what the caller is to know of the task."""
+def _task(
+    kit: Kit, stage: int, partition: int, given: _Given, *parts: tuple[int, _Part]
+) -> tuple[Any, ...]:
+    """A `_Part` for each partition, after what the caller is to know of the task.
+
+    Each of `parts` comes with the index of its input.
+    """
+    (split, data), plan, attempt = given, kit[0], os.urandom(8)
     shared = SharedFile(split.path if split else b"")
+    inputs: list[list[bytes]] = [[] for _ in plan.job.stages[stage].inputs]
+    for index, (_, chunks) in parts:
+        inputs[index] += chunks
 
     def fetch(offset: int, length: int) -> bytes:
         assert split is not None
@@ -98,21 +117,20 @@ def _map(kit: Kit, split: Split | None, data: bytes) -> tuple[Any, ...]:
             return shared.read(offset, length)
         return data[offset - split.start : offset - split.start + length]
 
-    def batches() -> Any:
-        if split is None:
-            return iter([load_value(data)])
-        return read_split(split, fetch, job.code.reader, job.plan.job.settings)
+    def pieces() -> Iterator[Piece]:
+        if split or data:
+            yield OpenSplit(split, fetch) if split else load_value(data)
 
     with _turn, _entered(job := _load(kit)):
-        report, attempt = run_map(job, batches), os.urandom(8)
-        parts = [(attempt, chunks) for chunks in by_partition(report, job.plan.partitions)]
-        return *parts, (job.worker.node_name, report, attempt, shared.pieces)
+        done = run_task(job, stage, partition, inputs, pieces())
+    outputs = [] if plan.job.is_final(stage) else by_partition(done, plan.partitions)
+    seen = [each for _, (each, _) in parts]
+    report = _Report(job.worker.node_name, done, attempt, seen, shared.pieces)
+    return report, *((attempt, chunks) for chunks in outputs)
 
 
-def _reduce(kit: Kit, *parts: _Part) -> tuple[str, TaskDone, list[bytes]]:
-    with _turn, _entered(job := _load(kit)):
-        report = run_reduce(job, [chunk for _, chunks in parts for chunk in chunks])
-        return job.worker.node_name, report, [attempt for attempt, _ in parts]
+def _part_of(output: tuple[Any, ...], partition: int, index: int) -> tuple[int, _Part]:
+    return index, output[1:][partition]
 
 
 def _release(job_id: str) -> tuple[str, TaskDone] | TaskError | None:
@@ -170,16 +188,9 @@ class DaskRunner(Runner):
         plan = plan_for(job, workers if job.settings.distribute else 1)
         try:
             kit = self._scatter((plan, [workload.content_of(file) for file in job.code.files]))
-            attempts = yield from self._map_all(workload, job, kit, futures, 2 * workers)
-            maps = list(futures)
-            for partition in range(plan.partitions):
-                parts = [client.submit(operator.getitem, each, partition) for each in maps]
-                futures.append(client.submit(_reduce, kit, *parts, pure=False))
-            for future in futures[len(maps) :]:
-                node, report, seen = self._result(workload, future)
-                if seen != attempts:  # a second run of a mapper need not emit the same
-                    raise _LostError("a map task was run again")
-                yield TaskReport(node, report, is_result=True)
+            outputs: list[list[_Output]] = []  # by stage
+            for _ in job.stages:
+                yield from self._run_stage(workload, plan, kit, outputs, futures, 2 * workers)
         except BaseException:
             with contextlib.suppress(OSError):
                 client.cancel(futures)
@@ -191,28 +202,47 @@ class DaskRunner(Runner):
             if outcome is not None:
                 yield TaskReport(*outcome)
 
-    def _map_all(
-        self, workload: Workload, job: JobSpec, kit: Any, futures: list[Any], ahead: int
-    ) -> Generator[TaskReport, None, list[bytes]]:
-        """Returns the id of each task's attempt."""
-        attempts, reports = [], deque[tuple[Source | None, Any]]()
+    def _run_stage(
+        self,
+        workload: Workload,
+        plan: Plan,
+        kit: Any,
+        outputs: list[list[_Output]],
+        futures: list[Any],
+        ahead: int,
+    ) -> Iterator[TaskReport]:
+        """The next one, which it adds to `outputs`."""
+        number, submit, under_way = len(outputs), self._client.submit, deque[tuple[Any, ...]]()
+        stage = plan.job.stages[number]
+        upstream = [
+            (index, future, attempt)
+            for index, exchange in enumerate(stage.inputs)
+            for earlier in exchange.stages
+            for future, attempt in outputs[earlier]
+        ]
+        outputs.append([])
 
         def next_report() -> TaskReport:
-            source, future = reports.popleft()
-            node, report, attempt, pieces = self._result(workload, future)
-            if source is not None and pieces:
-                source.note_read(pieces)
-            attempts.append(attempt)
-            return TaskReport(node, report)
+            source, future, its_report = under_way.popleft()
+            report: _Report = self._result(workload, its_report)
+            if report.seen != [attempt for *_, attempt in upstream]:
+                raise _LostError("a task was run again")  # which need not emit the same
+            if source is not None and report.digests:
+                source.note_read(report.digests)
+            outputs[number].append((future, report.attempt))
+            return TaskReport(report.node, report.done, plan.job.is_final(number))
 
-        for split, source, data in _inputs(workload, job):
-            futures.append(self._client.submit(_map, kit, split, self._scatter(data), pure=False))
-            reports.append((source, self._client.submit(operator.getitem, futures[-1], -1)))
-            if len(reports) > ahead:  # so that the input streams
-                yield next_report()
-        while reports:
+        for partition in partitions_of(stage, plan):
+            wanted = [TO_ALL if each.is_broadcast else partition for each in stage.inputs]
+            parts = [submit(_part_of, each, wanted[index], index) for index, each, _ in upstream]
+            for source, given in _given(workload, stage):
+                arguments = kit, number, partition, self._scatter(given) if stage.source else given
+                futures.append(future := submit(_task, *arguments, *parts, pure=False))
+                under_way.append((source, future, submit(operator.getitem, future, 0)))
+                if len(under_way) > ahead:  # so that the input streams
+                    yield next_report()
+        while under_way:
             yield next_report()
-        return attempts
 
     def _count_workers(self, workload: Workload, wait_s: float) -> int:
         deadline = time.monotonic() + wait_s
@@ -239,15 +269,15 @@ class DaskRunner(Runner):
                 raise _LostError(f"{type(error).__name__}: {error}") from error
 
 
-def _inputs(
-    workload: Workload, job: JobSpec
-) -> Iterator[tuple[Split | None, Source | None, bytes]]:
-    if workload.splits is None:
-        for batch in workload.batches(job):
-            yield None, None, dump_value(batch)
-        return
-    for split, source in workload.splits:
-        yield split, source, b"" if split.is_shared else _bytes_of(split, source)
+def _given(workload: Workload, stage: Stage) -> Iterator[tuple[Source | None, _Given]]:
+    """For each of its tasks."""
+    if isinstance(stage.source, FromCache):
+        yield from ((None, (None, dump_value(each))) for each in workload.entries(stage.source))
+    elif isinstance(stage.source, FromFiles):
+        for split, source in splits_of(workload, stage.source):
+            yield source, (split, b"" if split.is_shared else _bytes_of(split, source))
+    else:
+        yield None, (None, b"")
 
 
 def _bytes_of(split: Split, source: Source) -> bytes:

@@ -3,6 +3,7 @@
 import decimal
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 from ...transport.encoding.values import snapshot
 from ...transport.errors import NoSuchCacheError
 from ..api.functions import several_keys
-from ..formats.parsing import InputRecords
-from ..spec import JobSpec
+from ..spec import TO_ALL, FromCache, FromFiles, JobSpec, Stage
+from ..worker.feeding import OpenSplit, Piece
 from ..worker.job import LoadedJob
-from .base import Runner, TaskReport, Workload, plan_for
-from .standalone import by_partition, clean_up, run_map, run_reduce, standalone_environment
+from .base import Runner, TaskReport, Workload, partitions_of, plan_for, splits_of
+from .standalone import by_partition, clean_up, run_task, standalone_environment
 
 NODE = "local"
 
@@ -47,11 +48,6 @@ class LocalRunner(Runner):
         return _Copies(name, self.caches[name].pinned())
 
     def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport]:
-        def batches() -> Iterator[InputRecords]:
-            for batch in workload.batches(job):
-                workload.check_stop()
-                yield batch
-
         variables = workload.variables.copy()
         variables.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
         folder = tempfile.mkdtemp()  # a TemporaryDirectory would go when any forked child exits
@@ -59,11 +55,33 @@ class LocalRunner(Runner):
             paths = workload.copy_side_files(Path(folder))
             worker = standalone_environment(NODE, self._open_cache)
             loaded = LoadedJob(plan_for(job, 1), paths, worker, variables, workload.code)
-            mapped = run_map(loaded, batches)
-            partitions = by_partition(mapped, loaded.plan.partitions)
-            yield TaskReport(NODE, mapped)
-            for chunks in partitions:
-                yield TaskReport(NODE, run_reduce(loaded, chunks), is_result=True)
+            yield from _run_stages(workload, loaded)
             yield TaskReport(NODE, clean_up(loaded))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _run_stages(workload: Workload, job: LoadedJob) -> Iterator[TaskReport]:
+    plan, outputs = job.plan, defaultdict[int, list[list[list[bytes]]]](list)  # by stage and task
+    for number, stage in enumerate(plan.job.stages):
+        for partition in partitions_of(stage, plan):
+            inputs = []
+            for exchange in stage.inputs:
+                wanted = TO_ALL if exchange.is_broadcast else partition
+                tasks = [task for earlier in exchange.stages for task in outputs[earlier]]
+                inputs.append([chunk for task in tasks for chunk in task[wanted]])
+            report = run_task(job, number, partition, inputs, _pieces(workload, stage))
+            if not (is_final := plan.job.is_final(number)):
+                outputs[number].append(by_partition(report, plan.partitions))
+            yield TaskReport(NODE, report, is_final)
+
+
+def _pieces(workload: Workload, stage: Stage) -> Iterator[Piece]:
+    if isinstance(stage.source, FromFiles):
+        for split, source in splits_of(workload, stage.source):
+            workload.check_stop()
+            yield OpenSplit(split, source.read, workload.check_stop)
+    elif isinstance(stage.source, FromCache):
+        for records in workload.entries(stage.source):
+            workload.check_stop()
+            yield records

@@ -1,22 +1,20 @@
-"""The worker's own map and reduce code, without a node around it."""
+"""The worker's own code for tasks, without a node around it."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 
 from ...transport.wire.frames import Done, Message
 from ..failures import TaskError, describe
-from ..formats.parsing import InputRecords
 from ..messages.tasks import RunTask, TaskDone
-from ..messages.worker import Chunks, Extents, PutChunks
+from ..messages.worker import Chunks, Extents, NextInput, PutChunks
 from ..worker.environment import OpenCache, WorkerEnvironment
+from ..worker.feeding import Piece
 from ..worker.job import LoadedJob, ending_forks
 from ..worker.map_task import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
 from ..worker.reduce_task import ReduceTask
 from ..worker.task import Task
-
-Batches = Callable[[], Iterator[InputRecords]]
 
 
 def standalone_environment(name: str, open_cache: OpenCache) -> WorkerEnvironment:
@@ -25,13 +23,15 @@ def standalone_environment(name: str, open_cache: OpenCache) -> WorkerEnvironmen
     )
 
 
-def _run(
-    job: LoadedJob, order: RunTask, chunks: Chunks | None, work: Callable[[Task], object]
+def run_task(
+    job: LoadedJob, stage: int, partition: int, inputs: list[list[bytes]], pieces: Iterable[Piece]
 ) -> TaskDone:
-    """All of the task's chunks are in the report."""
-    task, sent = Task(job, order, chunks), []
+    """`pieces` are of its stage's source. All of the task's chunks are in the report."""
+    task, sent = Task(job, RunTask(job="", attempt=0, stage=stage, partition=partition), None), []
 
-    def keep(message: Message) -> Message:
+    def as_node(message: Message) -> Message:
+        if isinstance(message, NextInput) and message.index is not None:
+            return Chunks([*inputs[message.index]], is_last=True)
         if not isinstance(message, PutChunks):
             return Extents([])
         sent.extend(message.chunks)
@@ -41,25 +41,22 @@ def _run(
         try:
             with ending_forks():
                 task.prepare()
-                work(task)
+                _work(task, pieces)
             return task.done([], 0)
         except (Exception, SystemExit) as error:
             raise TaskError(task.raised(error)) from error
 
-    job.worker.ask_node = keep
+    job.worker.ask_node = as_node
     report = job.run(run)
     report.last_chunks = sent + report.last_chunks
     return report
 
 
-def run_map(job: LoadedJob, batches: Batches) -> TaskDone:
-    order = RunTask(job="", attempt=0, phase="map")
-    return _run(job, order, None, lambda task: MapTask(task).run_over(batches()))
-
-
-def run_reduce(job: LoadedJob, chunks: list[bytes]) -> TaskDone:
-    order = RunTask(job="", attempt=0, phase="reduce")
-    return _run(job, order, Chunks([*chunks], True), lambda task: ReduceTask(task).run())
+def _work(task: Task, pieces: Iterable[Piece]) -> None:
+    if task.stage.phase == "map":
+        MapTask(task).run_over(pieces)
+    else:
+        ReduceTask(task).run()
 
 
 def clean_up(job: LoadedJob) -> TaskDone:
@@ -71,8 +68,8 @@ def clean_up(job: LoadedJob) -> TaskDone:
 
 
 def by_partition(report: TaskDone, partitions: int) -> list[list[bytes]]:
-    """Takes the chunks out of the report."""
-    chunks: list[list[bytes]] = [[] for _ in range(partitions)]
+    """Takes the chunks out of the report. Those for `TO_ALL` come last, where that index is."""
+    chunks: list[list[bytes]] = [[] for _ in range(partitions + 1)]
     for partition, chunk in report.last_chunks:
         chunks[partition].append(chunk)
     report.last_chunks = []

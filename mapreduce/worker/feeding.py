@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple
 
 from ...transport.errors import InputError
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import expect
 from ..formats.parsing import InputRecords, Reader, batches_of
-from ..formats.sources import Piece, open_if_same, piece_of, read_at
+from ..formats.sources import Digest, digest_of, open_if_same, read_at
 from ..formats.split import Split
 from ..formats.streams import FETCH_BYTES, Fetch, open_split
 from ..messages.caller import ReadSplit, SplitData
@@ -27,11 +27,20 @@ def segment_batches(task: Task) -> Iterator[SegmentBatch]:
         yield from parcel.batches
 
 
-def split_batches(task: Task, index: int) -> Iterator[InputRecords]:
+class OpenSplit(NamedTuple):
+    split: Split
+    fetch: Fetch
+    confirm: Callable[[], None] = lambda: None  # that what was fetched is of the file as it was
+
+
+Piece = InputRecords | OpenSplit  # of a source
+
+
+@contextlib.contextmanager
+def opened_split(task: Task, index: int) -> Iterator[OpenSplit]:
     with contextlib.closing(_SplitBytes(task, index)) as source:
-        split, settings = source.split, task.job.plan.job.settings
-        task.count("map_input_bytes", split.stop - split.start)
-        yield from read_split(split, source.fetch, task.job.code.reader, settings)
+        task.count("map_input_bytes", source.split.size)
+        yield OpenSplit(source.split, source.fetch, source.confirm)
 
 
 class _SplitBytes:
@@ -39,6 +48,7 @@ class _SplitBytes:
 
     def __init__(self, task: Task, index: int) -> None:
         self._task, self._index = task, index
+        self._unconfirmed: list[Digest] = []
         self._first = self._ask(None, FETCH_BYTES, boot=boot_id())
         self.split, where = self._first.split, self._first.whereabouts
         self._file, self._start = (open_if_same(where), where.start) if where else (None, 0)
@@ -52,9 +62,14 @@ class _SplitBytes:
             return self._first.data
         else:
             return self._ask(offset, length).data
-        # Before any of it is used, the caller checks the file as it does after a read of its own.
-        self._ask(None, 0, [piece_of(offset, data)])
+        self._unconfirmed.append(digest_of(offset, data))
         return data
+
+    def confirm(self) -> None:
+        """The caller checks the file as it does after a read of its own."""
+        if self._unconfirmed:
+            self._ask(None, 0, self._unconfirmed)
+            self._unconfirmed = []
 
     def close(self) -> None:
         if self._file is not None:
@@ -68,17 +83,26 @@ class _SplitBytes:
             raise InputError(f"cannot read {label}: {error.strerror}") from None
 
     def _ask(
-        self, offset: int | None, length: int, found: list[Piece] | None = None, boot: str = ""
+        self, offset: int | None, length: int, found: list[Digest] | None = None, boot: str = ""
     ) -> SplitData:
         request = ReadSplit(self._task.order.job, self._index, offset, length, found, boot)
         return expect(self._task.worker.ask_node(request), SplitData)
 
 
+def stream_of(opened: OpenSplit) -> IO[bytes]:
+    def confirmed(offset: int, length: int) -> bytes:
+        data = opened.fetch(offset, length)
+        opened.confirm()  # before any of it is used
+        return data
+
+    return open_split(opened.split, confirmed)
+
+
 def read_split(
-    split: Split, fetch: Fetch, reader: Reader | None, settings: JobSettings
+    opened: OpenSplit, reader: Reader | None, settings: JobSettings
 ) -> Iterator[InputRecords]:
     """For a job that only samples, a few records from the split's first batch."""
-    batches = batches_of(split, open_split(split, fetch), reader, settings.skip_limit > 0)
+    batches = batches_of(opened.split, stream_of(opened), reader, settings.skip_limit > 0)
     if not settings.sample:
         yield from batches
         return

@@ -126,11 +126,11 @@ def _run(task: Task, garbage: list[object]) -> Message:
         with ending_forks():
             task.prepare()
             began = time.monotonic()
-            if task.order.phase == "map":
+            if task.stage.phase == "map":
                 mapping = MapTask(task)
                 garbage.append(mapping)
                 segments = mapping.run()
-            elif task.order.phase == "reduce":
+            elif task.stage.phase == "reduce":
                 reducing = ReduceTask(task)
                 garbage.append(reducing)
                 reducing.run()

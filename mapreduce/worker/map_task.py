@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...transport.encoding.batch import Batch
@@ -15,7 +15,7 @@ from ..formats.parsing import InputRecords, value_or_error
 from ..messages.tasks import SLICE_S
 from ..spec import FromCache
 from .collector import RecordBuffer
-from .feeding import segment_batches, split_batches
+from .feeding import Piece, opened_split, read_split, segment_batches
 from .map_output import MapOutput
 from .task import NO_KEY, Task
 
@@ -36,7 +36,7 @@ class MapTask:
         """Returns the segments, or splits, that it mapped."""
         done, began = [], time.monotonic()
         self._task.watch_memory(self._buffer.mark_full)
-        reads_cache = isinstance(self._plan.job.input, FromCache)
+        reads_cache = isinstance(self._task.stage.source, FromCache)
         mapped = self._map_segments() if reads_cache else self._map_splits()
         for number in mapped:
             done.append(number)
@@ -45,8 +45,9 @@ class MapTask:
         self._finish()
         return done
 
-    def run_over(self, batches: Iterator[InputRecords]) -> None:
-        self._map_batches(batches)
+    def run_over(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            self._map_piece(piece)
         self._finish()
 
     def _finish(self) -> None:
@@ -86,12 +87,16 @@ class MapTask:
 
     def _map_splits(self) -> Iterator[int]:
         for index in self._task.order.segments:
-            self._map_batches(split_batches(self._task, index))
+            self._task.component, self._task.key = "reader", NO_KEY
+            with opened_split(self._task, index) as opened:
+                self._map_piece(opened)
             yield index
 
-    def _map_batches(self, batches: Iterator[InputRecords]) -> None:
-        task = self._task
+    def _map_piece(self, piece: Piece) -> None:
+        task, settings = self._task, self._plan.job.settings
         task.component, task.key = "reader", NO_KEY
+        is_read = isinstance(piece, InputRecords)
+        batches = [piece] if is_read else read_split(piece, self._code.reader, settings)
         for keys, values in batches:
             task.component = "mapper"
             if task.is_guarded:

@@ -41,6 +41,7 @@ _OUTAGES = CacheChangedError, DataLostError, NoClusterError, NoQuorumError, Unav
 class Task:
     def __init__(self, job: LoadedJob, order: RunTask, first_input: Parcel | Chunks | None) -> None:
         self.job, self.order, self.worker = job, order, job.worker
+        self.stage = job.plan.job.stages[order.stage]
         self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
@@ -51,19 +52,21 @@ class Task:
         self._may_write = True  # into its node's files
 
     def prepare(self) -> None:
-        self.job.prepare(self.order.phase, self._note_component)
+        self.job.prepare(self.stage.phase, self._note_component)
 
     def _note_component(self, component: str) -> None:
         self.component = component
 
-    def next_input(self, kind: type[M]) -> M:
-        first, self._first_input = self._first_input, None
-        return expect(first or self.worker.ask_node(NextInput()), kind)
+    def next_input(self, kind: type[M], index: int | None = None) -> M:
+        if self._first_input is not None and index == (None if self.stage.source else 0):
+            first, self._first_input = self._first_input, None
+            return expect(first, kind)
+        return expect(self.worker.ask_node(NextInput(index)), kind)
 
-    def input_chunks(self) -> Iterator[bytes]:
+    def input_chunks(self, index: int = 0) -> Iterator[bytes]:
         is_last = False
         while not is_last:
-            some = self.next_input(Chunks)
+            some = self.next_input(Chunks, index)
             is_last = some.is_last
             for chunk in some.chunks:
                 yield self._read(chunk) if isinstance(chunk, Extent) else chunk
@@ -128,9 +131,7 @@ class Task:
             self.worker.marks.clear()
         counts.clear()
         counts.update(before)
-        self._skipped.append(
-            Skipped(self.order.phase, show_key(key), reason, self.worker.node_name)
-        )
+        self._skipped.append(Skipped(self.stage.name, show_key(key), reason, self.worker.node_name))
         return False
 
     def done(self, segments: list[int], seconds: float) -> TaskDone:
@@ -142,4 +143,6 @@ class Task:
     def raised(self, error: BaseException) -> TaskRaised:
         key = None if self.key is NO_KEY else show_key(self.key)
         self.job.explain(error)
-        return describe(error, self.worker.node_name, self.component, key)
+        raised = describe(error, self.worker.node_name, self.component, key)
+        raised.key_is = "element" if self.stage.phase == "stream" else "key"
+        return raised

@@ -103,7 +103,7 @@ function drawTimeline(job) {
   const share = (seconds) => `${(100 * seconds) / Math.max(job.status.seconds, 0.001)}%`;
   const bar = (task) => el("div", {
     className: `task is-${["done", "running"].includes(task.outcome) ? task.phase : "void"} ${task.kind === "first" ? "" : "is-marked"}`,
-    title: `${task.phase}, ${task.kind === "first" ? "first try" : task.kind}: ${task.outcome}, ${(task.end - task.start).toFixed(2)} s`,
+    title: `${task.stage}, ${task.kind === "first" ? "first try" : task.kind}: ${task.outcome}, ${(task.end - task.start).toFixed(2)} s`,
     style: { left: share(task.start), width: share(task.end - task.start) },
   }, task.kind === "first" ? "" : task.kind);
   const key = [["is-map", "map"], ["is-reduce", "reduce"], ["is-void", "failed or discarded"], ["is-marked", "retry or backup"]];

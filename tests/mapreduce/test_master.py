@@ -8,7 +8,15 @@ from gridnode.mapreduce.master import effects, events
 from gridnode.mapreduce.master.calls import CallBalancer, CallMaster
 from gridnode.mapreduce.master.job import JobMaster
 from gridnode.mapreduce.messages.tasks import OutputLost, Raised, TaskDone, TaskRaised
-from gridnode.mapreduce.spec import Call, FromFiles, JobSettings, JobSpec, ToCache
+from gridnode.mapreduce.spec import (
+    Call,
+    FromFiles,
+    JobSettings,
+    JobSpec,
+    ToCache,
+    map_and_reduce,
+    one_call,
+)
 from gridnode.membership.pins import Pin
 from gridnode.transport.errors import LinkError, OutcomeUnknownError
 from gridnode.transport.wire.frames import Done
@@ -49,7 +57,7 @@ class Transcript:
 
 
 def job_over_a_file(view, **fields):
-    job = JobSpec(input=FromFiles([100]), **fields)
+    job = JobSpec(stages=map_and_reduce(FromFiles([100])), **fields)
     return Transcript(JobMaster(job, view.members[0], 30, 0), view)
 
 
@@ -67,7 +75,7 @@ def test_the_late_reply_of_an_attempt_that_was_given_up_counts_for_nothing(view)
     first = job.next_order()
     job.tell(events.TaskEnded(first.attempt, LinkError("closed")))
     job.tell(events.TaskEnded(first.attempt, TaskDone([0], {"late": 1}, [], [])))
-    assert [job.finish_task().phase for _ in range(2)] == ["map", "reduce"]
+    assert [job.finish_task().stage for _ in range(2)] == [0, 1]
     assert "late" not in job.the(effects.Succeed).done.counters
 
 
@@ -103,7 +111,7 @@ def test_if_a_result_is_lost_before_it_is_stored_all_are_made_again_for_an_empty
 
 
 def test_a_call_runs_again_only_as_often_as_its_caller_allows(view):
-    job = JobSpec(input=Call("default", retries=1))
+    job = JobSpec(stages=one_call(Call("default", retries=1)))
     call = Transcript(CallMaster(job, view.members[0], CallBalancer(), 0), view)
     call.tell(events.TaskEnded(1, LinkError("closed"))).the(effects.SetTimer)
     call.tell(events.Tick(view)).the(effects.AwaitView)

@@ -13,9 +13,9 @@ import pytest
 from msgspec.structs import replace
 
 from gridnode.mapreduce import MapReduceTask
-from gridnode.mapreduce.agent.feeds import reduce_feed
+from gridnode.mapreduce.agent.feeds import fetch, shuffle_feed
 from gridnode.mapreduce.agent.shuffle import ShuffleSpace, ShuffleStore
-from gridnode.mapreduce.messages.tasks import RunTask
+from gridnode.mapreduce.messages.tasks import TaskInput
 from gridnode.transport.host.shared_files import SharedFile
 from harness.waiting import wait_until
 
@@ -98,8 +98,8 @@ def test_chunks_come_whole_from_a_node_whose_files_are_out_of_reach(tmp_path):
             with extent.file.open() as file:
                 os.pwrite(file.fileno(), chunk, extent.offset)
         assert store.spilled_bytes(7) == 3_000_000
-        order = RunTask(job="", attempt=8, phase="reduce", map_outputs=[(1, 7)])
-        feed = reduce_feed(SimpleNamespace(request=request), order)
+        grid = SimpleNamespace(request=request)
+        feed = shuffle_feed(lambda *asked: fetch(grid, *asked), "", TaskInput(0, [(1, 7)]))
         result = [chunk async for some in feed for chunk in some.chunks]
         store.drop_all()
         return result

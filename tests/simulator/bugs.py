@@ -60,7 +60,11 @@ def no_retry_deduplication():
 
 def mixed_attempts():
     """Finished reducers are kept when a map output is made anew."""
-    return [mock.patch.object(Scheduler, "_void_results", lambda *_: [])]
+
+    def void_running(scheduler, _):
+        return scheduler._void([*scheduler.stages[1].running])
+
+    return [mock.patch.object(Scheduler, "_void_after", void_running)]
 
 
 def first_setback_ends_job():

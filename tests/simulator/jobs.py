@@ -5,7 +5,14 @@ from msgspec.structs import replace
 from gridnode.mapreduce.client.restarts import MAX_RESTARTS, check_restart
 from gridnode.mapreduce.fills import FillSpec
 from gridnode.mapreduce.messages.caller import Discard, JobDone, Pinned, Progress, ResultChunk
-from gridnode.mapreduce.spec import FromCache, JobSettings, JobSpec, ToCache, ToCaller
+from gridnode.mapreduce.spec import (
+    FromCache,
+    JobSettings,
+    JobSpec,
+    ToCache,
+    ToCaller,
+    map_and_reduce,
+)
 from gridnode.transport.errors import GridError
 
 from .job_errors import cause_of
@@ -25,7 +32,7 @@ def _any_spec(random):
         shows_progress=True,
     )
     output = ToCache(FillSpec("results", "replace")) if random.random() < 0.3 else ToCaller()
-    return JobSpec(input=FromCache(INPUT), output=output, settings=settings)
+    return JobSpec(stages=map_and_reduce(FromCache(INPUT)), output=output, settings=settings)
 
 
 class Job:

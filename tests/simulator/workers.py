@@ -72,7 +72,7 @@ class Agent:
             seconds = self._random.uniform(2, 6) if straggles else self._random.uniform(0.01, 0.3)
             self.node.world.after(seconds, self.node, reply, self._outcome(order, seconds))
 
-        if order.phase == "map":
+        if order.segments:
             await_view(self.node, work, reply, self._plan.view)
         else:
             work()
@@ -81,14 +81,16 @@ class Agent:
         if self._random.random() < 0.05:
             return WorkerDied(self.node.name, "was killed by SIGKILL", None, None)
         try:
-            return self._map(order, seconds) if order.phase == "map" else self._reduce(order)
+            return self._map(order, seconds) if order.segments else self._reduce(order)
         except GridError as error:
             return error
 
     def _map(self, order, seconds):
         pairs, done = [], []
         job = self._plan.job
-        for segment, entries in read_segments(grid_of(self.node), job, order.segments, None):
+        for segment, entries in read_segments(
+            grid_of(self.node), job, job.cache, order.segments, None
+        ):
             numbers = [n for n in map(version_of, entries.unpacked().payloads) if n >= FIRST_RECORD]
             pairs += [(self._random.randrange(_KEYS), number) for number in numbers]
             done.append(segment)
@@ -99,7 +101,7 @@ class Agent:
 
     def _reduce(self, order):
         groups, table = {}, self._plan.partition_table
-        for node, attempt in order.map_outputs:
+        for node, attempt in order.inputs[0].outputs:
             source = self._agents.get(node)
             is_there = source is not None and attempt in source.outputs
             if not is_there or not can_reach(self.node.world, self.node, source.node):

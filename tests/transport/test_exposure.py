@@ -16,7 +16,7 @@ import pytest
 from gridnode.mapreduce.messages.caller import Submit
 from gridnode.mapreduce.shipping.inheritance import Inheritance
 from gridnode.mapreduce.shipping.module_state import ModuleState
-from gridnode.mapreduce.spec import FromCache, JobSpec, ShippedCode
+from gridnode.mapreduce.spec import FromCache, JobSpec, ShippedCode, map_and_reduce
 from gridnode.membership.messages import Join
 from gridnode.membership.view import Member
 from gridnode.node import CacheManager, RefusedError
@@ -101,7 +101,7 @@ def test_only_a_holder_of_the_key_can_run_code(trio, cache, tmp_path, credential
     sock = socket.create_connection(address_of(trio), 10)
     inheritance = Inheritance(pickle.dumps(decimal.getcontext()), {}, ModuleState(), [], [], [])
     code = ShippedCode(pickle.dumps(Marker(marker)), [], inheritance)
-    job = JobSpec(id="j", share="j", input=FromCache(cache.name), code=code)
+    job = JobSpec(id="j", share="j", stages=map_and_reduce(FromCache(cache.name)), code=code)
     with contextlib.suppress(LinkError, OSError):
         if tls:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
