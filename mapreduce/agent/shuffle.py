@@ -6,13 +6,12 @@ host's workers write and read themselves: a node could not copy all that many wo
 
 import asyncio
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from ...transport.host.folders import write_at
+from ...transport.host.folders import HAS_MEMORY_FILES, write_at
 from ...transport.host.shared_files import TOKEN_BYTES, SharedFile
 from ..failures import cannot_spill
 from ..messages.worker import Chunks, Extent
@@ -117,7 +116,7 @@ class ShuffleStore:
     def allot(self, attempt: int, lengths: list[tuple[int, int]]) -> list[Extent]:
         """For chunks that the worker is to write. There are none if it could not."""
         output, size = self._attempts.get(attempt), sum(length for _, length in lengths)
-        if output is None or sys.platform != "linux":
+        if output is None or not HAS_MEMORY_FILES:
             return []
         if output.memory_file is None:
             output.memory_file = _File(open(os.memfd_create("shuffle"), "r+b", buffering=0))  # noqa: SIM115

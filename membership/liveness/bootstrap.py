@@ -31,8 +31,8 @@ class Bootstrap:
             return "the cluster that it hears has no majority; `gridnode status` on it says why"
         if is_homeless:
             return (
-                "it has set its data aside, and founds no empty cluster; "
-                "start another node, or to begin anew run: gridnode wipe"
+                "it has set its data aside, and founds no empty cluster; start a node that has "
+                "the cluster's data, or to begin anew run: gridnode shutdown, and gridnode wipe"
             )
         if self._ban:
             return self._ban

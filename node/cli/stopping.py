@@ -68,6 +68,8 @@ def _other_hosts(cluster: ClusterFolder) -> list[str]:
 
 def _confirm(cluster: ClusterFolder, folders: list[Path]) -> None:
     question = f"delete {', '.join(folder.name for folder in folders)} in {cluster.path}"
+    if (cluster.path / ".set-aside").exists():
+        question += ", and all that was set aside there"
     if not sys.stdin.isatty():
         raise ConfigError(f"to {question}, pass --yes")
     print(f"{question}? [y/N] ", end="", file=sys.stderr, flush=True)

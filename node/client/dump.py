@@ -4,7 +4,8 @@ Format 1 is the line `gridnode dump 1`, and then msgpack arrays: batches of
 `["entries", keys, contents, expiries]`, and last `["end", entries, python, digest]`. A key is in
 its canonical encoding. A content is the length of the pickled key in four little-endian bytes, that
 key unless it is plain, and the pickled value. An expiry is a Unix time or nil. `python` is the
-minor version if any pickle holds bytecode, else nil. `digest` is the XXH3-128 of the batches.
+minor version if any pickle holds bytecode that does not state its own, else nil. `digest` is the
+XXH3-128 of the batches.
 
 Format 2 holds every cache. After the line `gridnode dump 2` comes `["caches", names]`, and then for
 each name `["cache", name]` and that cache's arrays as in format 1.
@@ -32,7 +33,7 @@ from ...transport.encoding.entry import (
     value_of,
     with_version,
 )
-from ...transport.encoding.values import dump_value
+from ...transport.encoding.values import dump_value, has_unlabelled_code
 from ...transport.errors import InputError
 from ...transport.wire.frames import MAX_FRAME_BYTES
 from ...transport.wire.hello import VERSION
@@ -89,7 +90,8 @@ def _write_entries(cache: CacheReader, on_progress: Progress, file: IO[bytes]) -
         digest.update(packed)
         file.write(packed)
         count += len(batch)
-        has_code = has_code or b"cloudpickle.cloudpickle" in packed
+        if not has_code and b"cloudpickle" in packed:
+            has_code = any(map(has_unlabelled_code, batch.payloads))
         on_progress(count)
     ending: Any = msgpack.packb(["end", count, _PYTHON if has_code else None, digest.digest()])
     file.write(ending)

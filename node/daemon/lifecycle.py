@@ -86,6 +86,8 @@ class _Lifecycle:
             is_done_with = has_left and core.departure.has_handed_over
             if core.store.is_durable:  # its votes may yet have to stand in for a lost folder's
                 has_left = is_done_with
+            if core.standing.condition.is_folder_gone and not is_done_with:
+                return 1
             # A parent makes an error of a failure, so it hears only of one that lost something.
             has_lost = bool(core.store.size) and not core.store.is_durable
             return 0 if handed_over or (self._parent and not has_lost) else 1
@@ -146,6 +148,8 @@ class _Lifecycle:
     async def _leave(self) -> bool:
         driver, core = self._driver, self._driver.core
         keeps = f"its data stays in {self._data_folder}" if self._data_folder else ""
+        if core.standing.condition.is_folder_gone:
+            keeps = "its copies are lost, as its data folder is gone"
         if driver.stops_now or (core.departure.is_awaiting_seat and core.standing.view):
             log.info("stopping; %s", keeps or "this node's copies are lost")
             return True

@@ -6,9 +6,10 @@ from ...mapreduce.messages.status import Activity, CancelJob, Cancellation, List
 from ...membership.catalog import DeclareDead, Shutdown
 from ...membership.liveness.bootstrap import awaited_peers
 from ...membership.planning.declare_dead import nodes_named
-from ...transport.errors import JobError
+from ...transport.errors import JobError, RefusedError
 from ...transport.wire.frames import Done
 from ..messages import Notice, Status, StopNow, Stopping
+from ..requests.availability import missing_folders
 from .async_core import AsyncCore
 from .driver import CoreDriver, now
 from .peer_requests import PeerRequests
@@ -49,6 +50,8 @@ class OperatorService:
         """By a view if it can, so that no member takes the others' going for a failure."""
         standing, ended = self._driver.core.standing, asyncio.Event()
         view, peers = standing.view, standing.peers
+        if view and (gone := missing_folders(standing, view)):
+            raise RefusedError(f"not every node would keep its data: {gone}")
         others = {node: joiner.join.member for node, joiner in peers.discovery.joiners.items()}
         nodes = {standing.me.id: standing.me} | (view.listed if view else {}) | others
         heard = [node for node in nodes if peers.can_hear(node)]

@@ -4,7 +4,12 @@ from ...membership.view import CacheInfo, Member, View, sharers
 from ..core import Core
 from ..messages import AskUsage, Usage
 from ..replication.merge import CONFLICTS
-from ..requests.availability import missing_folders, no_quorum_error, short_of_disk
+from ..requests.availability import (
+    missing_folders,
+    no_quorum_error,
+    on_other_folders,
+    short_of_disk,
+)
 from ..status import CacheStatus, ClusterStatus, Holdings, MemberStatus, Shortage
 from .driver import now
 from .holdings import holdings
@@ -29,7 +34,8 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
     problems = [] if standing.is_quorate else [str(no_quorum_error(standing, now()))]
     if view is None:
         return ClusterStatus(cluster=cluster, node=standing.me.name, safe=False, problems=problems)
-    problems += _problems(view, usages)
+    if standing.joined:
+        problems += _problems(view, usages)
     if shortage := _shortage(view, usages):
         problems.append(_describe(shortage, view.settings.is_persistent))
     if gone := missing_folders(standing, view):
@@ -58,10 +64,12 @@ def _problems(view: View, usages: dict[int, Usage]) -> list[str]:
     silent = [node for node in view.ids if node not in usages or usages[node].view != view.number]
     absent = view.names([member.id for member in view.absent])
     unmerged = sorted({n for c in view.caches.values() for n in view.unmerged_segments(c).values()})
+    replaced = view.names(on_other_folders(view, [member.id for member in view.absent]))
     findings = {
         f"no answer in this view from: {view.names(silent)}": silent,
         f"{len(view.moving)} segments are moving": view.moving,
         f"{view.primaries.count(0)} segments are unavailable without: {absent}": view.absent,
+        f"back on a wiped or copied data folder: {replaced}": replaced,
         f"leaving: {view.names(view.leaving)}": view.leaving,
         f"only copies that fit nowhere else keep: {view.names(view.held_back)}": view.held_back,
         "another cluster is merging into this one": view.merges.source,

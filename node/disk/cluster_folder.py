@@ -70,11 +70,15 @@ class ClusterFolder:
                 yield folder, record
 
     def names_with_a_past(self) -> list[str]:
-        return [r.name for _, r in self.records() if r.past.votes.view or r.past.has_left]
+        return [record.name for _, record in self.records() if record.past.votes.view]
 
-    def without_records(self) -> list[Path]:
-        """Nothing says that these have no past."""
-        return [each for each in self.data_folders() if has_files(each) and not read_record(each)]
+    def with_a_lost_past(self) -> list[Path]:
+        """Those that have lost their record, even if a node has since given them a new one."""
+        renewed = [each for each, r in self.records() if r.past.has_left and not r.past.votes.view]
+        unknown = [
+            each for each in self.data_folders() if has_files(each) and not read_record(each)
+        ]
+        return renewed + unknown
 
     def is_own(self, record: Record) -> bool:
         return self.is_named_outright or record.discovery == self.discovery

@@ -104,10 +104,10 @@ class DataFolder:
                 f"{cluster.path} holds this cluster, in the folders of {', '.join(stored)}; "
                 "start those nodes, or to begin anew run: gridnode wipe"
             )
-        elif unknown := cluster.without_records():
+        elif unknown := cluster.with_a_lost_past():
             self.why_not_found = (
-                f"{unknown[0]} has lost its record, so its data cannot be opened; start another "
-                "node of this cluster, or to begin anew run: gridnode wipe"
+                f"{unknown[0]} has lost its record, so its data cannot be opened; start a node "
+                "that has its own, or to begin anew run: gridnode shutdown, and gridnode wipe"
             )
 
     def _open_files(self) -> Files:

@@ -57,6 +57,7 @@ class Files:
             database.rebuild(path)
         self._database = Database(path)
         self._packs = Packs(folder / _BLOCKS, self._database.extents())
+        self.in_use = [*folder.glob(f"{database.NAME}*"), folder / _BLOCKS]
 
     def traced(self) -> Mapping[Place, int]:
         return self._trace.positions()

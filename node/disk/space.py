@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..storage.durable import DiskRoom
@@ -20,7 +21,9 @@ class Space:
     The reserve is for when others fill the disk.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, in_use: Iterable[Path] = ()) -> None:
+        """The folder counts as gone once any of the files that are `in_use` is."""
+        self._in_use = {path: path.stat() for path in in_use}
         self._folder, self._reserve = folder, folder / "reserve"
         self._has_reserve = False
         self.is_gone = False  # for good, as the open files are not those of any new folder
@@ -30,6 +33,9 @@ class Space:
             return DiskRoom(0, 0)
         try:
             status = os.statvfs(self._folder)
+            for path, opened in self._in_use.items():
+                if not os.path.samestat(path.stat(), opened):
+                    raise OSError(f"{path} was replaced")
         except OSError as error:
             log.error("cannot reach the data folder, so it takes no more writes: %s", error)
             self.is_gone = True

@@ -57,17 +57,26 @@ def segment_error(
 
 
 def _why_away(view: View, owners: set[int]) -> str:
-    names, is_persistent = view.names(owners), view.settings.is_persistent
-    running = {member.name for member in view.members}
-    if is_persistent and all(view.listed[node].name in running for node in owners):
+    names, replaced = view.names(owners), on_other_folders(view, owners)
+    if replaced == owners:
         return (
             f"every owner ({names}) has come back on a wiped or copied data folder; start them on "
             f"their own folders, or if those are gone for good, run: {_declaration(names)}"
         )
-    return (
-        f"every owner ({names}) is out of reach; {'start them, or ' if is_persistent else ''}"
-        "if they are gone for good, run: gridnode declare-dead NAME"
-    )
+    start = "start them, or " if view.settings.is_persistent else ""
+    remedy = f"{start}if they are gone for good, run: gridnode declare-dead NAME"
+    if replaced:
+        return (
+            f"of the owners, {view.names(replaced)} came back on a wiped or copied data folder, "
+            f"and the others ({view.names(owners - replaced)}) are out of reach; {remedy}"
+        )
+    return f"every owner ({names}) is out of reach; {remedy}"
+
+
+def on_other_folders(view: View, absent: Iterable[int]) -> set[int]:
+    """Those whose names are back in the cluster, without their data."""
+    running = {member.name for member in view.members if view.settings.is_persistent}
+    return {node for node in absent if view.listed[node].name in running}
 
 
 def _declaration(names: str) -> str:
@@ -167,8 +176,9 @@ def missing_folders(standing: Standing, view: View) -> str | None:
     if not (names := view.names(gone)):
         return None
     return (
-        f"the data folder of {names} was deleted or unmounted; add a node to take its data "
-        "over, or save that with `gridnode dump --all`, and then start it again"
+        f"the data folder of {names} was deleted or unmounted, or a part of it was; stop that node "
+        "with SIGTERM while another runs to take its data, or first save all with "
+        "`gridnode dump --all FILE`, to `load` after the restart"
     )
 
 

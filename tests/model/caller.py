@@ -33,6 +33,7 @@ _KINDS = {
     "was restarted": "DataLostError",
     "is lost": "DataLostError",
     "answers": "NoClusterError",
+    "cannot tell that it has the latest": "NoQuorumError",
 }
 
 

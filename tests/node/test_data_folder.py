@@ -78,11 +78,10 @@ def test_no_cluster_is_founded_beside_a_folder_that_has_lost_its_record(config):
     lost.close(True, False)
     for path in record.record_paths(lost.path):
         path.unlink()
-    causes = {"second": "first has lost its record", "third": "in the folders of first;"}
-    for name, cause in causes.items():
+    for name in ("second", "third"):
         folder = DataFolder(named(config, name), "")
         folder.close(True, False)
-        assert cause in folder.why_not_found
+        assert "first has lost its record" in folder.why_not_found
         DataFolder(named(config, "first"), "").close(True, False)  # which gives it a new record
 
 

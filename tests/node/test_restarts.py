@@ -280,12 +280,14 @@ def test_errors_tell_a_wiped_folder_from_a_node_that_is_away(make_cluster):
         len(cache)
 
 
-def test_a_folder_that_is_deleted_under_its_node_is_not_taken_for_a_full_disk(cluster):
+@pytest.mark.parametrize("harm", [shutil.rmtree, lambda folder: (folder / "log.sqlite").unlink()])
+def test_a_folder_that_is_deleted_under_its_node_is_not_taken_for_a_full_disk(cluster, harm):
     cluster.form("A")
     manager = cluster.connect()
     manager.get_cache()["k"] = "v"
-    shutil.rmtree(cluster.data_folder("A"))
+    harm(cluster.data_folder("A"))
     wait_until(lambda: "folder of A was deleted" in str(status_of(manager).problems))
+    assert "not every node would keep its data" in cluster.fails("shutdown")
     with pytest.raises(DiskFullError, match="folder of A was deleted"):
         manager.get_cache()["other"] = 1
     cluster.start("B")

@@ -1,8 +1,10 @@
 import dataclasses
 import enum
 import threading
+import types
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,8 +12,10 @@ from hypothesis import strategies as st
 from gridnode import mapreduce
 from gridnode.transport.encoding.entry import make_payload, value_of
 from gridnode.transport.encoding.values import (
+    ClassScope,
     dump_code,
     dump_value,
+    has_unlabelled_code,
     load_code,
     load_value,
     snapshot,
@@ -95,3 +99,19 @@ def test_a_value_of_format_1_opens_wherever_its_classes_have_moved():
         mapreduce.MapReduceTask,
     ]
     assert (type(total), type(error), str(error)) == (mapreduce.Sum, DataLostError, "gone")
+
+
+def test_code_of_another_python_is_refused_before_it_can_run(monkeypatch):
+    class Local:
+        def method(self):
+            return 1
+
+    stored = [dump_value(each) for each in (lambda: 1, Local())]
+    assert not any(map(has_unlabelled_code, stored))
+    assert has_unlabelled_code(cloudpickle.dumps(lambda: 1))
+    assert not has_unlabelled_code(dump_value(types.SimpleNamespace(a=1)))
+    monkeypatch.setattr("gridnode.transport.encoding.values._PYTHON", "3.99")
+    monkeypatch.setattr(ClassScope, "find", lambda *_: None)  # as in another process
+    for pickled in stored:
+        with pytest.raises(UnsupportedValueError, match=r"code of Python 3\.\d+, but this is 3.99"):
+            load_value(pickled)

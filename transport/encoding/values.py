@@ -13,6 +13,7 @@ import os
 import pickle
 import sys
 import weakref
+from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from .decorated import reduce_decorated
 from .generators import finder_of, generator_types
 
 PROTOCOL = 5
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
 
 _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
@@ -77,6 +79,18 @@ def _token_of(cls: type) -> bytes:
     return _tokens[cls]
 
 
+def _load_code_object(python: str, make: Callable[..., CodeType], *arguments: Any) -> CodeType:
+    """Another version's bytecode would crash this process."""
+    if python != _PYTHON:
+        raise pickle.UnpicklingError(f"it holds code of Python {python}, but this is {_PYTHON}")
+    return make(*arguments)
+
+
+def has_unlabelled_code(pickled: bytes) -> bool:
+    """Such pickles come from dumps of earlier releases, which state the version themselves."""
+    return b"_make_function" in pickled and _load_code_object.__name__.encode() not in pickled
+
+
 def _is_by_value(reduced: Any) -> bool:
     return reduced is not NotImplemented and len(reduced) > 2
 
@@ -102,7 +116,8 @@ class CodePickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:
             self.code_objects.append(obj)
-            return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name
+            # cloudpickle would drop the file's name.
+            return _load_code_object, (_PYTHON, marshal.loads, marshal.dumps(obj))
         if decorated := reduce_decorated(obj):
             if hasattr(obj, "__qualname__") and _is_of_script(obj):
                 self.of_script[obj.__qualname__] = obj
@@ -190,6 +205,9 @@ def _find_class(token: bytes, module: str, name: str, definition: bytes) -> type
 class _ValuePickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, type):
+            if type(obj) is CodeType:
+                make, arguments = self.dispatch_table[CodeType](obj)[:2]
+                return _load_code_object, (_PYTHON, make, *arguments)
             if type(obj).__name__ in ("Random", "RandomState") and (finder := finder_of(obj)):
                 return finder, ()
             if type(obj) is FunctionType and obj.__globals__.get("__name__") == "__main__":

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from ..errors import ConfigError
 
+HAS_MEMORY_FILES = hasattr(os, "memfd_create")  # conda builds Python for Linux without
+
 
 def private_folder(path: Path) -> Path:
     try:
@@ -32,8 +34,8 @@ def user_scratch(parent: str | None = None) -> Path:
 
 @contextlib.contextmanager
 def memory_file(content: bytes) -> Iterator[tuple[int, str]]:
-    """A descriptor and a path. On Linux it takes no room on any disk, which may be full."""
-    if sys.platform == "linux":
+    """A descriptor and a path. If it can, it takes no room on any disk, which may be full."""
+    if HAS_MEMORY_FILES:
         with open(os.memfd_create("gridnode"), "wb") as file:
             write_at(file.fileno(), content, 0)
             yield file.fileno(), f"/proc/self/fd/{file.fileno()}"

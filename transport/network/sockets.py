@@ -12,6 +12,7 @@ from ..wire.hello import Address
 
 _IP_MULTICAST_ALL = 49  # Linux only; the socket module has no name for it
 
+_TCP_NOTSENT_LOWAT = 25  # on Linux; conda's builds of Python lack the name
 _UNSENT_BYTES = 256 << 10
 
 
@@ -102,6 +103,6 @@ def tune_stream(sock: socket.socket, network: Network, silence_s: float | None) 
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
         # No vote can pass what the kernel has been given to send.
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        sock.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         if silence_s is not None:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(silence_s * 1000))
