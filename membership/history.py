@@ -18,6 +18,9 @@ class History:
     def add(self, view: View) -> None:
         self._views.append(view)
 
+    def forget(self, cluster: int) -> None:
+        self._views = deque((view for view in self._views if view.cluster != cluster), _VIEWS_KEPT)
+
     def was_in(self, cluster: int) -> bool:
         return any(view.cluster == cluster for view in self._views)
 

@@ -34,6 +34,7 @@ class Claim(Struct, array_like=True):
     may_lack_writes: bool = False  # it was copied from a folder that had not been closed
     positions: dict[int, int] = {}  # in the log of each slot that it has whole
     damaged: tuple[int, ...] = ()  # slots
+    is_outdated: bool = False  # it is a copy, and has heard of a view that came after it was made
 
     def seat_in(self, view: View) -> int:
         """The predecessor that the view lists, or zero."""

@@ -13,7 +13,9 @@ def on_outsider(
 ) -> list[Effect]:
     view, discovery, effects = standing.view, peers.discovery, list[Effect]()
     is_foreign = view is not None and beat.cluster != view.cluster
-    if beat.leaving and not beat.quorate:
+    # A restarted node may be just what such a member lacks for a majority.
+    may_need_it = view is not None and not is_foreign and standing.claim.seat_in(view) in view.by_id
+    if beat.leaving and not beat.quorate and not may_need_it:
         discovery.forget(sender)  # on its way out, and no sign of a cluster
     elif discovery.on_heartbeat(sender, beat, now):
         effects.append(Wake())

@@ -23,6 +23,7 @@ class Past(Struct, frozen=True, kw_only=True):
     has_left: bool = False  # the cluster of its votes, which has ended or gone on without it
     tenure: int = 1  # counts the clusters that it has left, as their logs' positions may clash
     merging: Merging | None = None
+    is_outdated: bool = False  # as in a `Claim`
 
     @property
     def view(self) -> View | None:

@@ -25,7 +25,7 @@ class PastKeeper:
     def claim(self, condition: Condition) -> Claim:
         past, positions = self.past, dict(condition.positions)
         flaws = past.is_copy, past.may_lack_writes
-        return Claim(past.nodes[:-1], *flaws, positions, condition.damaged)
+        return Claim(past.nodes[:-1], *flaws, positions, condition.damaged, past.is_outdated)
 
     def seat_in(self, view: View) -> int:
         """The id by which the view lists this node or its folder, or zero."""
@@ -41,8 +41,12 @@ class PastKeeper:
         return SaveVotes(votes or self.past.votes, self.past if self._is_saved else None)
 
     def enter(self, view: View) -> None:
+        past = self.past
         if self._me in view.listed:  # whoever let it in has judged its claim
-            self.past = replace(self.past, nodes=(self._me,), is_copy=False, may_lack_writes=False)
+            flawless = {"is_copy": False, "may_lack_writes": False, "is_outdated": False}
+            self.past = replace(past, nodes=(self._me,), **flawless)
+        elif past.is_copy and view != past.votes.accepted:
+            self.past = replace(past, is_outdated=True)
 
     def leave(self, merging_from: View | None) -> None:
         past, merging = self.past, self.past.merging

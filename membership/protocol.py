@@ -327,6 +327,7 @@ class Membership:
         elif own.cluster not in view.merges.replaces:
             self.peers.discovery.on_view(view)
             if has_outlived_its_cluster(self, own) and not self.has_been_member:
+                self._history.forget(own.cluster)  # which may be back, and take the other in
                 self._leave_cluster(now, keeps_data=False)
         elif source is not None and source.cluster == own.cluster:
             self._learn(source, now)  # the last view of its own cluster, which it may have missed

@@ -55,7 +55,8 @@ class StandIn:
         successors, final_votes = self._successors(), standing.peers.deaths.final_votes(view)
         members = {seat: join for seat, join in successors.items() if seat in view.by_id}
         # Copies vote only if all members are copies: then the cluster was moved, or restored.
-        needs_all = sum(join.claim.is_copy for join in members.values()) == len(view.ids)
+        claims = [join.claim for join in members.values()]
+        needs_all = sum(c.is_copy and not c.is_outdated for c in claims) == len(view.ids)
         final_votes = {} if needs_all else final_votes
         self.agreement.note_deaths(final_votes)
         voters = self._live_members() | {

@@ -100,3 +100,35 @@ def test_a_folder_with_only_a_note_joins_the_cluster_that_began_anew():
     world.settle([world.start(folder=Folder())])
     world.restart(visitor)
     assert len(world.settle().members) == 2
+
+
+def test_a_copy_that_its_host_knows_to_be_old_waits_for_the_operator():
+    world = World(persistent=True)
+    senior, junior = filled(world, 2)
+    world.stop(junior)
+    world.settle()
+    old = senior.folder.copy()
+    back = world.restart(junior)
+    world.settle()
+    back.leave()
+    world.run(5)
+    stop_all(world)
+    senior.folder.is_gone = True
+    restored = world.start(senior.name, senior.machine, folder=old)
+    world.run(5)
+    with pytest.raises(NoQuorumError, match=f"{senior.name} is a copy, and may be old"):
+        Session(world).do(restored, "get", 0)
+    assert restored.declare_dead(senior.name) is None
+    assert_whole(world)
+
+
+def test_a_leaving_node_without_a_majority_lets_its_restarted_peer_back_in():
+    world = World(persistent=True, owners=3)
+    first, second, leaving = filled(world, 3)
+    world.stop(first), world.stop(second)
+    world.run(3)
+    leaving.leave()
+    world.restart(second)
+    world.run(10, lambda: leaving.state == "left")
+    assert leaving.core.departure.has_handed_over
+    assert_whole(world)
