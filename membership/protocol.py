@@ -316,7 +316,7 @@ class Membership:
 
     def _learn(self, view: View, now: float) -> None:
         """It may be of another cluster: see "Merges and forks" in docs/architecture.md."""
-        own, source = self._view, view.merges.source
+        own = self._view
         if own is None:
             is_past = view.ended or self._history.is_past(view.cluster)
             if self.me.id in view.by_id and not is_past:
@@ -324,13 +324,13 @@ class Membership:
         elif view.cluster == own.cluster:
             if view.number > own.number:
                 self._install(view, now)
+        elif ended := view.merges.last_view_of(own.cluster):
+            self._learn(ended, now)  # it may have missed that
         elif own.cluster not in view.merges.replaces:
             self.peers.discovery.on_view(view)
             if has_outlived_its_cluster(self, own) and not self.has_been_member:
                 self._history.forget(own.cluster)  # which may be back, and take the other in
                 self._leave_cluster(now, keeps_data=False)
-        elif source is not None and source.cluster == own.cluster:
-            self._learn(source, now)  # the last view of its own cluster, which it may have missed
         elif view.lineage != own.lineage or not self._keeper.seat_in(view):
             # Its keys may have been changed or removed since, so they must not come back.
             fate = "sets its data aside" if own.settings.is_persistent else "discards its data"

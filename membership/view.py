@@ -89,6 +89,7 @@ class Unmerged(Struct, frozen=True, array_like=True):
     cluster: int
     nodes: str  # the names of those who have the keys
     slots: frozenset[int]
+    ended: "View | None" = None  # its last view, which those nodes may have missed
 
 
 class Appended(Struct, frozen=True, array_like=True):
@@ -134,6 +135,11 @@ class Merges(Struct, frozen=True, array_like=True):
     source: "View | None" = None  # the last view of the cluster that is merging now
     sent_by: frozenset[int] = frozenset()  # its members who have sent all their data
     unmerged: tuple[Unmerged, ...] = ()
+
+    def last_view_of(self, cluster: int) -> "View | None":
+        """If that cluster has ended, and some of its keys are yet to come."""
+        views = [self.source, *(unmerged.ended for unmerged in self.unmerged)]
+        return next((view for view in views if view and view.cluster == cluster), None)
 
     def was_broken_off(self, cluster: int) -> bool:
         return any(unmerged.cluster == cluster for unmerged in self.unmerged)

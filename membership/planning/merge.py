@@ -48,7 +48,7 @@ def end_merge(view: View, source: View, dead: set[int], catalog: Catalog) -> Mer
     # A holder that is merely out of reach keeps its data, and brings it when it is back.
     if away := view.unsent_slots - lost:
         nodes = source.names({node for slot in away for node in holders[slot]})
-        unmerged[source.cluster] = Unmerged(source.cluster, nodes, frozenset(away))
+        unmerged[source.cluster] = Unmerged(source.cluster, nodes, frozenset(away), source)
         replaces = tuple(cluster for cluster in replaces if cluster != source.cluster)
     for name in _merged_caches(view, source, catalog):
         if name in catalog.caches:

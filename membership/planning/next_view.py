@@ -167,7 +167,7 @@ def _with_members(draft: View, changes: Changes, catalog: Catalog, has_new_share
     targets = draft.placement.targets
     if present != set(draft.ids) or leaving != draft.leaving or has_new_shares:
         targets = _rebalanced(draft, [m for m in members if m.id not in leaving], changes.kept)
-    elif changes.targets and not changes.moved:
+    elif changes.targets and not (changes.moved or changes.successors):  # who have new ids
         targets = changes.targets
     placement = _placement(draft, changes, present, targets)
     _mark_lost(draft, placement.epochs, catalog)

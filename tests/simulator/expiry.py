@@ -4,6 +4,7 @@ In a key's history an expiry is a removal of that value, of unknown outcome, whi
 fastest clock would reach it. So nothing may go earlier, or come back.
 """
 
+from gridnode.node.storage.disk_blocks import UnreadableError
 from gridnode.transport.encoding.entry import version_of
 from gridnode.transport.encoding.keys import encode_key
 
@@ -58,7 +59,10 @@ class Expiry(Workload):
         for node in self.world.running():
             generation = node.standing.view.caches[self.cache].generation
             for replica in node.core.store.replicas.values():
-                batch = replica.segment(generation).read()
+                try:
+                    batch = replica.segment(generation).read()
+                except UnreadableError:  # rot that the node itself has yet to meet
+                    continue
                 for key, payload, expiry in columns(batch):
                     self._check_entry(node, keys[key], version_of(payload), expiry)
 

@@ -162,6 +162,8 @@ class World:
             f" leaving [{view.names(view.leaving)}] absent {[m.name for m in view.absent]}"
             f" moving {len(view.moving)} {view.ended}"
         )
+        if not view.ended and not set().union(*view.placement.targets) <= set(view.ids):
+            raise Violation(f"view {view.number} has a target that is no member")
         before = self.decided.get((view.cluster, view.number - 1))
         for slot, epoch in enumerate(view.placement.epochs):
             if epoch == view.number > 1:
