@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..transport.errors import GridError, InputError, JobCancelledError, JobError, JobTimeoutError
 from ..transport.host.lazy_names import lazy_names
-from .api.aggregates import Count, Max, Min, Sum
+from .api.aggregates import Count, CountDistinct, Fold, Max, Mean, Min, Sum
 from .api.context import TaskContext, current_task
 from .api.functions import Collator, Collector, Mapper, Reducer
 from .api.ordering import RangePartitioner
@@ -12,6 +12,7 @@ from .client.packaging.import_order import watch_imports as _watch_imports
 
 if TYPE_CHECKING:
     from .client.executor import DistributedExecutor
+    from .client.stream.stream import Stream
     from .client.task import MapReduceTask
     from .formats.input import read_records
     from .runners.dask import DaskRunner
@@ -22,6 +23,7 @@ __getattr__, __dir__ = lazy_names(
     __name__,
     DistributedExecutor=".client.executor",
     MapReduceTask=".client.task",
+    Stream=".client.stream.stream",
     read_records=".formats.input",
     DaskRunner=".runners.dask",
     LocalRunner=".runners.local",
@@ -31,8 +33,10 @@ __all__ = [
     "Collator",
     "Collector",
     "Count",
+    "CountDistinct",
     "DaskRunner",
     "DistributedExecutor",
+    "Fold",
     "GridError",
     "InputError",
     "JobCancelledError",
@@ -42,9 +46,11 @@ __all__ = [
     "MapReduceTask",
     "Mapper",
     "Max",
+    "Mean",
     "Min",
     "RangePartitioner",
     "Reducer",
+    "Stream",
     "Sum",
     "TaskContext",
     "current_task",

@@ -1,6 +1,6 @@
 """All that MapReduce sees of the grid. `gridnode.node` fulfils it, in a node and in a caller."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -94,6 +94,16 @@ class Gateway(Protocol):
         ...
 
     def member_workers(self) -> dict[str, int]: ...
+
+    def bytes_in(self, cache: str) -> int:
+        """It may be too high."""
+        ...
+
+    def hold_cache(self, name: str) -> Sized:
+        """Make a cache that goes when it is released, or when this process or its manager ends."""
+        ...
+
+    def release_cache(self, name: str) -> None: ...
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ from .formats.split import Origin
 from .shipping.inheritance import Inheritance
 
 TEMPORARY_CACHE = "__tmpMapReduce"
+KEPT_CACHE = "__persisted"  # begins the name of the cache of each persisted stream
 # The caller's own modules, and their packages' files, travel as side files of these names.
 MODULES, TREES = "", "\0"
 DEPTH_VARIABLE = "GRIDNODE_JOB_DEPTH"  # in a worker: the depth of the jobs that it starts

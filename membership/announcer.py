@@ -57,7 +57,7 @@ class Announcer:
             quorate=standing.is_quorate,
             leaving=is_ready_to_go(standing),
             gives_up=is_same_topology(condition.gives_up_in, view),
-            is_merge_source=standing.merging_from is not None,
+            merges_from=standing.merging_from.cluster if standing.merging_from else 0,
             moved=is_same_topology(condition.transfers_done_in, view),
             full=condition.is_full,
             cramped=condition.is_cramped,

@@ -61,7 +61,7 @@ class Heartbeat(InView):
     cramped: bool = False  # it is nearly full, or has refused a copy
     disk_full: bool = False  # it may be unable to record a vote
     folder_gone: bool = False  # so its disk counts as full
-    is_merge_source: bool = False  # it has data of a cluster that ended in order to merge
+    merges_from: int = 0  # the cluster that ended in order to merge, and whose data it has
     has_unfinished_ballot: bool = False  # it accepted a proposal that nobody has finished
     suspects: tuple[int, ...] = ()
     joiners: tuple[int, ...] = ()  # those that it hears

@@ -67,3 +67,9 @@ class Started(Message):
     """From a child node to its parent, once it is a member."""
 
     address: tuple[str, int]
+
+
+class HoldCaches(Message):
+    """Remove these when the link closes. They take the place of any that it has named before."""
+
+    names: list[str]

@@ -1,4 +1,7 @@
-"""Built-in reducers. The engine combines with them unasked, so no order of values may matter."""
+"""Built-in reducers, and the aggregates of streams.
+
+The engine combines with them unasked, so no order of values may matter.
+"""
 
 import math
 import operator
@@ -14,7 +17,16 @@ _FLOATS_HELD = 4096
 Order = Callable[[Any, Any], Any]
 
 
-class Sum(Reducer):
+class Aggregate:
+    """In a stream: of a column, an expression or a function, or by default of the elements."""
+
+    of: Any = None
+
+    def __init__(self, of: Any = None) -> None:
+        self.of = of
+
+
+class Sum(Aggregate, Reducer):
     """Floats are added exactly, and rounded once."""
 
     def reduce(self, key: Any, values: Iterator[Any]) -> Any:
@@ -68,14 +80,14 @@ def _is_large(number: float) -> bool:
     return 2**53 <= abs(number) < math.inf
 
 
-class Min(Reducer):
+class Min(Aggregate, Reducer):
     """NaN, if any value is."""
 
     def reduce(self, key: Any, values: Iterator[Any]) -> Any:
         return _extreme(values, operator.lt)
 
 
-class Max(Reducer):
+class Max(Aggregate, Reducer):
     """NaN, if any value is."""
 
     def reduce(self, key: Any, values: Iterator[Any]) -> Any:
@@ -125,11 +137,34 @@ def _spelling(value: Any) -> tuple[str, str | bytes]:
     return type(value).__name__, repr(value) if has_repr else dump_value(value)
 
 
-class Count(Reducer):
+class Count(Aggregate, Reducer):
     """The number of values. As a combiner, it hands the reducer partial counts to add up."""
 
     def reduce(self, key: Any, values: Iterator[Any]) -> int:
         return sum(1 for _ in values)
+
+
+class Mean(Aggregate):
+    """The exact sum, divided by the count."""
+
+
+class CountDistinct(Aggregate):
+    """One group's distinct values must fit in a worker's memory."""
+
+
+class Fold(Aggregate):
+    """`add(total, value)` and `merge(total, total)` return a total, which begins as `zero`."""
+
+    def __init__(
+        self,
+        zero: Any,
+        add: Callable[[Any, Any], Any],
+        merge: Callable[[Any, Any], Any],
+        of: Any = None,
+    ) -> None:
+        if not (callable(add) and callable(merge)):
+            raise TypeError("a Fold takes a zero, add(total, value) and merge(total, total)")
+        self.zero, self.add, self.merge, self.of = zero, add, merge, of
 
 
 # By exact type: a subclass may mean something else.

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...transport.errors import JobError
+from .aggregates import Aggregate
 from .functions import Collector, Mapper, Reducer
+from .steps import StageCode
 
 MapFunction = Callable[[Any, Any, Collector], Any]
 ReduceFunction = Callable[[Any, Iterator[Any]], Any]
@@ -25,10 +27,12 @@ class JobCode:
     setup: Callable[[Any], None] | None = None
     cleanup: Callable[[Any], None] | None = None
     params: dict[str, Any] = field(default_factory=dict)
+    stages: list[StageCode] = field(default_factory=list)  # of a stream, which has no mapper
 
     def holders(self) -> Iterator[Mapping[str, Any]]:
         """The variables in which a `setup` would leave things for the tasks."""
-        for component in (self.mapper, self.combiner, self.reducer, self.setup):
+        in_streams = [each for stage in self.stages for each in stage.functions()]
+        for component in (self.mapper, self.combiner, self.reducer, self.setup, *in_streams):
             yield getattr(component, "__dict__", {})
             for function in (component, getattr(component, "setup", None)):
                 yield getattr(function, "__globals__", {})
@@ -135,6 +139,10 @@ def _ignored_result(result: Any) -> JobError:
 
 
 def reduce_function(reducer: Any, role: str) -> ReduceFunction:
+    if isinstance(reducer, Aggregate) and (
+        reducer.of is not None or not isinstance(reducer, Reducer)
+    ):
+        raise JobError(f"a {role} has values and no columns; that aggregate is for a stream")
     function = callable_of(reducer, "reduce", role)
     if function in (sum, min, max, sorted, list, len) or not _takes(function, 2):
         raise JobError(f"a {role} takes (key, values); try Sum(), or: lambda key, values: ...")

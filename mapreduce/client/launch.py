@@ -1,4 +1,4 @@
-"""A task as it was when it was started, on its way to wherever it runs."""
+"""A job as it was when it was started, on its way to wherever it runs."""
 
 import contextvars
 import copy
@@ -26,7 +26,6 @@ from ..grid import Gateway
 from ..master.tally import Tally
 from ..messages.caller import JobDone, ReadSplit, SplitData
 from ..messages.tasks import TaskRaised
-from ..runners.base import Runner, StartOver
 from ..spec import (
     FromCache,
     JobSettings,
@@ -37,9 +36,10 @@ from ..spec import (
     Stage,
     ToCaller,
 )
+from ..workload import OffGrid, StartOver
+from .options import Options
 from .packaging.package import Package
 from .results import add_chunk, joined
-from .side_files import LocalFile
 from .stop import Stop
 from .submission import Submission, new_job, new_job_id
 
@@ -49,19 +49,11 @@ _SAMPLED_FROM_FILES = 4096
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, kw_only=True)
-class LaunchOptions:
-    title: str
-    side_files: list[LocalFile]
-    output: Output
-    settings: JobSettings
-    timeout_s: float | None
-
-
 @dataclass(frozen=True)
 class Layout:
     """A job's stages, and what their sources are in this process."""
 
+    gateway: Any  # to the grid, or a runner
     stages: list[Stage]
     splits: list[tuple[Split, Source]]  # of all that read files
     caches: dict[str, Any]  # by name
@@ -71,19 +63,23 @@ class Layout:
 class Launch:
     """To a runner, it is the `Workload`."""
 
-    def __init__(self, gateway: Any, layout: Layout, code: JobCode, options: LaunchOptions) -> None:
+    def __init__(
+        self, layout: Layout, code: JobCode, options: Options, output: Output, settings: JobSettings
+    ) -> None:
         self.code = code
         self.stop = Stop()
         self.splits = layout.splits
         self.variables = contextvars.copy_context()
         self.variables.run(decimal.setcontext, decimal.getcontext().copy())
-        self._gateway: Gateway | Runner = gateway
+        gateway: Gateway | OffGrid = layout.gateway
+        self._gateway, self._output, self._settings = gateway, output, settings
+        self._side_files = list(options.files.values())
         self._layout = layout
         self._options = options
         self._pins = Pins()
         self._package: Package | None = None
-        if not isinstance(gateway, Runner) or gateway.ships_code:
-            self._package = Package(code, code, gateway.is_private, options.side_files)
+        if not isinstance(gateway, OffGrid) or gateway.ships_code:
+            self._package = Package(code, code, gateway.is_private, self._side_files)
 
     def check_stop(self) -> None:
         self.stop.check()
@@ -94,7 +90,7 @@ class Launch:
     def copy_side_files(self, folder: Path) -> dict[str, str]:
         return {
             file.name: str(file.usable_path(folder / str(number)))
-            for number, file in enumerate(self._options.side_files)
+            for number, file in enumerate(self._side_files)
         }
 
     def content_of(self, file: SideFile) -> bytes:
@@ -119,7 +115,7 @@ class Launch:
             partitioner = self.code.partitioner
             if isinstance(partitioner, RangePartitioner) and partitioner.sample is None:
                 self._take_sample()
-            return self._run(self._job(options.output, options.settings), start, add)
+            return self._run(self._job(self._output, self._settings), start, add)
         finally:
             timer.cancel()
 
@@ -146,7 +142,7 @@ class Launch:
         per_split = _SAMPLED_FROM_FILES // len(self.splits) if self.splits else 0
         settings = JobSettings(
             sample=max(_SAMPLED_PER_SEGMENT, per_split),
-            skip_limit=self._options.settings.skip_limit,
+            skip_limit=self._settings.skip_limit,
         )
         self._use(probe)
         parts, _ = self._run(self._job(ToCaller(), settings), dict[Any, Any], add_chunk)
@@ -157,7 +153,7 @@ class Launch:
         self, job: JobSpec, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
         gateway = self._gateway
-        if isinstance(gateway, Runner):
+        if isinstance(gateway, OffGrid):
             return self._run_off_grid(gateway, job, start, add)
         assert self._package is not None
         submission = Submission(
@@ -170,7 +166,7 @@ class Launch:
         return parts, outcome
 
     def _run_off_grid(
-        self, runner: Runner, job: JobSpec, start: Callable[[], T], add: Callable[[T, bytes], None]
+        self, runner: OffGrid, job: JobSpec, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
         parts: list[T] = []
         tally = Tally(job.settings.skip_limit)

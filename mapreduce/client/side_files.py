@@ -27,6 +27,7 @@ class LocalFile:
         kind: Literal["file", "archive"],
     ) -> None:
         self._kind: Literal["file", "archive"] = kind
+        self.location = path_or_url
         self.source, *others = find_sources([path_or_url], takes_folders=False)
         label = self.source.label
         if others:

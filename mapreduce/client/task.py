@@ -1,18 +1,12 @@
 """`MapReduceTask`: how a job is put together and started."""
 
-import copy
 import itertools
-import os
-import sys
 import tempfile
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import IO, Any, Self, get_args
-
-from msgspec import structs
+from typing import IO, Any, Self
 
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.encoding.keys import encode_keys
@@ -22,14 +16,11 @@ from ..api.aggregates import BUILTIN_FOLDS, Count, Sum
 from ..api.functions import several_keys
 from ..api.ordering import RangePartitioner
 from ..api.shapes import JobCode, callable_of, map_function, reduce_function
-from ..fills import FillSpec, OccupiedError, OnDuplicate
+from ..fills import OnDuplicate
 from ..formats.input import FileInput
 from ..formats.output import OutputFolder
 from ..formats.rendering import OUTPUT_FORMATS, TERMINAL
 from ..grid import GridCache
-from ..messages.caller import JobDone, Work
-from ..messages.tasks import Skipped
-from ..runners.base import LocalCache
 from ..spec import (
     FromCache,
     FromFiles,
@@ -40,15 +31,12 @@ from ..spec import (
     ToText,
     map_and_reduce,
 )
-from .commit import refusal
 from .futures import fail_in_forks
-from .launch import Launch, LaunchOptions, Layout
-from .side_files import LocalFile
+from .launch import Launch, Layout
+from .options import Configurable, Location, Options
 from .stop import Stop
-
-MAX_PARTITIONS = 10_000
-
-Source = str | os.PathLike[str]
+from .storing import fill_for, store
+from .stream.stream import Stream, as_tasks_input
 
 
 class JobFuture(Future[Any]):
@@ -72,7 +60,7 @@ class JobFuture(Future[Any]):
             return self.cancelled()
 
 
-class MapReduceTask:
+class MapReduceTask(Configurable):
     """A job over a cache or files. After a run, see `counters`, `skipped` and `work`."""
 
     def __init__(
@@ -81,33 +69,35 @@ class MapReduceTask:
         distribute_reduce_phase: bool | None = None,
         use_intermediate_shared_cache: bool = True,
     ) -> None:
-        if not isinstance(cache, GridCache):
+        if isinstance(cache, Stream):
+            self._gateway, self._source, options = as_tasks_input(cache)
+        elif isinstance(cache, GridCache):
+            self._gateway, self._source, options = cache.gateway, cache, Options()
+        else:
             kind = type(cache).__name__
             raise TypeError(f"a task runs over manager.get_cache() or manager.read(), not a {kind}")
-        self.counters: Counter[str] = Counter()
-        self.skipped: list[Skipped] = []
-        self.work: dict[str, Work] = {}  # by node
-        self._cache, self._distribute = cache, distribute_reduce_phase
+        super().__init__(options)
+        self._distribute = distribute_reduce_phase
+        self._shares_cache, self._is_ordered = bool(use_intermediate_shared_cache), False
         self._code = JobCode()
-        self._settings = JobSettings(shared_cache=bool(use_intermediate_shared_cache))
         self._keys: list[bytes] | None = None
-        self._files: dict[str, LocalFile] = {}
-        self._timeout_s: float | None = None
-        self._title = ""
 
     def __repr__(self) -> str:
-        source = self._cache.name or self._cache
+        source = str(self._source) if isinstance(self._source, FileInput) else self._source.name
         mapped = self.counters["gridnode.map_input_records"]
         ran = ""
         if self.work:
             ran = f"; last run mapped {mapped:,} records on {len(self.work)} nodes"
-        return f"<MapReduceTask {self._title or 'without a mapper'} over {source!r}{ran}>"
+        return f"<MapReduceTask {self._options.title or 'without a mapper'} over {source!r}{ran}>"
+
+    def _with_options(self, options: Options) -> Self:
+        self._options = options
+        return self
 
     def mapped_with(self, mapper: Any) -> Self:
         map_function(mapper)
         self._code.mapper = mapper
-        self._title = self._title or getattr(mapper, "__name__", type(mapper).__name__)
-        return self
+        return self.named(self._options.title or getattr(mapper, "__name__", type(mapper).__name__))
 
     def combined_with(self, combiner: Any) -> Self:
         """A combiner runs zero or more times, on some of a key's values."""
@@ -129,76 +119,19 @@ class MapReduceTask:
         self._code.partitioner = partitioner
         return self
 
-    def with_hooks(
-        self,
-        setup: Callable[[Any], None] | None = None,
-        cleanup: Callable[[Any], None] | None = None,
-    ) -> Self:
-        """`setup(context)` and `cleanup(context)` for a job of plain functions."""
-        self._code.setup, self._code.cleanup = setup, cleanup
-        return self
-
-    def named(self, title: str) -> Self:
-        """What `gridnode jobs` shows."""
-        self._title = title
-        return self
-
-    def show_progress(self, enabled: bool = True) -> Self:
-        """Draw a bar on stderr while the job runs on the grid."""
-        self._settings = structs.replace(self._settings, shows_progress=bool(enabled))
-        return self
-
-    def partitions(self, count: int) -> Self:
-        if not isinstance(count, int) or not 1 <= count <= MAX_PARTITIONS:
-            raise ValueError(f"partitions must be from 1 to {MAX_PARTITIONS:,}, not {count!r}")
-        self._settings = structs.replace(self._settings, partitions=count)
-        return self
-
     def ordered(self, enabled: bool = True) -> Self:
         """Reduce each partition's keys in order."""
-        self._settings = structs.replace(self._settings, ordered=bool(enabled))
+        self._is_ordered = bool(enabled)
         return self
 
     def on_keys(self, keys: Iterable[Any]) -> Self:
         """Map these entries only. Absent keys are skipped."""
-        if isinstance(self._cache, FileInput):
+        if isinstance(self._source, FileInput):
             raise JobError("on_keys selects from a cache; for files, filter in the mapper")
         encoded = list(dict.fromkeys(encode_keys(list(several_keys(keys, "on_keys")))))
         if sum(map(len, encoded)) > MAX_VALUE_BYTES // 2:
             raise LimitError("on_keys takes at most 32 MiB of keys; filter in the mapper instead")
         self._keys = encoded
-        return self
-
-    def with_params(self, /, **params: Any) -> Self:
-        self._code.params.update(params)
-        return self
-
-    def timeout(self, seconds: float | None) -> Self:
-        if seconds is not None and not 0 < seconds < threading.TIMEOUT_MAX:
-            raise ValueError(f"a timeout must be a positive number of seconds, not {seconds!r}")
-        self._timeout_s = seconds
-        return self
-
-    def backup_tasks(self, enabled: bool = True) -> Self:
-        self._settings = structs.replace(self._settings, speculates=bool(enabled))
-        return self
-
-    def skip_bad_records(self, limit: int) -> Self:
-        """Leave out, and report, up to `limit` records that raise or kill their worker."""
-        if not isinstance(limit, int) or not 0 <= limit < 2**62:
-            raise ValueError(f"the limit must be a whole number, zero or more, not {limit!r}")
-        self._settings = structs.replace(self._settings, skip_limit=int(limit))
-        return self
-
-    def add_cache_file(self, path_or_url: Source, name: str | None = None) -> Self:
-        return self._add_file(LocalFile(path_or_url, name, "file"))
-
-    def add_cache_archive(self, path_or_url: Source, name: str | None = None) -> Self:
-        return self._add_file(LocalFile(path_or_url, name, "archive"))
-
-    def _add_file(self, file: LocalFile) -> Self:
-        if self._files.setdefault(file.name, file).identity != file.identity:
-            raise JobError(f"two side files are named {file.name!r}; give one another name")
         return self
 
     def execute(self, collator: Any = None) -> Any:
@@ -234,33 +167,10 @@ class MapReduceTask:
 
         When appending a key that it has, `on_duplicate` keeps the "first" value or the "last".
         """
-        if not isinstance(cache, GridCache) or isinstance(cache, FileInput):
-            raise TypeError(f"store_in takes manager.get_cache(name), not a {type(cache).__name__}")
-        if replace and append:
-            raise ValueError("pass replace or append, not both")
-        if on_duplicate not in get_args(OnDuplicate):
-            raise ValueError(f"on_duplicate is 'error', 'first' or 'last', not {on_duplicate!r}")
-        if on_duplicate != "error" and not append:
-            raise ValueError("on_duplicate applies only with append=True")
-        if cache.gateway.identity != self._cache.gateway.identity:
-            raise JobError(f"the cache {cache.name!r} is of another cluster than the job's input")
-        mode = "replace" if replace else "append" if append else "new"
-        spec = FillSpec(cache.name, mode, on_duplicate)
-        is_local = isinstance(cache, LocalCache)
-        launch = self._launch(ToCaller() if is_local else ToCache(spec))
-        try:
-            with launch.stop.all_or_nothing("store_in"):
-                if is_local:
-                    cache.check_fill(spec)
-                results = self._as_dict(launch)
-                if is_local:
-                    launch.stop.hold()
-                    cache.fill(spec, results)
-        except OccupiedError as error:
-            options = "replace=True or append=True", "on_duplicate='first' or 'last'"
-            raise refusal(spec, error.occupied, *options) from None
+        spec = fill_for(cache, self._gateway, replace, append, on_duplicate)
+        self._note(store(self._gateway, cache, spec, self._launch))
 
-    def write_to(self, folder: Source, format: str = "tsv", *, overwrite: bool = False) -> None:
+    def write_to(self, folder: Location, format: str = "tsv", *, overwrite: bool = False) -> None:
         """Write a file for each partition, in key order. With no reducer, every emitted pair."""
         if format not in OUTPUT_FORMATS:
             raise ValueError(f"the format is one of {', '.join(OUTPUT_FORMATS)}, not {format!r}")
@@ -298,21 +208,18 @@ class MapReduceTask:
         if self._code.reducer is None and not isinstance(output, ToText):
             raise JobError("the task is incomplete: call reduced_with first")
         code = self._final_code()
-        options = LaunchOptions(
-            title=self._title,
-            side_files=list(self._files.values()),
-            output=output,
-            settings=self._final_settings(code, output),
-            timeout_s=self._timeout_s,
+        return Launch(
+            self._layout(), code, self._options, output, self._final_settings(code, output)
         )
-        return Launch(self._cache.gateway, self._layout(), code, options)
 
     def _layout(self) -> Layout:
-        if not isinstance(self._cache, FileInput):
-            name = self._cache.name
-            return Layout(map_and_reduce(FromCache(name, self._keys)), [], {name: self._cache})
-        splits = self._cache.plan()
-        return Layout(map_and_reduce(FromFiles([split.size for split, _ in splits])), splits, {})
+        source = self._source
+        if isinstance(source, FileInput):
+            splits = source.plan()
+            stages = map_and_reduce(FromFiles([split.size for split, _ in splits]))
+            return Layout(self._gateway, stages, splits, {})
+        stages = map_and_reduce(FromCache(source.name, self._keys))
+        return Layout(self._gateway, stages, [], {source.name: source})
 
     def _final_settings(self, code: JobCode, output: Output) -> JobSettings:
         writes_files = isinstance(output, ToText) and output.format in OUTPUT_FORMATS
@@ -323,17 +230,14 @@ class MapReduceTask:
         needs_order = (
             writes_files or code.reducer is None or isinstance(code.partitioner, RangePartitioner)
         )
-        return structs.replace(
-            self._settings,
-            distribute=distribute,
-            ordered=self._settings.ordered or needs_order,
-            runs_cleanup=any(code.hooks(phase, "cleanup") for phase in ("map", "reduce")),
+        ordered = self._is_ordered or needs_order
+        return self._options.settings(
+            code, distribute=distribute, ordered=ordered, shared_cache=self._shares_cache
         )
 
     def _final_code(self) -> JobCode:
-        code = copy.copy(self._code)
-        code.params = dict(code.params)
-        code.reader = self._cache.reader if isinstance(self._cache, FileInput) else None
+        code = self._options.completing(self._code)
+        code.reader = self._source.reader if isinstance(self._source, FileInput) else None
         if code.reducer is None and code.combiner is not None:
             raise JobError("a combiner runs zero or more times, so the job needs a reducer too")
         if type(code.combiner) is Count or (type(code.reducer) is Count and code.combiner is None):
@@ -344,15 +248,9 @@ class MapReduceTask:
             raise JobError(
                 "Count() cannot follow a combiner, which merges the values to be counted"
             )
-        elif type(code.reducer) in BUILTIN_FOLDS and not self._settings.skip_limit:
+        elif type(code.reducer) in BUILTIN_FOLDS and not self._options.skip_limit:
             code.combiner = code.combiner or code.reducer
         return code
-
-    def _note(self, done: JobDone) -> None:
-        self.counters, self.skipped, self.work = Counter(done.counters), done.skipped, done.work
-        for record in done.skipped:
-            notice = f"[{record.node}] skipped the {record.phase} record {record.key}"
-            print(f"{notice}: {record.reason}", file=sys.stderr)
 
 
 def _collate_function(collator: Any) -> Callable[[dict[Any, Any]], Any]:

@@ -3,35 +3,49 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, cast
 
 from msgspec.structs import replace
 
 from ...transport.errors import ConfigError, InputError
 from ..api.functions import several_keys
+from ..api.naming import no_such_column
+from ..api.steps import Expression
+from .cells import typing_of
 from .finding import find_sources
 from .parsing import Reader, batches_of
+from .rendering import unmarked_csv
 from .rows import lines_of, rows_of
 from .sources import Source
 from .split import FORMATS, Format, Split, Table, TableHints
-from .streams import READ_BYTES, Text, can_be_cut, checked_encoding, compression_of, open_split
+from .streams import (
+    PARQUET_HEAD,
+    READ_BYTES,
+    OpenSplit,
+    Text,
+    can_be_cut,
+    checked_encoding,
+    compression_of,
+    open_split,
+)
 from .tables import find_table
 
+Splits = list[tuple[Split, Source]]
+
 _BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_BY_SUFFIX |= {".parquet": "parquet", ".pq": "parquet"}
 _USUAL_SPLITS, _MAX_SPLITS = 64, 8192
 _LARGEST_USUAL_SPLIT = 4 << 20
+_PARQUET_FACTOR = 4  # it is read so much more quickly than text
 _PEEK_BYTES = 16 << 10
 
 
 class FileInput:
     """Patterns are matched, and pipes and URLs copied, once. Files are read anew by each run."""
 
-    name = ""
-
     def __init__(
         self,
-        gateway: object,
         patterns: Iterable[str | os.PathLike[str]],
         *,
         format: str | None = None,
@@ -43,6 +57,10 @@ class FileInput:
         skip_lines: int | None = None,
         columns: Iterable[str] | None = None,
         quotes: bool = True,
+        types: Mapping[str, Any] | None = None,
+        decimal: str = ".",
+        thousands: str = "",
+        date_format: str | None = None,
     ) -> None:
         if format is not None and (reader is not None or format.lower() not in FORMATS):
             raise ConfigError(f"give a reader, or one format of: {', '.join(FORMATS)}")
@@ -50,7 +68,6 @@ class FileInput:
             raise ConfigError(f"a split size is a positive number of bytes, not {split_size!r}")
         if delimiter is not None and not re.fullmatch(r'[^"\r\n]', delimiter):
             raise ConfigError(f"a delimiter is one character, and no quote; not {delimiter!r}")
-        self.gateway = gateway  # the cluster or runner that jobs over these files go to, if any
         self.reader = reader
         self._format = "reader" if reader else format and format.lower()
         self._encoding, self._split_size = checked_encoding(encoding), split_size
@@ -64,27 +81,54 @@ class FileInput:
         self._hints = TableHints(
             delimiter=delimiter, skip_lines=skip_lines, columns=names, quotes=quotes
         )
+        self._typing = typing_of(types, decimal, thousands, date_format)
         self._shared = shared
         self.sources = find_sources(patterns)
 
-    def send_jobs_to(self, gateway: object) -> None:
-        self.gateway = gateway
-
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         more = f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
-        return f"<FileInput {self.sources[0].label}{more}>"
+        return f"{self.sources[0].label}{more}"
 
-    def plan(self) -> list[tuple[Split, Source]]:
+    def plan(self) -> Splits:
+        return self.cut(self.pin())
+
+    def pin(self) -> Splits:
+        """Each file as it is now, whole. A table that has not even a header is left out."""
         sources = [source.pinned() for source in self.sources]
-        sizes = [source.size for source in sources]
-        usual = min(max(sum(sizes) // _USUAL_SPLITS, READ_BYTES // 4), _LARGEST_USUAL_SPLIT)
-        step = max(self._split_size or usual, sum(sizes) // _MAX_SPLITS)
-        return [(split, source) for source in sources for split in self._splits(source, step)]
+        files = [(whole, source) for source in sources if (whole := self._whole(source))]
+        if (columns := columns_of(files)) is not None:
+            for name in self._typing.types.keys() - set(columns):
+                raise InputError(f"types: {no_such_column(name, columns)}")
+        return files
 
-    def records(self, plan: list[tuple[Split, Source]]) -> Iterator[tuple[Any, Any]]:
+    def cut(
+        self,
+        files: Splits,
+        columns: Sequence[str] | None = None,
+        filters: Sequence[Expression] = (),
+    ) -> Splits:
+        """Parquet's row groups are left out if no row of theirs could pass all the filters."""
+        groups: dict[Source, list[Split]] = {}
+        if any(whole.parquet for whole, _ in files):
+            from . import parquet
+
+            groups = {
+                s: parquet.row_group_splits(w, columns, filters) for w, s in files if w.parquet
+            }
+        total = sum(each.size for whole, source in files for each in groups.get(source, [whole]))
+        usual = min(max(total // _USUAL_SPLITS, READ_BYTES // 4), _LARGEST_USUAL_SPLIT)
+        splits = []
+        for whole, source in files:
+            factor = _PARQUET_FACTOR if whole.parquet else 1
+            step = max(self._split_size or usual * factor, total // _MAX_SPLITS)
+            parts = _merged(groups[source], step) if whole.parquet else _parts(whole, source, step)
+            splits += [(split, source) for split in parts]
+        return splits
+
+    def records(self, plan: Splits) -> Iterator[tuple[Any, Any]]:
         """Read here, in order. Call `check_unchanged` after the last."""
         for split, source in plan:
-            for keys, values in batches_of(split, open_split(split, source.read), self.reader):
+            for keys, values in batches_of(OpenSplit(split, source.read), self.reader):
                 yield from zip(keys, values, strict=True)
 
     def streams(self) -> Iterator[tuple[Source, IO[bytes]]]:
@@ -107,41 +151,45 @@ class FileInput:
     def _format_of(self, name: str) -> Format:
         # Any file may have lines to skip, but only a table has use for the other hints.
         is_table = replace(self._hints, skip_lines=None) != TableHints()
+        is_table |= bool(self._typing.types) and not name.endswith(".json")
         guess = _BY_SUFFIX.get(os.path.splitext(name)[1], "csv" if is_table else "text")
         return cast(Format, self._format or guess)
 
-    def _splits(self, source: Source, step: int) -> Iterator[Split]:
+    def _whole(self, source: Source) -> Split | None:
         (compression, name), size = _compression_of(source), source.size
-        form = self._format_of(name)
         paths = os.fsencode(source.label), os.fsencode(source.path)
-        whole = Split(*paths, 0, size, form, self._encoding, compression)
-        whole.is_shared = self._shared and bool(source.path)
-        if source.origin == "own" and name.endswith(f".{form}") and form in ("csv", "tsv"):
+        whole = Split(*paths, 0, size, self._format_of(name), self._encoding, compression)
+        whole.is_shared, whole.typing = self._shared and bool(source.path), self._typing
+        if not self._format:
+            whole.format = _by_content(whole, source, name)
+        form, is_own = whole.format, source.origin.startswith("own")
+        if form == "parquet":
+            from .parquet import part_of
+
+            whole.compression, whole.parquet = "", part_of(source)
+        elif is_own and name.endswith(f".{form}") and form in ("csv", "tsv"):
             whole.is_own_output, whole.encoding = True, "utf-8"
-            columns = self._hints.columns or ["key", "value"]
-            whole.table = Table(
-                "," if form == "csv" else "\t", columns, self._skipped(whole, source), form == "csv"
-            )
+            whole.table = self._own_table(whole, source)
         elif form in ("csv", "tsv"):
             if self._hints.columns is None and source.origin == "unmarked":
                 problem = f"{source.label} is a job's output, which has no header"
                 raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
             top = Text(whole, open_split(whole, source.read, READ_BYTES))
             whole.table = find_table(top, self._hints, form == "tsv")
-            if whole.table is None:
-                return
+        elif self._typing.types and form not in ("json", "jsonl"):
+            raise InputError(f"types are for columns, and {source.label} has none; name its format")
         else:
             whole.skipped_bytes = self._skipped(whole, source)
-        if compression or form in ("whole", "reader") or not can_be_cut(whole.encoding):
-            yield whole
-            return
-        start = whole.table.data_start if whole.table else whole.skipped_bytes
-        while start < size:
-            stop = _line_end(source, start + step - 1, size)
-            if whole.table and stop < size:
-                stop = _row_end(replace(whole, start=start), source, stop)
-            yield replace(whole, start=start, stop=stop)
-            start = stop
+        return None if form in ("csv", "tsv") and whole.table is None else whole
+
+    def _own_table(self, whole: Split, source: Source) -> Table | None:
+        delimiter = "," if whole.format == "csv" else "\t"
+        if source.origin == "own":
+            columns = self._hints.columns or ["key", "value"]
+            return Table(delimiter, columns, self._skipped(whole, source), whole.format == "csv")
+        text = Text(whole, open_split(whole, source.read, READ_BYTES))
+        header = next(rows_of(text, lines_of(text), delimiter, has_quotes=True), None)
+        return header and Table(delimiter, list(map(unmarked_csv, header.cells)), header.stop)
 
     def _skipped(self, whole: Split, source: Source) -> int:
         """The offset after the lines that `skip_lines` leaves out."""
@@ -153,9 +201,62 @@ class FileInput:
         )
 
 
+def columns_of(files: Splits) -> list[str] | None:
+    """Those of all, if all are tables."""
+    each_ones = [whole.columns for whole, _ in files]
+    if not files or None in each_ones:
+        return None
+    return list(dict.fromkeys(name for columns in each_ones for name in columns or ()))
+
+
+def _by_content(whole: Split, source: Source, name: str) -> Format:
+    is_marked = source.read(0, len(PARQUET_HEAD)) == PARQUET_HEAD
+    if is_marked and (source.origin != "own" or whole.format == "parquet"):
+        return "parquet"
+    if whole.format == "text" and name.endswith(".json"):
+        text = Text(whole, open_split(whole, source.read, READ_BYTES))
+        first = next(filter(None, map(str.strip, text.characters())), "")
+        return "json" if first.startswith("[") else "text"
+    return whole.format
+
+
+def _merged(splits: list[Split], step: int) -> Iterator[Split]:
+    """Neighbouring row groups, until they have so many bytes."""
+    held: Split | None = None
+    for split in splits:
+        if held is not None:
+            assert held.parquet is not None and split.parquet is not None
+            groups, size = (
+                held.parquet.row_groups + split.parquet.row_groups,
+                held.size + split.size,
+            )
+            start, stop = min(held.start, split.start), max(held.stop, split.stop)
+            part = replace(held.parquet, row_groups=groups, size=size)
+            split = replace(held, start=start, stop=stop, parquet=part)
+        held = split if split.size < step else None
+        if held is None:
+            yield split
+    if held is not None:
+        yield held
+
+
+def _parts(whole: Split, source: Source, step: int) -> Iterator[Split]:
+    is_one = whole.format in ("whole", "reader", "json")
+    if whole.compression or is_one or not can_be_cut(whole.encoding):
+        yield whole
+        return
+    start, size = whole.table.data_start if whole.table else whole.skipped_bytes, whole.stop
+    while start < size:
+        stop = _line_end(source, start + step - 1, size)
+        if whole.table and stop < size:
+            stop = _row_end(replace(whole, start=start), source, stop)
+        yield replace(whole, start=start, stop=stop)
+        start = stop
+
+
 def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tuple[Any, Any]]:
     """The keys and values that a job over these files would get. For side files, say."""
-    files = FileInput(None, paths, **options)
+    files = FileInput(paths, **options)
     plan = files.plan()
 
     def records() -> Iterator[tuple[Any, Any]]:
@@ -165,7 +266,7 @@ def read_records(*paths: str | os.PathLike[str], **options: Any) -> Iterator[tup
     return records()
 
 
-def check_unchanged(plan: list[tuple[Split, Source]]) -> None:
+def check_unchanged(plan: Splits) -> None:
     for source in dict.fromkeys(source for _, source in plan):
         source.check_unchanged()
 
@@ -173,7 +274,7 @@ def check_unchanged(plan: list[tuple[Split, Source]]) -> None:
 def _compression_of(source: Source) -> tuple[str, str]:
     # A job's output may begin with any key, so only its name can tell.
     return compression_of(
-        source.name.lower(), b"" if source.origin == "own" else source.read(0, 16)
+        source.name.lower(), b"" if source.origin.startswith("own") else source.read(0, 16)
     )
 
 

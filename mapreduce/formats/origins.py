@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import IO
 
 from ...transport.errors import InputError
-from .output import FINISHED, MARKER, PART
+from .output import FINISHED, FINISHED_TABLE, MARKER, PART
 from .selection import SUCCESS, FileTree
 from .split import Origin
 from .streams import compression_of
@@ -25,6 +25,7 @@ class Origins:
         )
         self._wanted = posixpath.basename(pattern)
         self._sizes: dict[str, dict[str, int] | None] = {}
+        self._of_tables: set[str] = set()  # folders
         self._taken: dict[str, dict[str, str]] = {}  # by folder and part, the file that is read
 
     def of(self, path: str, size: int, is_named_outright: bool) -> Origin:
@@ -50,7 +51,7 @@ class Origins:
             )
         if sizes and not is_named_outright:  # the marker beside a copy lists nothing
             self._take(folder, name, sizes)
-        return "own"
+        return "own table" if folder in self._of_tables else "own"
 
     def _take(self, folder: str, name: str, sizes: dict[str, int]) -> None:
         """Each part must be read once, and nothing else as a part."""
@@ -81,9 +82,11 @@ class Origins:
                 content = marker.read()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        if not content.startswith(FINISHED):
+        if content.startswith(FINISHED_TABLE):
+            self._of_tables.add(folder)
+        elif not content.startswith(FINISHED):
             raise InputError(f"{folder} is the output of a job that has not finished writing it")
-        lines = os.fsdecode(content.removeprefix(FINISHED)).splitlines()
+        lines = os.fsdecode(content).splitlines()[1:]
         try:
             return {name: int(size) for name, size in map(str.split, lines)}
         except ValueError:

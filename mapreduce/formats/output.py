@@ -16,14 +16,15 @@ from .split import Origin
 
 MARKER = ".gridnode"  # says that the parts beside it have gridnode's marks and escapes
 FINISHED = b"output 1\n"  # the marker's first line; each part's name and size follow
+FINISHED_TABLE = b"table 1\n"  # in its place, if the parts have headers
 PART = re.compile(r"part-\d+\.\w+")
 _DRAFT = ".unfinished-"
 
 
 def mark_copy(copy: Path, origin: Origin) -> None:
     """Put beside a copy what stood beside its original, so that both are read alike."""
-    if origin == "own":
-        copy.with_name(MARKER).write_bytes(FINISHED)
+    if origin.startswith("own"):
+        copy.with_name(MARKER).write_bytes(FINISHED if origin == "own" else FINISHED_TABLE)
     elif origin == "unmarked":
         copy.with_name(SUCCESS).touch()
 
@@ -48,7 +49,7 @@ class OutputFolder:
         self._check()
         # Beside the nearest folder that exists: on the same disk, and a failure leaves no parents.
         home = next((parent for parent in self._folder.parents if parent.exists()), self._folder)
-        self._draft = home / f".{self._folder.name[:100]}{_DRAFT}{os.urandom(4).hex()}"
+        self.draft = home / f".{self._folder.name[:100]}{_DRAFT}{os.urandom(4).hex()}"
 
     def _names(self) -> list[str]:
         names = os.listdir(self._folder)
@@ -69,55 +70,55 @@ class OutputFolder:
             raise JobError(f"{folder} holds {foreign[0]}, which no job wrote, so it is left alone")
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise JobError(f"cannot write to {self._folder}: {error.strerror}") from error
 
     def __enter__(self) -> "OutputFolder":
-        with self._writing():
+        with self.writing():
             if self._folder.exists() and not self._can_be_replaced():
-                self._draft = self._folder / self._draft.name
-            (self._draft / "new").mkdir(parents=True)
+                self.draft = self._folder / self.draft.name
+            (self.draft / "new").mkdir(parents=True)
         return self
 
     def _can_be_replaced(self) -> bool:
         """Not if it is mounted, which a rename shows even for a bind mount, or is not all ours."""
-        probe = self._folder / self._draft.name
+        probe = self._folder / self.draft.name
         if len(os.listdir(self._folder)) > len(self._names()):
             return False
         probe.mkdir()
         try:
-            probe.rename(self._draft)
+            probe.rename(self.draft)
         except OSError:
             probe.rmdir()
             return False
         return True
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._draft, ignore_errors=True)
+        shutil.rmtree(self.draft, ignore_errors=True)
 
     def start(self) -> Path:
-        path = self._draft / str(next(self._numbers))
+        path = self.draft / str(next(self._numbers))
         self.add(path, b"")
         return path
 
     def add(self, path: Path, data: bytes) -> None:
-        with self._writing(), path.open("ab") as file:
+        with self.writing(), path.open("ab") as file:
             file.write(data)
 
-    def publish(self, parts: list[Path]) -> None:
-        new, old = self._draft / "new", self._draft / "old"
-        with self._writing():
+    def publish(self, parts: list[Path], heading: bytes = FINISHED) -> None:
+        new, old = self.draft / "new", self.draft / "old"
+        with self.writing():
             for number, part in enumerate(parts or [self.start()]):
                 with part.open("ab") as file:
                     os.fsync(file.fileno())
                 part.rename(new / f"part-{number:05}.{self._suffix}")
             sizes = "".join(f"{p.name} {p.stat().st_size}\n" for p in sorted(new.iterdir()))
-            (new / MARKER).write_bytes(FINISHED + sizes.encode())
+            (new / MARKER).write_bytes(heading + sizes.encode())
             (new / SUCCESS).touch()
-            if self._draft.parent == self._folder:
+            if self.draft.parent == self._folder:
                 self._move_in(new, old)
             else:
                 self._swap(new, old)
@@ -140,13 +141,13 @@ class OutputFolder:
         """File by file. Meanwhile there is no `_SUCCESS`, and the marker makes readers refuse."""
         folder = self._folder
         old.mkdir()
-        (self._draft / MARKER).write_bytes(b"unfinished\n")
+        (self.draft / MARKER).write_bytes(b"unfinished\n")
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, turn := os.open(folder, os.O_RDONLY))
             fcntl.flock(turn, fcntl.LOCK_EX)
             self._check()
             (folder / SUCCESS).unlink(missing_ok=True)
-            (self._draft / MARKER).replace(folder / MARKER)
+            (self.draft / MARKER).replace(folder / MARKER)
             for name in filter(PART.fullmatch, self._names()):
                 (folder / name).rename(old / name)
             for name in [*filter(PART.fullmatch, os.listdir(new)), MARKER, SUCCESS]:

@@ -1,15 +1,19 @@
 """Parses a split into a job's input records, some at a time."""
 
+import functools
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.encoding.values import snapshot
-from ...transport.errors import JobError
+from ...transport.errors import InputError, JobError
+from .cells import Cells
+from .json_arrays import items_of
 from .split import Split
-from .streams import Text
+from .streams import OpenSplit, Text
 from .tables import BadRecord, own_records_of, records_of
 
 _BATCH_RECORDS = 256
@@ -25,12 +29,45 @@ class InputRecords(NamedTuple):
 
 
 def batches_of(
-    split: Split, stream: IO[bytes], reader: Reader | None, may_skip: bool = False
+    opened: OpenSplit, reader: Reader | None, may_skip: bool = False
 ) -> Iterator[InputRecords]:
     """If the job `may_skip` them, malformed records have a `BadRecord` for their value."""
-    batches = _batches(split, Text(split, stream), stream, reader)
-    can_be_bad = split.table is not None or split.format == "jsonl"
+    if opened.split.parquet is not None:
+        return _parquet_rows(opened)
+    stream = opened.stream()
+    if reader is not None:
+        return _batched(map(_checked_pair, reader(os.fsdecode(opened.split.label), stream)))
+    return text_batches(opened.split, Text(opened.split, stream), may_skip)
+
+
+def text_batches(split: Split, text: Text, may_skip: bool) -> Iterator[InputRecords]:
+    batches = _batches(split, text)
+    if split.typing.types:
+        batches = map(functools.partial(_typed_batch, Cells(split.typing), split.unit), batches)
+    can_be_bad = split.format not in ("text", "whole")
     return map(_checked_batch, batches) if can_be_bad and not may_skip else batches
+
+
+def _parquet_rows(opened: OpenSplit) -> Iterator[InputRecords]:
+    from .parquet import batches_in
+
+    label = os.fsdecode(opened.split.label)
+    for number, batch in batches_in(opened.split, opened.fetch, None):
+        opened.confirm()
+        for piece in batch.pieces():
+            numbers = range(number, number := number + len(piece))
+            yield InputRecords([(label, each) for each in numbers], piece.elements())
+
+
+def _typed_batch(cells: Cells, unit: str, batch: InputRecords) -> InputRecords:
+    for index, row in enumerate(batch.values):
+        try:
+            if type(row) is dict:
+                cells.type_row(row)
+        except ValueError as error:
+            label, place = batch.keys[index]
+            batch.values[index] = BadRecord(InputError(f"{label}, at {unit} {place}: {error}"))
+    return batch
 
 
 def _checked_batch(batch: InputRecords) -> InputRecords:
@@ -45,11 +82,9 @@ def value_or_error(value: Any) -> Any:
     return value
 
 
-def _batches(
-    split: Split, text: Text, stream: IO[bytes], reader: Reader | None
-) -> Iterator[InputRecords]:
-    if reader is not None:
-        return _batched(map(_checked_pair, reader(text.label, stream)))
+def _batches(split: Split, text: Text) -> Iterator[InputRecords]:
+    if split.format == "json":
+        return _batched(((text.label, number), item) for number, item in enumerate(items_of(text)))
     if split.table is not None:
         rows = (own_records_of if split.is_own_output else records_of)(text, split.table)
         return _batched(((text.label, at), row) for at, row in rows)

@@ -114,17 +114,17 @@ def _is_formula(value: Any, text: str) -> bool:
     return not isinstance(value, numbers.Number) and _FORMULA.match(text) is not None
 
 
-def _terminal_field(value: Any) -> str:
+def terminal_field(value: Any) -> str:
     return _text(value).translate(_ESCAPES)
 
 
 def _tsv_field(value: Any) -> str:
-    text = _terminal_field(value)
+    text = terminal_field(value)
     # A spreadsheet would also strip leading quotes, and run what is inside.
     return "\\" + text if text.startswith('"') or _is_formula(value, text) else text
 
 
-def _csv_field(value: Any) -> str:
+def csv_field(value: Any) -> str:
     text = _text(value)
     return "'" + text if _is_formula(value, text) else text
 
@@ -160,11 +160,11 @@ def render(rows: Iterable[Any], form: str) -> bytes:
         text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     elif form == "csv":
         file = io.StringIO()
-        cells = ((_csv_field(k), "" if v is None else _csv_field(v)) for k, v in rows)
+        cells = ((csv_field(k), "" if v is None else csv_field(v)) for k, v in rows)
         csv.writer(file).writerows(cells)
         return _csv_bytes(file.getvalue())
     else:
-        field = _tsv_field if form == "tsv" else _terminal_field
+        field = _tsv_field if form == "tsv" else terminal_field
         text = "".join(
             f"{field(k)}\n" if v is None else f"{field(k)}\t{field(v)}\n" for k, v in rows
         )

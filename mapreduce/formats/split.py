@@ -4,10 +4,11 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-Format = Literal["text", "whole", "csv", "tsv", "jsonl", "reader"]
-FORMATS = tuple(name for name in get_args(Format) if name != "reader")  # that users may name
-# Whether the file is a part of a job's output: with gridnode's marker beside it, or without.
-Origin = Literal["", "own", "unmarked"]
+Format = Literal["text", "whole", "csv", "tsv", "jsonl", "json", "parquet", "reader", "batch"]
+FORMATS = get_args(Format)[:-2]  # that users may name
+# Whether the file is a part of a job's output: with gridnode's marker beside it, or without. That
+# of a stream is a table, with a header.
+Origin = Literal["", "own", "own table", "unmarked"]
 
 
 class Padding(Struct, frozen=True):
@@ -34,6 +35,24 @@ class TableHints(Struct, kw_only=True):
     quotes: bool = True
 
 
+class Typing(Struct, frozen=True):
+    """How the text of cells becomes values."""
+
+    types: dict[str, str] = {}  # by column, the name of each
+    decimal: str = "."
+    thousands: str = ""
+    date_format: str = ""
+
+
+class ParquetPart(Struct):
+    footer: bytes
+    file_size: int
+    columns: list[str]  # the file's own
+    folder_columns: dict[str, str | None]
+    row_groups: list[int] = []
+    size: int = 0  # of the columns to be read, once they are unpacked
+
+
 class Whereabouts(Struct):
     """Where a process of the caller's host may find a file, and how it knows it for the same."""
 
@@ -56,8 +75,22 @@ class Split(Struct):
     skipped_bytes: int = 0  # the lines that `skip_lines` leaves out, if there is no header
     is_own_output: bool = False
     is_shared: bool = False  # the worker opens `path` itself
+    parquet: ParquetPart | None = None
+    typing: Typing = Typing()
+
+    @property
+    def columns(self) -> list[str] | None:
+        """If all of its records are known to have just these."""
+        if self.parquet is not None:
+            return [*self.parquet.columns, *self.parquet.folder_columns]
+        return self.table and self.table.header
+
+    @property
+    def unit(self) -> str:
+        """What the number in a record's key counts, from zero."""
+        return {"parquet": "row", "json": "item"}.get(self.format, "byte")
 
     @property
     def size(self) -> int:
         """About the bytes that its records take."""
-        return self.stop - self.start
+        return self.parquet.size if self.parquet else self.stop - self.start

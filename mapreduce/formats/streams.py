@@ -3,12 +3,13 @@
 import codecs
 import importlib
 import io
+import itertools
 import os
 import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.errors import ConfigError, GridError, InputError
@@ -16,6 +17,7 @@ from .split import Split
 
 READ_BYTES = 256 << 10
 FETCH_BYTES = 2 << 20
+PARQUET_HEAD = b"PAR1\x15"  # its mark, and how its first page or its footer begins
 
 Fetch = Callable[[int, int], bytes]  # an offset and a length
 
@@ -160,6 +162,20 @@ def open_split(split: Split, fetch: Fetch, fetch_bytes: int = FETCH_BYTES) -> IO
     return io.BufferedReader(_Pieces(decompressed))
 
 
+class OpenSplit(NamedTuple):
+    split: Split
+    fetch: Fetch
+    confirm: Callable[[], None] = lambda: None  # that what was fetched is of the file as it was
+
+    def stream(self) -> IO[bytes]:
+        def confirmed(offset: int, length: int) -> bytes:
+            data = self.fetch(offset, length)
+            self.confirm()  # before any of it is used
+            return data
+
+        return open_split(self.split, confirmed)
+
+
 class Text:
     """Offsets count bytes: after decompression, and as UTF-8 if the encoding cannot be cut."""
 
@@ -172,6 +188,7 @@ class Text:
         if not can_be_cut(split.encoding):
             self._recoder = codecs.getincrementaldecoder(split.encoding)()
             self._encoding, self._recoded = "utf-8", 0
+        self._passages = self._cut()
 
     def error(self, offset: int, problem: str) -> InputError:
         return InputError(f"{self.label}, at byte {offset}: {problem}")
@@ -191,8 +208,34 @@ class Text:
         self._recoded += len(data)
         return text.encode()
 
+    def characters(self) -> Iterator[str]:
+        """In pieces that may end anywhere, for a file whose lines may be of any length."""
+        decoder, offset = codecs.getincrementaldecoder(self._encoding)(), 0
+        while True:
+            data = self._read()
+            try:
+                text = decoder.decode(data, final=not data)
+            except UnicodeDecodeError as error:
+                raise self._wrong_encoding(offset + error.start) from None
+            yield text if offset else text.removeprefix("\ufeff")
+            if not data:
+                return
+            offset += len(data)
+
     def passages(self) -> Iterator[tuple[int, bytes]]:
-        """Whole lines, with their offset. A line ends in LF, CRLF or CR."""
+        """Whole lines, with their offset, from where the last call stopped."""
+        return self._passages
+
+    def put_back(self, offset: int, passage: bytes) -> None:
+        self._passages = itertools.chain([(offset, passage)], self._passages)
+
+    @property
+    def is_utf8(self) -> bool:
+        """Of its passages."""
+        return self._encoding == "utf-8"
+
+    def _cut(self) -> Iterator[tuple[int, bytes]]:
+        """A line ends in LF, CRLF or CR."""
         offset, rest, rest_bytes = self._start, list[bytes](), 0
         while data := self._read():
             is_head = not offset and not rest and not self.is_own_output
@@ -213,9 +256,12 @@ class Text:
         try:
             text = data.decode(self._encoding)
         except UnicodeDecodeError as error:
-            problem = f"this is not {self._encoding}; name the file's --encoding, such as latin-1"
-            raise self.error(offset + error.start, problem) from None
+            raise self._wrong_encoding(offset + error.start) from None
         return text if offset or self.is_own_output else text.removeprefix("\ufeff")
+
+    def _wrong_encoding(self, offset: int) -> InputError:
+        problem = f"this is not {self._encoding}; name the file's --encoding, such as latin-1"
+        return self.error(offset, problem)
 
 
 def _wrong_bom(head: bytes, encoding: str) -> str | None:
@@ -230,6 +276,8 @@ def _not_text(head: bytes) -> str | None:
     """Beginnings that would decode without an error, or with a misleading one."""
     if head.startswith(b"PK\x03\x04") or (head[257:262] == b"ustar" and b"\0" in head[:257]):
         return "this is an archive or a spreadsheet; unpack it, save it as CSV, or give a reader"
+    if head.startswith(PARQUET_HEAD):
+        return "this is a Parquet file; read it as it is, with no other --format and not packed"
     if head.startswith(b"gridnode dump "):
         return "this is a dump; `gridnode load` it, with no other kind of file"
     if len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1)):

@@ -296,13 +296,14 @@ def records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] |
 
 
 def own_records_of(text: Text, table: Table) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
-    """Of a job's output, where every line is a key and a value, however blank."""
+    """Of a job's output, where every line is a row, however blank."""
+    width = max(2, len(table.header))
     plain = unmarked_csv if table.has_quotes else unescaped_tsv
     for start, _, cells, _ in rows_of(
         text, lines_of(text, table.data_start), table.delimiter, table.has_quotes
     ):
-        if any(cells[len(table.header) :]) or len(cells) > 2:
+        if any(cells[len(table.header) :]) or len(cells) > width:
             problem = f"a job wrote this row, which has more fields than {', '.join(table.header)}"
             yield start, BadRecord(text.error(start, problem))
         else:
-            yield start, dict(zip(table.header, map(plain, [*cells, "", ""]), strict=False))
+            yield start, dict(zip(table.header, map(plain, cells + [""] * width), strict=False))

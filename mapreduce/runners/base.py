@@ -1,26 +1,24 @@
 """What the runners share: the face of a `CacheManager`, with caches that are dicts."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextvars import Context
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Self
 
 from ...transport.encoding.entry import make_payload
 from ...transport.encoding.keys import encode_key, encode_keys
 from ...transport.encoding.values import snapshot
 from ...transport.host.forks import between_forks
-from ..api.shapes import JobCode
+from ..client.stream.stream import Stream, stream_of_cache, stream_of_data, stream_of_files
 from ..fills import FillSpec, Occupied, OccupiedError
 from ..formats.input import FileInput
 from ..formats.parsing import InputRecords
 from ..formats.sources import Source
 from ..formats.split import Split
-from ..messages.tasks import TaskDone
-from ..spec import FromCache, FromFiles, JobSpec, Plan, SideFile, Stage
+from ..spec import FromFiles, JobSpec, Plan, Stage
+from ..workload import OffGrid, Workload
 
 _BATCH_ENTRIES = 4096
+_BYTES_PER_ENTRY = 256  # a guess
 
 
 class LocalCache(dict[Any, Any]):
@@ -33,6 +31,9 @@ class LocalCache(dict[Any, Any]):
 
     def put_all(self, entries: Any) -> None:
         self.update(entries)
+
+    def stream(self) -> Stream:
+        return stream_of_cache(self)
 
     def pinned(self) -> dict[Any, Any]:
         with between_forks:
@@ -69,41 +70,7 @@ class LocalCache(dict[Any, Any]):
             self.update(entries)
 
 
-class Workload(Protocol):
-    """What a runner needs of the caller, besides the job's spec."""
-
-    code: JobCode
-    variables: Context  # the caller's context variables, when it started the job
-    splits: list[tuple[Split, Source]]
-
-    def check_stop(self) -> None:
-        """Raise if the job was cancelled, or has run past its timeout."""
-        ...
-
-    def entries(self, source: FromCache) -> Iterator[InputRecords]: ...
-
-    def copy_side_files(self, folder: Path) -> dict[str, str]:
-        """Returns their paths, by name."""
-        ...
-
-    def content_of(self, file: SideFile) -> bytes:
-        """Only for a runner that `ships_code`."""
-        ...
-
-
-class TaskReport(NamedTuple):
-    node: str
-    done: TaskDone
-    is_result: bool = False  # it is of a final stage, and has all of its chunks
-
-
-class StartOver(NamedTuple):
-    """From a runner, in place of a report: none of those so far count."""
-
-
-class Runner(ABC):
-    ships_code = is_private = False
-
+class Runner(OffGrid):
     def __init__(self) -> None:
         self.identity = object()
         self.caches: dict[str, LocalCache] = {}
@@ -117,9 +84,13 @@ class Runner(ABC):
     def stop(self) -> None:
         self.caches.clear()
 
-    def read(self, *paths: str | os.PathLike[str], **options: Any) -> FileInput:
+    def read(self, *paths: str | os.PathLike[str], **options: Any) -> Stream:
         """As `CacheManager.read`."""
-        return FileInput(self, paths, **options)
+        return stream_of_files(self, FileInput(paths, **options))
+
+    def stream(self, data: Any) -> Stream:
+        """As `CacheManager.stream`."""
+        return stream_of_data(self, data)
 
     def get_cache(self, name: str = "default") -> LocalCache:
         return self.caches.setdefault(name, LocalCache(self, name))
@@ -127,9 +98,14 @@ class Runner(ABC):
     def remove_cache(self, name: str) -> None:
         self.caches.pop(name, None)
 
-    @abstractmethod
-    def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport | StartOver]:
-        """The results come in the order of their partitions."""
+    def bytes_in(self, cache: str) -> int:
+        return _BYTES_PER_ENTRY * len(self.caches.get(cache, ()))
+
+    def hold_cache(self, name: str) -> LocalCache:
+        return self.get_cache(name)
+
+    def release_cache(self, name: str) -> None:
+        self.caches.pop(name, {}).clear()
 
 
 def plan_for(job: JobSpec, partitions: int) -> Plan:

@@ -21,12 +21,14 @@ from ..formats.archives import unpack
 from ..formats.output import mark_copy
 from ..formats.sources import Digest, SharedFile, Source
 from ..formats.split import Split
+from ..formats.streams import OpenSplit
 from ..messages.tasks import TaskDone
 from ..spec import TO_ALL, FromCache, FromFiles, JobSpec, Plan, SideFile, Stage
-from ..worker.feeding import OpenSplit, Piece
+from ..worker.feeding import Piece
 from ..worker.isolation import process_state
 from ..worker.job import ShippedJob
-from .base import Runner, StartOver, TaskReport, Workload, partitions_of, plan_for, splits_of
+from ..workload import StartOver, TaskReport, Workload
+from .base import Runner, partitions_of, plan_for, splits_of
 from .standalone import by_partition, clean_up, run_task, standalone_environment
 
 _POLL_S = 0.2

@@ -11,10 +11,12 @@ from typing import Any
 from ...transport.encoding.values import snapshot
 from ...transport.errors import NoSuchCacheError
 from ..api.functions import several_keys
+from ..formats.streams import OpenSplit
 from ..spec import TO_ALL, FromCache, FromFiles, JobSpec, Stage
-from ..worker.feeding import OpenSplit, Piece
+from ..worker.feeding import Piece
 from ..worker.job import LoadedJob
-from .base import Runner, TaskReport, Workload, partitions_of, plan_for, splits_of
+from ..workload import TaskReport, Workload
+from .base import Runner, partitions_of, plan_for, splits_of
 from .standalone import by_partition, clean_up, run_task, standalone_environment
 
 NODE = "local"

@@ -14,6 +14,7 @@ from ..worker.map_task import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
 from ..worker.reduce_task import ReduceTask
+from ..worker.streaming import stream_task
 from ..worker.task import Task
 
 
@@ -55,6 +56,8 @@ def run_task(
 def _work(task: Task, pieces: Iterable[Piece]) -> None:
     if task.stage.phase == "map":
         MapTask(task).run_over(pieces)
+    elif task.stage.phase == "stream":
+        stream_task(task).run_over(pieces)
     else:
         ReduceTask(task).run()
 

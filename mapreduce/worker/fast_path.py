@@ -28,9 +28,9 @@ def may_load(task: Task) -> bool:
     return has_room
 
 
-def load(task: Task) -> None:
+def load(task: Task, module: str = _MODULE) -> None:
     """Before any import of `columns`. What the libraries take is no part of the task's budget."""
     before = task.worker.watchdog.resident_bytes()
     with between_forks:  # or a child might find them half imported
-        importlib.import_module(_MODULE)
+        importlib.import_module(module)
     task.worker.note_libraries(max(0, task.worker.watchdog.resident_bytes() - before))

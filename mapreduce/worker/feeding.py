@@ -3,16 +3,18 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from collections.abc import Iterator
+from typing import IO, Any
 
-from ...transport.errors import InputError
+from ...transport.encoding.batch import Batch
+from ...transport.encoding.bulk import decoded
+from ...transport.encoding.entry import keys_of, value_of, values_of
+from ...transport.errors import InputError, UnsupportedValueError
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import expect
 from ..formats.parsing import InputRecords, Reader, batches_of
 from ..formats.sources import Digest, digest_of, open_if_same, read_at
-from ..formats.split import Split
-from ..formats.streams import FETCH_BYTES, Fetch, open_split
+from ..formats.streams import FETCH_BYTES, OpenSplit
 from ..messages.caller import ReadSplit, SplitData
 from ..messages.worker import Parcel, SegmentBatch
 from ..spec import JobSettings
@@ -27,10 +29,23 @@ def segment_batches(task: Task) -> Iterator[SegmentBatch]:
         yield from parcel.batches
 
 
-class OpenSplit(NamedTuple):
-    split: Split
-    fetch: Fetch
-    confirm: Callable[[], None] = lambda: None  # that what was fetched is of the file as it was
+def records_in(task: Task, entries: Batch) -> Iterator[InputRecords]:
+    for some in decoded(entries):
+        if isinstance(some, Batch):
+            keys = keys_of(some.keys, some.payloads)
+            yield InputRecords(keys, _values(task, keys, some.payloads))
+        else:
+            yield InputRecords(list(some.keys), some.values)
+
+
+def _values(task: Task, keys: list[Any], payloads: list[bytes]) -> list[Any]:
+    try:
+        return values_of(payloads)
+    except UnsupportedValueError:
+        for key, payload in zip(keys, payloads, strict=True):
+            task.key = key
+            value_of(payload)  # to name the key
+        raise
 
 
 Piece = InputRecords | OpenSplit  # of a source
@@ -59,7 +74,7 @@ class _SplitBytes:
         elif self.split.is_shared:
             data = read_at(os.fsdecode(self.split.path), offset, length)
         elif offset == self.split.start and self._first.data:
-            return self._first.data
+            return self._first.data[:length]
         else:
             return self._ask(offset, length).data
         self._unconfirmed.append(digest_of(offset, data))
@@ -89,20 +104,11 @@ class _SplitBytes:
         return expect(self._task.worker.ask_node(request), SplitData)
 
 
-def stream_of(opened: OpenSplit) -> IO[bytes]:
-    def confirmed(offset: int, length: int) -> bytes:
-        data = opened.fetch(offset, length)
-        opened.confirm()  # before any of it is used
-        return data
-
-    return open_split(opened.split, confirmed)
-
-
 def read_split(
     opened: OpenSplit, reader: Reader | None, settings: JobSettings
 ) -> Iterator[InputRecords]:
     """For a job that only samples, a few records from the split's first batch."""
-    batches = batches_of(opened.split, stream_of(opened), reader, settings.skip_limit > 0)
+    batches = batches_of(opened, reader, settings.skip_limit > 0)
     if not settings.sample:
         yield from batches
         return

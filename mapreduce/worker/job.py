@@ -46,6 +46,7 @@ class LoadedJob:
         open_cache = functools.partial(worker.open_cache, plan.job)
         self.context = TaskContext(worker.node_name, files, plan.job.cache, open_cache)
         self.own_bytes = 0  # what its code and setup hold, which is no part of the budget
+        self.broadcasts: tuple[Any, dict[int, Any]] = None, {}  # see `Task.once_for_the_stage`
         self._variables = variables  # with the contexts of decimal and numpy
         self._phases: list[str] = []
 

@@ -27,6 +27,7 @@ from .marks import Marks
 from .memory import Watchdog
 from .node_link import NodeLink
 from .reduce_task import ReduceTask
+from .streaming import stream_task
 from .task import Task
 
 
@@ -134,6 +135,8 @@ def _run(task: Task, garbage: list[object]) -> Message:
                 reducing = ReduceTask(task)
                 garbage.append(reducing)
                 reducing.run()
+            elif task.stage.phase == "stream":
+                segments = stream_task(task).run()
             else:
                 _call(task)
         return task.done(segments, time.monotonic() - began)

@@ -5,17 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...transport.encoding.batch import Batch
-from ...transport.encoding.bulk import decoded
-from ...transport.encoding.entry import keys_of, value_of, values_of
+from ...transport.encoding.entry import keys_of, value_of
 from ...transport.encoding.keys import encode_keys
-from ...transport.errors import UnsupportedValueError
 from ..api.shapes import JobCode, check_map_result, map_function, maps_batches
 from ..formats.parsing import InputRecords, value_or_error
 from ..messages.tasks import SLICE_S
 from ..spec import FromCache
 from .collector import RecordBuffer
-from .feeding import Piece, opened_split, read_split, segment_batches
+from .feeding import Piece, opened_split, read_split, records_in, segment_batches
 from .map_output import MapOutput
 from .task import NO_KEY, Task
 
@@ -64,26 +61,10 @@ class MapTask:
                 keys = keys_of(loose.keys, loose.payloads)
                 self._map_guarded(keys, loose.keys, loose.payloads, value_of)
             else:
-                self._map_entries(batch.entries)
+                for keys, values in records_in(task, batch.entries):
+                    self._map_all(keys, values)
             if batch.ends_segment:
                 yield batch.segment
-
-    def _map_entries(self, entries: Batch) -> None:
-        for some in decoded(entries):
-            if isinstance(some, Batch):
-                keys = keys_of(some.keys, some.payloads)
-                self._map_all(keys, self._values(keys, some.payloads))
-            else:
-                self._map_all(list(some.keys), some.values)
-
-    def _values(self, keys: list[Any], payloads: list[bytes]) -> list[Any]:
-        try:
-            return values_of(payloads)
-        except UnsupportedValueError:
-            for key, payload in zip(keys, payloads, strict=True):
-                self._task.key = key
-                value_of(payload)  # to name the key
-            raise
 
     def _map_splits(self) -> Iterator[int]:
         for index in self._task.order.segments:

@@ -7,12 +7,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...transport.encoding import bulk
-from ...transport.encoding.entry import make_contents
-from ...transport.encoding.gathering import Gathering
-from ...transport.encoding.keys import encode_key, encode_keys
+from ...transport.encoding.keys import encode_key
 from ...transport.encoding.values import ATOMS, snapshot
-from ...transport.wire.frames import encode
 from ..api.aggregates import Sum
 from ..api.ordering import sorted_keys
 from ..api.shapes import JobCode, ReduceFunction, reduce_function
@@ -21,12 +17,12 @@ from ..spec import ToCache, ToCaller, ToText
 from . import fast_path
 from .chunks import ARROW_MARK, Chunker, Columns, iterators_of, load_chunk
 from .claims import without_claims
+from .entries import EntryOutput
 from .external_sort import Grouping
 from .task import NO_KEY, Task
 
 _CHUNK_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = 4 * _CHUNK_BYTES
-_GATHERED_BYTES = 32 << 20
 _MAX_HELD_BYTES = 512 << 20  # Arrow's offsets have 32 bits
 _MAX_BATCH = 1 << 15
 
@@ -61,13 +57,12 @@ class ReduceTask:
         self._grouping = Grouping(task)
         self._totals: dict[Any, Any] = {}
         self._batch_size = 1
-        self._to_store = Gathering(lambda: fast_path.may_load(task))
+        self._to_store = EntryOutput(task)
 
     def run(self) -> None:
         try:
             self._run()
-            for chunk in self._as_blocks() if self._to_store else ():
-                self._task.send(0, chunk)
+            self._to_store.flush()
         finally:
             self._grouping.close_runs()
 
@@ -220,7 +215,9 @@ class ReduceTask:
             case ToText(format):
                 chunks = self._as_text(keys, values, format)
             case ToCache():
-                chunks = self._as_entries(keys, values)
+                if keys:
+                    self._fit_batches(len(keys), self._to_store.add(keys, values))
+                return
             case ToCaller():
                 chunks = self._as_columns(keys, values)
         for chunk in chunks:
@@ -241,16 +238,3 @@ class ReduceTask:
             self._fit_batches(len(batch), len(text))
             for start in range(0, len(text), _MAX_CHUNK_BYTES):
                 yield text[start : start + _MAX_CHUNK_BYTES]
-
-    def _as_entries(self, keys: list[Any], values: list[Any]) -> Iterator[bytes]:
-        if keys:
-            size = self._to_store.add(encode_keys(keys), make_contents(keys, values))
-            self._fit_batches(len(keys), size)
-        budget_bytes = self._task.worker.watchdog.buffer_bytes
-        if self._to_store.size >= min(_GATHERED_BYTES, budget_bytes // 6):
-            yield from self._as_blocks()
-
-    def _as_blocks(self) -> Iterator[bytes]:
-        """Each chunk has a batch for some segments, so the node has no work for each entry."""
-        batches = self._to_store.take(self._plan.store_version, self._plan.store_segment_count)
-        return map(encode, bulk.in_messages(batches, _CHUNK_BYTES))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from ...transport.errors import (
     CacheChangedError,
@@ -28,9 +28,11 @@ from ..messages.worker import (
     Parcel,
     PutChunks,
 )
+from ..spec import TO_ALL
 from .job import LoadedJob
 from .marks import show_key
 
+T = TypeVar("T")
 NO_KEY: Any = object()
 _SEND_BYTES = 1 << 20
 _BYTES_WORTH_A_FILE = 4 << 20
@@ -44,6 +46,7 @@ class Task:
         self.stage = job.plan.job.stages[order.stage]
         self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
+        self._key_is, self._is_blamed = "key", False
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
         self._first_input = first_input
         self._skipped: list[Skipped] = []
@@ -52,10 +55,29 @@ class Task:
         self._may_write = True  # into its node's files
 
     def prepare(self) -> None:
+        if (made_for := self.job.broadcasts[0]) and made_for[0] != self.order.stage:
+            self.job.broadcasts = None, {}
         self.job.prepare(self.stage.phase, self._note_component)
 
     def _note_component(self, component: str) -> None:
         self.component = component
+
+    def blame(self, component: str, key: Any = NO_KEY, key_is: str = "element") -> None:
+        """For an exception on its way out through a stream's steps. The first of them counts."""
+        if not self._is_blamed:
+            self.component, self._is_blamed = component, True
+            if key is not NO_KEY:
+                self.key, self._key_is = key, key_is
+
+    def once_for_the_stage(self, index: int, make: Callable[[], T]) -> T:
+        """What is made of a broadcast input serves this worker's next tasks too."""
+        stage, inputs = self.order.stage, self.order.inputs
+        made_for = stage, [each.outputs for each in inputs if each.partition == TO_ALL]
+        if self.job.broadcasts[0] != made_for:
+            self.job.broadcasts = made_for, {}
+        if index not in (made := self.job.broadcasts[1]):
+            made[index] = make()
+        return made[index]
 
     def next_input(self, kind: type[M], index: int | None = None) -> M:
         if self._first_input is not None and index == (None if self.stage.source else 0):
@@ -144,5 +166,5 @@ class Task:
         key = None if self.key is NO_KEY else show_key(self.key)
         self.job.explain(error)
         raised = describe(error, self.worker.node_name, self.component, key)
-        raised.key_is = "element" if self.stage.phase == "stream" else "key"
+        raised.key_is = self._key_is
         return raised

@@ -134,7 +134,11 @@ class Planner:
         view, peers = self._view, self._peers
         awaited = [node for node in source.ids if node not in view.merges.sent_by]
         is_late = view_age_s > self._standing.timing.failure_timeout_s
-        if any(m.id in awaited or m.merges_as in awaited for m in view.members):
+        # One that was let into two clusters has taken these keys to the other, and brings that.
+        beats = self._heartbeats.items()
+        diverted = {node for node, beat in beats if beat.merges_from not in (0, source.cluster)}
+        senders = [member for member in view.members if member.id not in diverted]
+        if any(m.id in awaited or m.merges_as in awaited for m in senders):
             return is_late and bool(view.absent)  # they cannot send to an unavailable segment
         elsewhere = {
             node
@@ -146,7 +150,7 @@ class Planner:
     def _is_quiet(self) -> bool:
         """All members are in this view, and none still has another cluster's data."""
         beats = map(self._heartbeats.get, self._view.ids)
-        return all(b and b.number == self._view.number and not b.is_merge_source for b in beats)
+        return all(b and b.number == self._view.number and not b.merges_from for b in beats)
 
     def _should_merge_away(self) -> bool:
         """Of two clusters that meet, the smaller ends and joins the other. If equal: higher id."""

@@ -37,6 +37,10 @@ def input_options(options: Namespace) -> dict[str, Any]:
         "skip_lines": options.skip_lines,
         "columns": options.columns,
         "quotes": not options.no_quotes,
+        "types": options.types,
+        "decimal": options.decimal,
+        "thousands": options.thousands,
+        "date_format": options.date_format,
     }
 
 

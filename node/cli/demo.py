@@ -43,7 +43,7 @@ def _load(manager: CacheManager, files: FileInput | None) -> int:
 def demo(options: Namespace) -> None:
     job, files = JobFile("wordcount"), None
     if options.files:
-        files = FileInput(None, options.files, format="text", encoding=options.encoding)
+        files = FileInput(options.files, format="text", encoding=options.encoding)
     config = replace(private_config(multicast=True), initial_size=_NODES)
     say(f"starting {_NODES} nodes, which find each other by multicast on this host")
     with (

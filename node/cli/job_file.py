@@ -1,4 +1,4 @@
-"""A job as a Python file: `mapper`, and optionally the other parts, at its top level."""
+"""A job as a Python file: `pipeline`, or `mapper` and any other parts, at its top level."""
 
 import contextlib
 import difflib
@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...mapreduce import MapReduceTask, examples
+from ...mapreduce import MapReduceTask, Stream, examples
+from ...mapreduce.api.context import Params
 from ...mapreduce.api.shapes import callable_of
 from ...mapreduce.formats.masking import shown
 from ...mapreduce.grid import GridCache
@@ -19,6 +20,7 @@ from ...transport.errors import ConfigError, GridError, JobError
 from .common import say
 
 _PARTS = (
+    "pipeline",
     "mapper",
     "reducer",
     "combiner",
@@ -29,6 +31,7 @@ _PARTS = (
     "reader",
     "prepare_input",
 )
+_OF_TASKS = "reducer", "combiner", "collator", "partitioner", "prepare_input"
 _EXAMPLES = Path(examples.__file__).parent
 
 
@@ -66,8 +69,15 @@ class JobFile:
                 value.__module__ = "__main__"  # where pickle finds it, as a Pool needs
                 vars(sys.modules["__main__"]).setdefault(name, value)
         self._parts: dict[str, Any] = {part: names.get(part) for part in _PARTS}
-        if self._parts["mapper"] is None:
-            raise JobError(f"{job} defines no `mapper`")
+        self.types = names["types"] if isinstance(names.get("types"), dict) else {}
+        if self.has("mapper"):  # such a file may use that name for anything
+            self._parts["pipeline"], self.types = None, {}
+        elif not callable(self._parts["pipeline"]):
+            raise JobError(f"{job} defines no `mapper`, and no `pipeline`")
+        elif unused := [part for part in _OF_TASKS if self.has(part)]:
+            raise JobError(f"{job} defines a `pipeline`, which has no use for `{unused[0]}`")
+        else:
+            names = {}
         others = [name for name in names if name not in _PARTS and callable(names[name])]
         for part in ("reducer", "combiner", "collator", "partitioner"):
             for near in () if self.has(part) else difflib.get_close_matches(part, others, 1, 0.8):
@@ -75,7 +85,7 @@ class JobFile:
                     raise JobError(f"{job} defines `{near}` but no `reducer`; rename it")
                 say(f"{job} defines `{near}` but no `{part}`, so it runs without one")
         reader = self._parts["reader"]  # not the one that `from csv import reader` brings
-        self.reader = reader if callable(reader) and not inspect.isbuiltin(reader) else None
+        self.reader: Any = reader if callable(reader) and not inspect.isbuiltin(reader) else None
 
     def has(self, part: str) -> bool:
         return self._parts[part] is not None
@@ -93,7 +103,7 @@ class JobFile:
             if self.has("prepare_input"):
                 with users_code("prepare_input", self.path):
                     source = self._parts["prepare_input"](source, params, new_cache)
-                if not isinstance(source, GridCache):
+                if not isinstance(source, GridCache | Stream):
                     raise JobError(
                         "`prepare_input` must return the cache that the mapper is to read"
                     )
@@ -111,6 +121,16 @@ class JobFile:
             if self.has(part):
                 setter(parts[part])
         return task.with_hooks(parts["setup"], parts["cleanup"]).show_progress(sys.stderr.isatty())
+
+    def piped(self, stream: Stream, params: dict[str, str]) -> Any:
+        """What `pipeline` returns: a stream, or a result that it has brought about itself."""
+        stream = stream.named(self.path.stem).with_params(**params)
+        stream = stream.with_hooks(self._parts["setup"], self._parts["cleanup"])
+        with users_code("the pipeline", self.path):
+            result = self._parts["pipeline"](
+                stream.show_progress(sys.stderr.isatty()), Params(params)
+            )
+            return list(result) if isinstance(result, Iterator) else result
 
     def results(self, task: MapReduceTask) -> Any:
         """All in this process. With no reducer, each key has the list of its values."""

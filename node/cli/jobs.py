@@ -1,16 +1,18 @@
 """Commands that run, list and stop jobs."""
 
-import contextlib
 import json
 import os
 import signal
 import sys
 from argparse import Namespace
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
-from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask
+from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask, Stream
+from ...mapreduce.client.stream.stream import stream_of_files
 from ...mapreduce.formats.input import FileInput
 from ...mapreduce.messages.status import Activity, CancelJob, ListActivity
 from ...transport.errors import CacheStateError, ConfigError, JobError, printable
@@ -23,10 +25,21 @@ from .job_file import JobFile
 from .output import print_result
 
 _NEEDS = dict.fromkeys(
-    ["format", "delimiter", "split_size", "shared_input", "skip_lines", "columns", "no_quotes"],
+    [
+        "format",
+        "delimiter",
+        "split_size",
+        "shared_input",
+        "skip_lines",
+        "columns",
+        "no_quotes",
+        "types",
+    ],
     "input",
 )
 _NEEDS |= dict.fromkeys(["output_format", "overwrite"], "output")
+
+C = TypeVar("C", MapReduceTask, Stream)
 
 
 def _input_cache(manager: CacheManager, name: str | None) -> Cache:
@@ -67,16 +80,15 @@ def _runner(options: Namespace) -> Any:
     return CacheManager()
 
 
-def _configured(task: MapReduceTask, options: Namespace) -> MapReduceTask:
-    task.timeout(options.timeout)
-    task.skip_bad_records(options.skip_bad_records)
+def _configured(job: C, options: Namespace) -> C:
+    job = job.timeout(options.timeout).skip_bad_records(options.skip_bad_records)
     if options.partitions:
-        task.partitions(options.partitions)
+        job = job.partitions(options.partitions)
     for path in options.cache_file:
-        task.add_cache_file(path)
+        job = job.add_cache_file(path)
     for path in options.cache_archive:
-        task.add_cache_archive(path)
-    return task
+        job = job.add_cache_archive(path)
+    return job
 
 
 def _deliver(job: JobFile, task: MapReduceTask, options: Namespace) -> None:
@@ -90,42 +102,75 @@ def _deliver(job: JobFile, task: MapReduceTask, options: Namespace) -> None:
         task.print_to(sys.stdout.buffer)
 
 
-def _may_take_rows_for_lines(error: JobError, source: Any) -> bool:
+def _may_take_rows_for_lines(error: JobError, files: FileInput | None) -> bool:
     if error.component != "mapper" or not isinstance(error.__cause__, AttributeError | TypeError):
         return False
-    return isinstance(source, FileInput) and source.has_rows
+    return files is not None and files.has_rows
+
+
+def _run_task(job: JobFile, manager: Any, source: Any, options: Namespace) -> Counter[str]:
+    params = dict(options.param)
+    with job.prepared(manager, source, params) as prepared:
+        task = _configured(job.task(prepared, options.distribute_reduce), options)
+        _deliver(job, task.with_params(**params), options)
+    return task.counters
+
+
+def _run_pipeline(job: JobFile, source: Any, options: Namespace) -> Counter[str]:
+    stream = _configured(source if options.input else source.stream(), options)
+    result = job.piped(stream, dict(options.param))
+    if result is None:  # it has written or stored its results itself
+        if options.output or options.json:
+            raise JobError("the pipeline returned nothing; return a stream, a list or a dict")
+        return Counter()
+    has_rows = isinstance(result, list) and result and all(isinstance(e, dict) for e in result)
+    if not isinstance(result, Stream) and (options.output or has_rows) and not options.json:
+        items = result.items() if isinstance(result, Mapping) else result
+        result = _in_order(items if isinstance(result, Mapping | list) else [result])
+    if not isinstance(result, Stream):
+        print_result(result, options.json)
+        return Counter()
+    if options.output:
+        result.write_to(options.output, options.output_format or "tsv", overwrite=options.overwrite)
+    elif options.json:
+        print_result(result.to_list(), as_json=True)
+    else:
+        result.print_to(sys.stdout.buffer)
+    return result.counters
+
+
+def _in_order(elements: Any) -> Stream:
+    """In this process, where a stream keeps its order."""
+    return LocalRunner().stream(elements)
 
 
 def submit(options: Namespace) -> None:
     _check_options(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
-    job = JobFile(options.job)
-    with contextlib.ExitStack() as stack:
-        if options.input:  # before any cluster starts, so that a wrong path fails at once
-            settings = input_options(options) | {
-                "reader": job.reader,
-                "shared": options.shared_input,
-            }
-            source: Any = FileInput(None, options.input, **settings)
-            manager = stack.enter_context(_runner(options))
-            source.send_jobs_to(getattr(manager, "gateway", manager))
-        else:
-            manager = stack.enter_context(_runner(options))
+    job, files = JobFile(options.job), None
+    if options.output_format == "parquet" and not job.has("pipeline"):
+        raise ConfigError("--output-format parquet needs a job that defines a `pipeline`")
+    if options.input:  # before any cluster starts, so that a wrong path fails at once
+        settings = input_options(options)
+        settings["types"] = job.types | (options.types or {})
+        files = FileInput(options.input, reader=job.reader, shared=options.shared_input, **settings)
+    with _runner(options) as manager:
+        if files is None:
             source = _input_cache(manager, options.cache)
-        params = dict(options.param)
-        source = stack.enter_context(job.prepared(manager, source, params))
-        task = _configured(job.task(source, options.distribute_reduce), options).with_params(
-            **params
-        )
+        else:
+            source = stream_of_files(getattr(manager, "gateway", manager), files)
         try:
-            _deliver(job, task, options)
+            if job.has("pipeline"):
+                counters = _run_pipeline(job, source, options)
+            else:
+                counters = _run_task(job, manager, source, options)
         except JobError as error:
-            if options.input and not options.format and _may_take_rows_for_lines(error, source):
+            if not options.format and _may_take_rows_for_lines(error, files):
                 raise JobError(
                     f"{error}\nCSV and JSON rows are dicts; --format text gives lines"
                 ) from None
             raise
-    for name, count in sorted(task.counters.items()):
+    for name, count in sorted(counters.items()):
         if not name.startswith("gridnode."):
             say(f"counter {name}: {count:,}")
 

@@ -28,7 +28,7 @@ def _load_all(options: Namespace, files: FileInput, bar: Bar, mode: Mode) -> Non
 
 
 def load(options: Namespace) -> None:
-    files = FileInput(None, options.files, **input_options(options))
+    files = FileInput(options.files, **input_options(options))
     bar = Bar(sys.stderr.isatty())
     mode = "replace" if options.replace else "append" if options.append else "new"
     if files.all_begin_with(MAGIC_OF_ALL):

@@ -51,6 +51,10 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _types(text: str) -> dict[str, str]:
+    return {name.strip(): kind.strip() for name, kind in map(_assignment, text.split(","))}
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 10_000:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 10000, not {text!r}")
@@ -164,12 +168,16 @@ def _add_node_commands(command: Any) -> None:
 
 
 def _add_input_options(add: Any) -> None:
-    add("--format", help="text, whole, csv, tsv or jsonl (default: by the file's extension)")
+    add("--format", help="text, whole, csv, tsv, jsonl, json or parquet (default: by the file)")
     add("--encoding", default="utf-8")
     add("--delimiter", metavar="CHAR", help="of CSV columns (default: as the file has it)")
     add("--skip-lines", type=_limit, metavar="N", help="leave out each file's first N lines")
     add("--columns", type=lambda names: names.split(","), metavar="A,B", help="if it has no header")
     add("--no-quotes", action="store_true", help="quotes in CSV or TSV are plain text")
+    add("--types", type=_types, metavar="A=int,B=date", help="the others stay text")
+    add("--decimal", default=".", metavar="CHAR", help="the mark in those numbers (default: .)")
+    add("--thousands", default="", metavar="CHAR")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     add("--split-size", metavar="SIZE", help="such as 4MB; the records are the same at any")
 
 
@@ -214,7 +222,7 @@ def _add_job_commands(command: Any) -> None:
     result = submit.add_mutually_exclusive_group().add_argument
     result("--output", metavar="DIR", help="write a file for each partition")
     result("--json", action="store_true", help="print one JSON object")
-    add("--output-format", choices=["tsv", "csv", "jsonl"])
+    add("--output-format", choices=["tsv", "csv", "jsonl", "parquet"])
     add("--overwrite", action="store_true", help="replace an earlier job's --output")
     add("--runner", choices=["grid", "local", "dask"], default="grid")
     add("--scheduler", metavar="ADDRESS", help="Dask's (default: $DASK_SCHEDULER_ADDRESS)")

@@ -1,7 +1,12 @@
 """`Cache`: a mapping whose entries live on the cluster."""
 
+from typing import TYPE_CHECKING
+
 from .aio import AsyncCache
 from .blocking_cache import BlockingCache
+
+if TYPE_CHECKING:
+    from ...mapreduce import Stream
 
 
 class Cache(BlockingCache):
@@ -11,3 +16,9 @@ class Cache(BlockingCache):
     def aio(self) -> AsyncCache:
         """The same operations, awaitable."""
         return AsyncCache(self)
+
+    def stream(self) -> "Stream":
+        """Of `(key, value)` pairs."""
+        from ...mapreduce.client.stream.stream import stream_of_cache
+
+        return stream_of_cache(self)

@@ -1,11 +1,12 @@
 """A caller's links to a cluster. It talks to one node, and turns to another if that one goes."""
 
 import contextlib
+import functools
 import os
 import random
 from collections.abc import Iterator, Mapping
 
-from ...membership.catalog import CacheAction, Clear, Create, fill_of
+from ...membership.catalog import CacheAction, Clear, Create, fill_of, no_such_cache
 from ...membership.pins import Pin, restarted
 from ...transport.errors import (
     GridError,
@@ -26,6 +27,8 @@ from ..messages import AskCommand, Describe, Description
 from ..operations import Operation, R, Request, gather
 from .direct import DirectRoutes, Links, close_all
 from .finding import find_node
+from .holding import HeldCaches
+from .reading import CacheReader
 
 SEARCH_S = 2.0
 _MAX_IDLE_LINKS = 32
@@ -60,6 +63,7 @@ class Connections:
             self._tls = config.secret().client_tls
         self._direct = DirectRoutes(config.cluster, self._tls)
         self._idle: list[_Session] = []
+        self._held = HeldCaches(lambda: self._link(_Session()), self.command)
         self._pid = os.getpid()
         self._is_closed = self._takes_any_node = False
         self._known: list[Address] = []  # the node in use first, then its peers
@@ -79,6 +83,7 @@ class Connections:
         return self.config.private_key is not None
 
     def close(self) -> None:
+        self._held.close()
         self._is_closed = True
         while self._idle:
             self._idle.pop().hang_up()
@@ -162,6 +167,27 @@ class Connections:
 
     def member_workers(self) -> dict[str, int]:
         return {member.name: member.workers for member in self.describe().members}
+
+    def _reader(self, cache: str) -> CacheReader:
+        caches = self.describe().caches
+        if cache not in caches:
+            raise no_such_cache(cache, caches)
+        count = caches[cache].layout.segment_count
+        return CacheReader(cache, count, functools.partial(self.perform, cache, count))
+
+    def bytes_in(self, cache: str) -> int:
+        try:
+            return self._reader(cache).rough_size()
+        except GridError:  # a job over it will say so, if that lasts
+            return 2**62
+
+    def hold_cache(self, name: str) -> CacheReader:
+        self._held.hold(name)
+        self.command(Create(name))
+        return self._reader(name)
+
+    def release_cache(self, name: str) -> None:
+        self._held.release(name)
 
     def command(self, action: CacheAction) -> None:
         if isinstance(action, Create):

@@ -63,11 +63,11 @@ class Loading:
         for done, split in enumerate(self._plan):
             self._bar.show("load", done, len(self._plan))
             for place, value in self._files.records([split]):
-                self._place = place
-                key = place if self._column is None else _key_of(self._column, place, value)
+                self._place = split[0], place
+                key = place if self._column is None else _key_of(self._column, self._place, value)
                 is_wanted = self._column is None or self._is_wanted(encode_key(key))
                 if is_wanted is None:
-                    raise _error(place, f"the key {key!r:.80} comes again; pass {_TO_CHOOSE}")
+                    raise _error(self._place, f"the key {key!r:.80} comes again; pass {_TO_CHOOSE}")
                 if is_wanted:
                     self.count += 1
                     yield key, value
@@ -132,7 +132,7 @@ class Loading:
 
 def _key_of(column: str, place: Any, record: Any) -> Any:
     if not isinstance(record, dict):
-        raise _error(place, "--key needs CSV, TSV or JSON objects; see --format")
+        raise _error(place, "--key needs CSV, TSV, Parquet or JSON objects; see --format")
     if column not in record:
         near = list(record)[:30]
         raise _error(place, f"there is no column {column!r}; there are: {', '.join(near)}")
@@ -142,5 +142,7 @@ def _key_of(column: str, place: Any, record: Any) -> Any:
 
 
 def _error(place: Any, problem: str) -> InputError:
-    where = "{}, at byte {}".format(*place) if isinstance(place, tuple) else place
+    """`place` is a split, and the key of a record in it."""
+    split, key = place
+    where = f"{key[0]}, at {split.unit} {key[1]}" if isinstance(key, tuple) else key
     return InputError(f"{where}: {problem}")

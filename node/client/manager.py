@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from ...mapreduce.formats.input import FileInput
 from ...mapreduce.messages.status import Activity, ListActivity
@@ -26,6 +26,9 @@ from ...transport.wire.hello import Address
 from ..config import values
 from ..config.model import Config, override, private_config
 from .cache import Cache
+
+if TYPE_CHECKING:
+    from ...mapreduce import Stream
 
 ConfigSource = str | os.PathLike[str] | Config | None
 _WAIT_POLL_S = 0.5
@@ -139,13 +142,21 @@ class CacheManager:
         self.gateway.opened[name] = description.lineages[0]
         return Cache(self.gateway, name, description.caches[name].layout.segment_count)
 
-    def read(self, *paths: str | os.PathLike[str], **options: Any) -> FileInput:
-        """Files, folders, patterns or URLs of this host, as a task's input.
+    def read(self, *paths: str | os.PathLike[str], **options: Any) -> "Stream":
+        """Files, folders, patterns or URLs of this host: a stream of records, or a task's input.
 
         Options: format, reader, encoding, split_size and shared; for CSV and TSV also delimiter,
-        skip_lines, columns and quotes.
+        skip_lines, columns and quotes; and types, with decimal, thousands and date_format.
         """
-        return FileInput(self.gateway, paths, **options)
+        from ...mapreduce.client.stream.stream import stream_of_files
+
+        return stream_of_files(self.gateway, FileInput(paths, **options))
+
+    def stream(self, data: Any) -> "Stream":
+        """Of an iterable's elements, or a DataFrame's or Arrow table's rows, as they are now."""
+        from ...mapreduce.client.stream.stream import stream_of_data
+
+        return stream_of_data(self.gateway, data)
 
     def remove_cache(self, name: str) -> None:
         self.gateway.command(Remove(check_cache_name(name)))

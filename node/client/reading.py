@@ -90,6 +90,11 @@ class CacheReader(Mapping[Any, Any]):
         counts = self._in_one_filling(lambda pin: self._perform(operations, pin))
         return sum(counted.entries for counted in counts.values())
 
+    def rough_size(self) -> int:
+        """In bytes. It may be too high."""
+        operations = dict.fromkeys(range(self._segment_count), CountSegment(is_exact=False))
+        return sum(counted.size for counted in self._perform(operations, None).values())
+
     def get_all(self, keys: Iterable[Any]) -> dict[Any, Any]:
         """The entries of those keys that are present."""
         keys = list(several_keys(keys, "get_all"))

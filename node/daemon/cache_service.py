@@ -3,7 +3,8 @@
 import functools
 
 from ...mapreduce.fills import Filled, FillReceipt, FillSpec, MayCommit, OccupiedError, Settled
-from ...membership.catalog import CacheAction
+from ...mapreduce.spec import KEPT_CACHE
+from ...membership.catalog import CacheAction, Remove
 from ...membership.pins import pinned_cache
 from ...transport.errors import NoQuorumError
 from ...transport.wire.frames import PARTIAL, REPLY, Done, Message, expect
@@ -26,6 +27,7 @@ class CacheService:
         self._driver, self._async_core, self._fills = driver, async_core, fills
         self._admission = admission
         self._tickets: dict[Link, int] = {}  # of the request that each has open
+        self._held: dict[Link, list[str]] = {}  # the caches that go with each
 
     def submit(self, link: Link, call: int, request: Request, is_callers: bool = True) -> None:
         core, began = self._driver.core, now()
@@ -78,6 +80,16 @@ class CacheService:
         """A caller that hung up has tried elsewhere, so its operation must not be sent on late."""
         self._driver.cancel(self._tickets.pop(link, 0))
         self._admission.release(link)
+        for name in self._held.pop(link, ()):
+            self._async_core.begin_command(Remove(name), lambda: None)
+
+    def hold(self, link: Link, names: list[str]) -> Done:
+        self._held[link] = [name for name in names if name.startswith(KEPT_CACHE)]
+        return Done()
+
+    def forget_holders(self) -> None:
+        """Before this node hangs up on callers, who live on."""
+        self._held.clear()
 
     def on_worker_message(self, link: Link, call: int, message: Message) -> None:
         if isinstance(message, Request):

@@ -9,7 +9,7 @@ from ...mapreduce.messages.status import CancelJob, ListActivity
 from ...transport.errors import LinkError
 from ...transport.wire.frames import KEEPALIVE, Message
 from ...transport.wire.link import Link
-from ..messages import AskCommand, AskDeclareDead, AskShutdown, AskStatus, Describe
+from ..messages import AskCommand, AskDeclareDead, AskShutdown, AskStatus, Describe, HoldCaches
 from ..operations import AskRoutes, Request
 from .admission import Admission
 from .cache_service import CacheService
@@ -32,6 +32,7 @@ class Clients:
     def turn_away(self) -> None:
         """Hang up without a word, so that callers take their jobs and operations elsewhere."""
         self._is_open = False
+        self._caches.forget_holders()
         for link in list(self._links):
             link.abort()
 
@@ -73,6 +74,8 @@ class Clients:
                 return await self._caches.routes(cache)
             case AskCommand(action):
                 return await self._caches.command(action)
+            case HoldCaches(names):
+                return self._caches.hold(link, names)
             case StartFill(spec):
                 return await self._caches.load(spec, link)
             case SettleFill(receipt):

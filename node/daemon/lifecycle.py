@@ -149,7 +149,7 @@ class _Lifecycle:
         driver, core = self._driver, self._driver.core
         keeps = f"its data stays in {self._data_folder}" if self._data_folder else ""
         if core.standing.condition.is_folder_gone:
-            keeps = "its copies are lost, as its data folder is gone"
+            keeps = "its copies may be lost, as its data folder is gone"
         if driver.stops_now or (core.departure.is_awaiting_seat and core.standing.view):
             log.info("stopping; %s", keeps or "this node's copies are lost")
             return True

@@ -9,7 +9,7 @@ from ...membership.planning.declare_dead import nodes_named
 from ...transport.errors import JobError, RefusedError
 from ...transport.wire.frames import Done
 from ..messages import Notice, Status, StopNow, Stopping
-from ..requests.availability import missing_folders
+from ..replication.room import missing_folders
 from .async_core import AsyncCore
 from .driver import CoreDriver, now
 from .peer_requests import PeerRequests

@@ -39,7 +39,7 @@ class Persistence:
             if is_out_of_room(error):
                 raise DiskFullError(f"{failure}: its disk is full; free 10 MB there") from None
             raise GridError(f"{failure}: {error}") from None
-        self._space = Space(self.folder.path, self.folder.files.in_use)
+        self._space = Space(self.folder.path, self.folder.files.check_in_place)
         self._writer: Writer | None = None
 
     def note(self, me: int) -> FolderNote:

@@ -4,8 +4,8 @@ from ...membership.view import CacheInfo, Member, View, sharers
 from ..core import Core
 from ..messages import AskUsage, Usage
 from ..replication.merge import CONFLICTS
+from ..replication.room import missing_folders
 from ..requests.availability import (
-    missing_folders,
     no_quorum_error,
     on_other_folders,
     short_of_disk,

@@ -10,6 +10,7 @@ from ..storage.disk import NEVER, Commit, Discard, Place
 from . import database
 from .database import Database
 from .packs import Packs
+from .record import record_paths
 from .trace import Trace
 
 _BLOCKS = "blocks"
@@ -57,7 +58,15 @@ class Files:
             database.rebuild(path)
         self._database = Database(path)
         self._packs = Packs(folder / _BLOCKS, self._database.extents())
-        self.in_use = [*folder.glob(f"{database.NAME}*"), folder / _BLOCKS]
+        in_use = [*folder.glob(f"{database.NAME}*"), *record_paths(folder)]
+        self._as_opened = {path: path.stat() for path in in_use if path.exists()}
+
+    def check_in_place(self) -> None:
+        """Writes to a file that was deleted would still succeed."""
+        for path, opened in self._as_opened.items():
+            if not os.path.samestat(path.stat(), opened):
+                raise OSError(f"{path} was replaced")
+        self._packs.check_in_place()
 
     def traced(self) -> Mapping[Place, int]:
         return self._trace.positions()

@@ -34,6 +34,7 @@ class Packs:
             self._living[extent.pack] += extent.size
         self._last = max([*self._sizes, *self._living], default=0)
         self._file: int | None = None  # of the last, while it takes more
+        self._checked_at = 0
 
     @property
     def ids(self) -> Collection[int]:
@@ -48,6 +49,14 @@ class Packs:
             with contextlib.suppress(OSError):
                 return os.pread(file.fileno(), min(size, self._sizes.get(pack, 0)), offset)
         return b""
+
+    def check_in_place(self) -> None:
+        if (changed_at := self._folder.stat().st_mtime_ns) != self._checked_at:
+            with self._lock:
+                needed = {str(pack) for pack in list(self._sizes) if self._living[pack]}
+                if missing := needed.difference(os.listdir(self._folder)):
+                    raise OSError(f"{self._folder / missing.pop()} was deleted")
+            self._checked_at = changed_at
 
     def append(self, blocks: Mapping[int, bytes]) -> dict[int, Extent]:
         """They are synced, and count once `settle` has their extents."""

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from ..storage.durable import DiskRoom
@@ -21,9 +21,9 @@ class Space:
     The reserve is for when others fill the disk.
     """
 
-    def __init__(self, folder: Path, in_use: Iterable[Path] = ()) -> None:
-        """The folder counts as gone once any of the files that are `in_use` is."""
-        self._in_use = {path: path.stat() for path in in_use}
+    def __init__(self, folder: Path, check_files: Callable[[], None] = lambda: None) -> None:
+        """The folder counts as gone once that raises an `OSError`."""
+        self._check_files = check_files
         self._folder, self._reserve = folder, folder / "reserve"
         self._has_reserve = False
         self.is_gone = False  # for good, as the open files are not those of any new folder
@@ -33,9 +33,7 @@ class Space:
             return DiskRoom(0, 0)
         try:
             status = os.statvfs(self._folder)
-            for path, opened in self._in_use.items():
-                if not os.path.samestat(path.stat(), opened):
-                    raise OSError(f"{path} was replaced")
+            self._check_files()
         except OSError as error:
             log.error("cannot reach the data folder, so it takes no more writes: %s", error)
             self.is_gone = True

@@ -47,3 +47,17 @@ def room_to_report(standing: Standing, store: Store, refused: Set[int]) -> Room 
         if size and (view.primaries[slot] == me or not is_held):
             sizes[slot] = size
     return Room(store.limit_bytes, held_bytes, sizes, frozenset(refused))
+
+
+def missing_folders(standing: Standing, view: View) -> str | None:
+    """A data folder that is gone counts as a full one, but has another remedy."""
+    gone = {node for node, beat in standing.peers.detector.heartbeats.items() if beat.folder_gone}
+    if standing.condition.is_folder_gone:
+        gone.add(standing.me.id)
+    if not (names := view.names(gone)):
+        return None
+    return (
+        f"the data folder of {names} was deleted or unmounted, or a part of it was; stop that node "
+        "with SIGTERM while another runs to take its data, or first save all with "
+        "`gridnode dump --all FILE`, to `load` after the restart"
+    )

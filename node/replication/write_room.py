@@ -5,9 +5,9 @@ from collections.abc import Collection
 from ...membership.standing import Standing
 from ...membership.view import View
 from ...transport.errors import DiskFullError, MemoryFullError
-from ..requests.availability import missing_folders
 from ..storage.durable import DurableStore
 from ..storage.store import Store
+from .room import missing_folders
 from .segments import Segments
 from .turn import NotYetError, Turn
 

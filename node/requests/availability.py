@@ -168,20 +168,6 @@ def short_of_disk(standing: Standing) -> set[int]:
     return full | {standing.me.id} if standing.condition.is_disk_full else full
 
 
-def missing_folders(standing: Standing, view: View) -> str | None:
-    """A data folder that is gone counts as a full one, but has another remedy."""
-    gone = {node for node, beat in standing.peers.detector.heartbeats.items() if beat.folder_gone}
-    if standing.condition.is_folder_gone:
-        gone.add(standing.me.id)
-    if not (names := view.names(gone)):
-        return None
-    return (
-        f"the data folder of {names} was deleted or unmounted, or a part of it was; stop that node "
-        "with SIGTERM while another runs to take its data, or first save all with "
-        "`gridnode dump --all FILE`, to `load` after the restart"
-    )
-
-
 def disk_full_error(standing: Standing) -> DiskFullError | None:
     """If too few members can be counted on to save a vote."""
     view, full = standing.joined, short_of_disk(standing)

@@ -280,11 +280,13 @@ def test_errors_tell_a_wiped_folder_from_a_node_that_is_away(make_cluster):
         len(cache)
 
 
-@pytest.mark.parametrize("harm", [shutil.rmtree, lambda folder: (folder / "log.sqlite").unlink()])
+@pytest.mark.parametrize(
+    "harm", [shutil.rmtree, lambda folder: next((folder / "blocks").iterdir()).unlink()]
+)
 def test_a_folder_that_is_deleted_under_its_node_is_not_taken_for_a_full_disk(cluster, harm):
     cluster.form("A")
     manager = cluster.connect()
-    manager.get_cache()["k"] = "v"
+    manager.get_cache()["k"] = bytes(300_000)
     harm(cluster.data_folder("A"))
     wait_until(lambda: "folder of A was deleted" in str(status_of(manager).problems))
     assert "not every node would keep its data" in cluster.fails("shutdown")
@@ -293,4 +295,4 @@ def test_a_folder_that_is_deleted_under_its_node_is_not_taken_for_a_full_disk(cl
     cluster.start("B")
     wait_until(lambda: "B" in manager.members)
     assert cluster.nodes["A"].stop() == 0
-    assert manager.get_cache() == {"k": "v"}
+    assert manager.get_cache() == {"k": bytes(300_000)}

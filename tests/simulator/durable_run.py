@@ -82,7 +82,8 @@ class DiskFaults(Faults):
 
     def shut_down(self):
         node = self._any()
-        self.world.after(0, node, node.submit, Shutdown())
+        # A node that is paused until after the faults must not end the checks that follow.
+        self.world.after(0, node, lambda: self.is_active and node.submit(Shutdown()))
         self.world.after(0.7, None, self.restart)
 
     def stop_one_by_one(self):
@@ -99,7 +100,7 @@ class DiskFaults(Faults):
         self.world.tally["damaged folders"] += 1
 
     def _replace(self, node, folder):
-        node.folder.is_gone = True
+        node.folder.is_gone, folder.room_bytes = True, 1 << 40
         self.world.start(node.name, node.machine, None, NEVER_FOUND, folder=folder)
 
     def wipe(self):

@@ -1,9 +1,11 @@
 """What must hold in every run, whatever its callers do, and the tally of what its nodes reach."""
 
+import contextlib
 from collections import defaultdict
 
 from gridnode.membership.messages import Accepted, Prepare, Promise
 from gridnode.node.replication.messages import Outcome, SnapshotPart
+from gridnode.node.storage.disk_blocks import UnreadableError
 
 from .node import SAVING
 from .world import Violation
@@ -81,6 +83,10 @@ def _entries(replica):
 
 def check_copies_agree(world):
     """Once all is quiet, each slot's holders have the same entries, and none of a dead cache."""
+    for node in world.running():  # so that rot which no read has met is mended first
+        for replica in node.core.store.replicas.values():
+            with contextlib.suppress(UnreadableError):
+                _entries(replica)
     world.run(0.5)
     view = world.settle()
     live = {generation for info in view.caches.values() for generation in info.generations}

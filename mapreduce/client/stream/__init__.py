@@ -1,0 +1,1 @@
+"""`Stream`: how one is put together, planned, and brought to an end."""

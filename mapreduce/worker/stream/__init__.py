@@ -1,0 +1,1 @@
+"""The tasks of streams. Each step takes an iterator of batches, and gives another."""

@@ -1,0 +1,207 @@
+"""The steps on each element."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy
+import pyarrow
+
+from ....transport.encoding.values import dump_value
+from ....transport.errors import JobError
+from ...api.naming import nearest_name
+from ...api.steps import (
+    HIDDEN,
+    Compute,
+    Expression,
+    Filter,
+    FlatMap,
+    Head,
+    Keep,
+    Map,
+    MapBatches,
+    Step,
+)
+from ...tabular import columns as one
+from ...tabular.row_batch import RowBatch, batched, gathered
+from ...tabular.tables import as_arrays, from_pandas
+from ..task import Task
+from .spool import Batches
+
+_BATCH_BYTES = 2 << 20  # for `map_batches`, at least
+SKIPPED: Any = object()
+
+
+def results_of(
+    task: Task, step: Step, function: Callable[[Any], Any], elements: Iterable[Any]
+) -> Iterator[Any]:
+    """One for each element: `SKIPPED` if it is bad, and may be left out."""
+    element = None
+    try:
+        if not task.is_guarded:
+            for element in elements:
+                yield function(element)
+            return
+        for element in elements:
+            yield guarded(task, step, element, functools.partial(function, element))
+    except (Exception, SystemExit):
+        task.blame(step.label, element)
+        raise
+
+
+def guarded(task: Task, step: Step, element: Any, work: Callable[[], Any]) -> Any:
+    results: list[Any] = []
+    try:
+        mark = dump_value((step.label, element))
+    except TypeError:  # it need not be picklable until it travels
+        mark = ascii((step.label, element)).encode()
+    task.guard(element, mark, lambda: results.append(work()))
+    return results[0] if results else SKIPPED
+
+
+def _kept(results: Iterator[Any], task: Task) -> Iterator[Any]:
+    return (each for each in results if each is not SKIPPED) if task.is_guarded else results
+
+
+def _pieces(batches: Batches) -> Batches:
+    return itertools.chain.from_iterable(batch.pieces() for batch in batches)
+
+
+def map_each(task: Task, step: Map, batches: Batches) -> Batches:
+    results = (
+        results_of(task, step, step.function, piece.elements()) for piece in _pieces(batches)
+    )
+    return batched(_kept(itertools.chain.from_iterable(results), task))
+
+
+def several(result: Any) -> Iterable[Any]:
+    if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
+        raise JobError(
+            f"its function must give several elements, as a list does, not {result!r:.80}"
+        )
+    return result
+
+
+def flat_map(task: Task, step: FlatMap, batches: Batches) -> Batches:
+    function = step.function
+
+    def all_at_once(element: Any) -> list[Any]:
+        return list(several(function(element)))
+
+    def of_piece(elements: list[Any]) -> Iterator[Any]:
+        element = None
+        try:
+            for element in elements:
+                result = function(element)
+                yield from result if type(result) is list else several(result)
+        except (Exception, SystemExit):
+            task.blame(step.label, element)
+            raise
+
+    def of_guarded_piece(elements: list[Any]) -> Iterator[Any]:
+        return itertools.chain.from_iterable(
+            _kept(results_of(task, step, all_at_once, elements), task)
+        )
+
+    flatten = of_guarded_piece if task.is_guarded else of_piece
+    return batched(itertools.chain.from_iterable(flatten(p.elements()) for p in _pieces(batches)))
+
+
+def filter_each(task: Task, step: Filter, batches: Batches) -> Batches:
+    condition = step.condition
+    if isinstance(condition, Expression):
+        from ...tabular.expressions import truths
+
+        yield from (
+            batch.where(truths(condition, batch)) if len(batch) else batch for batch in batches
+        )
+        return
+    for piece in _pieces(batches):
+        # Objects, so that it is all the same whether the function changes a row.
+        elements = piece.elements()
+        results = results_of(task, step, lambda each: bool(condition(each)), elements)
+        yield RowBatch.of(
+            [each for each, is_kept in zip(elements, results, strict=True) if is_kept is True]
+        )
+
+
+def compute(task: Task, step: Compute, batches: Batches) -> Batches:
+    functions = {name: value for name, value in step.values.items() if callable(value)}
+    for batch in _pieces(batches) if functions else batches:
+        if not len(batch) and (
+            batch.has_objects or not set(map(type, step.values.values())) <= {str}
+        ):
+            continue  # otherwise it goes on, for the sake of its columns' types
+        columns, elements = {}, batch.elements() if functions else []
+        for name, value in step.values.items():
+            if isinstance(value, Expression):
+                from ...tabular.expressions import evaluated
+
+                columns[name] = evaluated(value, batch)
+            elif isinstance(value, str):
+                columns[name] = batch.column(value)
+            else:
+                columns[name] = list(results_of(task, step, value, elements))
+        result = batch.adding(columns) if step.keeps_element else RowBatch(columns, len(batch))
+        if task.is_guarded and functions:
+            rows = zip(*(columns[name] for name in functions), strict=True)
+            result = result.where(numpy.array([all(v is not SKIPPED for v in row) for row in rows]))
+        yield result
+
+
+@functools.lru_cache(64)
+def _worth_keeping(names: tuple[str, ...], wanted: frozenset[str]) -> list[str]:
+    """With any that an error might suggest."""
+    near = {nearest_name(name, names) for name in wanted.difference(names)}
+    return [name for name in names if name in wanted or name in near]
+
+
+def keep(task: Task, step: Keep, batches: Batches) -> Batches:
+    for batch in batches:
+        names = _common_names(batch.elements()) if batch.has_objects else tuple(batch.visible)
+        if names is None:
+            yield batch
+        else:
+            kept = {name: batch.column(name) for name in _worth_keeping(names, step.columns)}
+            yield RowBatch(kept | batch.hidden, len(batch))
+
+
+def _common_names(rows: list[Any]) -> tuple[str, ...] | None:
+    if set(map(type, rows)) != {dict} or len(shapes := set(map(tuple, rows))) > 1:
+        return None
+    names = shapes.pop()
+    return names if all(type(n) is str and not n.startswith(HIDDEN) for n in names) else None
+
+
+def head(task: Task, step: Head, batches: Batches) -> Batches:
+    left = step.count
+    for batch in batches if left else ():
+        yield batch.slice(0, left)
+        if (left := left - len(batch)) <= 0:
+            return
+
+
+def map_batches(task: Task, step: MapBatches, batches: Batches) -> Batches:
+    if step.format == "list":
+        for piece in _pieces(batches):
+            yield from _given_back(step.function(piece.elements()))
+        return
+    for batch in gathered(batches, _BATCH_BYTES):
+        table = pyarrow.table(as_arrays(batch).columns)
+        yield from _given_back(
+            step.function(table if step.format == "arrow" else table.to_pandas())
+        )
+
+
+def _given_back(result: Any) -> Batches:
+    pandas = sys.modules.get("pandas")
+    if isinstance(result, pyarrow.Table | pyarrow.RecordBatch):
+        yield RowBatch.from_arrow(result)
+    elif pandas and isinstance(result, pandas.DataFrame):
+        yield from_pandas(result)
+    elif isinstance(result, pyarrow.Array | pyarrow.ChunkedArray):
+        yield RowBatch.of(one.to_list(result))
+    else:
+        yield from batched(iter(several(result)))

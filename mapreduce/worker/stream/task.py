@@ -1,0 +1,102 @@
+"""One task of a stream: from its source or its partition, through the steps, to its sink."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ...api import steps
+from ...api.steps import Result, StageCode
+from ...formats.parsing import InputRecords
+from ...messages.tasks import SLICE_S
+from ...spec import FromCache
+from ..feeding import Piece, opened_split, records_in, segment_batches
+from ..task import Task
+from . import elements, grouping, joining, ordering
+from .exchange import input_batches, send_on
+from .reading import batches_in
+from .results import deliver
+from .spool import Batches
+
+_PERFORMERS: dict[type, Callable[[Task, Any, Batches], Batches]] = {
+    steps.Map: elements.map_each,
+    steps.FlatMap: elements.flat_map,
+    steps.Filter: elements.filter_each,
+    steps.MapBatches: elements.map_batches,
+    steps.Compute: elements.compute,
+    steps.Keep: elements.keep,
+    steps.Head: elements.head,
+    steps.Top: ordering.top,
+    steps.Sort: ordering.sort,
+    steps.MapGroups: ordering.map_groups,
+    steps.Combine: grouping.combine,
+    steps.Finish: grouping.finish,
+    steps.Unique: grouping.unique,
+    steps.Join: joining.join,
+}
+
+
+class StreamTask:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._code: StageCode = task.job.code.stages[task.order.stage]
+        self._done: list[int] | None = None  # the segments or splits, once it has stopped reading
+
+    def run(self) -> list[int]:
+        """Returns the segments, or splits, that it has read."""
+        self.run_over(self._pieces())
+        # If a `limit` wanted no more, then none of the rest could change the result.
+        return self._task.order.segments if self._done is None else self._done
+
+    def run_over(self, pieces: Iterable[Piece]) -> None:
+        task, code = self._task, self._code
+        task.watch_memory(None)
+        if task.stage.source is None:
+            batches = self._blaming("shuffle", input_batches(task, 0))
+        else:
+            batches = self._blaming("reader", self._read(pieces))
+        for step in code.steps:
+            batches = self._blaming(step.label, _PERFORMERS[type(step)](task, step, batches))
+        task.component = code.sink_label
+        if isinstance(code.sink, Result):
+            deliver(task, code.sink.form, batches)
+        else:
+            send_on(task, code.sink, batches)
+
+    def _blaming(self, component: str, batches: Batches) -> Batches:
+        try:
+            yield from batches
+        except (Exception, SystemExit):
+            self._task.blame(component)
+            raise
+
+    def _read(self, pieces: Iterable[Piece]) -> Batches:
+        for piece in pieces:
+            for batch in batches_in(self._task, self._code.read, piece):
+                self._task.count("map_input_records", len(batch))
+                yield batch
+
+    def _pieces(self) -> Iterator[Piece]:
+        task, done, began = self._task, list[int](), time.monotonic()
+        reads_cache = isinstance(task.stage.source, FromCache)
+        for each in self._of_segments() if reads_cache else self._of_splits():
+            if not isinstance(each, int):
+                yield each
+                continue
+            done.append(each)
+            if time.monotonic() - began > SLICE_S:
+                break
+        self._done = done
+
+    def _of_segments(self) -> Iterator[InputRecords | int]:
+        """A segment's number comes after its last records."""
+        for batch in segment_batches(self._task):
+            self._task.count("map_input_bytes", batch.entries.size)
+            yield from records_in(self._task, batch.entries)
+            if batch.ends_segment:
+                yield batch.segment
+
+    def _of_splits(self) -> Iterator[Piece | int]:
+        for index in self._task.order.segments:
+            with opened_split(self._task, index) as opened:
+                yield opened
+            yield index
