@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 import gridnode.mapreduce
@@ -25,7 +26,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("README.md", "{'one': 1, 'fish': 2, 'two': 1}"),
+        ("docs/streams.md", "[{'carrier': 'AA', 'n': 2, 'paid': 200}]"),
         ("docs/caches.md", "{'bolts': 9}"),
         ("docs/jobs.md", "fish"),
         ("docs/files.md", "['bolt', '5', 'nut', '1']"),
@@ -33,6 +34,24 @@ def blocks(page, language):
 )
 def test_the_first_example_of_a_page(cluster, page, printed):
     assert cluster.script(blocks(page, "python")[0]).stdout == printed + "\n"
+
+
+def test_the_readmes_examples(cluster):
+    for name in ("flights", "tickets"):
+        (cluster.folder / name).mkdir()
+    (cluster.folder / "flights/a.csv").write_text("flight,carrier,delay\n1,AA,20\n2,UA,3\n")
+    tickets = pyarrow.table({"flight": [1, 1, 2], "price": [5, 6, 7]})
+    pyarrow.parquet.write_table(tickets, cluster.folder / "tickets/a.parquet")
+    assert cluster.script("".join(blocks("README.md", "python"))).stdout.splitlines() == [
+        "[{'carrier': 'AA', 'n': 2, 'paid': 11}]",
+        "{'one': 1, 'fish': 2, 'two': 1}",
+    ]
+
+
+def test_the_pipeline(trio):
+    job = trio.write("delays.py", blocks("docs/streams.md", "python")[1])
+    flights = trio.write("flights.csv", "carrier,delay\nUA,\nAA,20\nAA,45\n")
+    assert trio.run("submit", job, "--input", flights).stdout == "carrier\tdelay\nAA\t32.5\nUA\t\n"
 
 
 def test_the_unit_test(cluster):

@@ -198,6 +198,7 @@ class Read(NamedTuple):
 
     columns: list[str] | None = None  # of tables; None for whatever each record has
     reader: Function | None = None
+    coded: tuple[str, ...] = ()  # they are only grouped by, so may keep Parquet's dictionaries
     is_kept: bool = False  # the cache holds what `persist` has kept
     position: str = ""  # if so, the hidden column for each element's place in that
 

@@ -66,9 +66,11 @@ def _has_plain_quotes(data: bytes, delimiter: str) -> bool:
 def _read(data: bytes, table: Table, columns: Sequence[str]) -> Any:
     return pyarrow.csv.read_csv(
         pyarrow.BufferReader(data),
-        pyarrow.csv.ReadOptions(False, len(data) + 1, column_names=table.header),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, column_names=table.header
+        ),
         pyarrow.csv.ParseOptions(
-            table.delimiter, table.has_quotes and '"', newlines_in_values=True
+            delimiter=table.delimiter, quote_char=table.has_quotes and '"', newlines_in_values=True
         ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(columns, pyarrow.string()), include_columns=columns

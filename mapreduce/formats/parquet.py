@@ -25,6 +25,7 @@ _MAGIC = b"PAR1"
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _MAX_FOOTER_BYTES = 64 << 20
 _PADDING_BYTES = 100  # that Arrow reads past a column of some old writers
+_CODED_BYTES, _HEADER_BYTES = 2, 200  # for each value, and for a whole column
 _BATCH_BYTES, _MAX_BATCH_ROWS = 8 << 20, 1 << 17
 
 
@@ -157,6 +158,9 @@ class _File(io.RawIOBase):
         assert split.parquet is not None
         self._fetch, self._size, self._at = fetch, split.parquet.file_size, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = 0) -> int:
         self._at = offset + (0, self._at, self._size)[whence]
         return self._at
@@ -169,7 +173,7 @@ class _File(io.RawIOBase):
 
 
 def batches_in(
-    split: Split, fetch: Fetch, columns: Sequence[str] | None
+    split: Split, fetch: Fetch, columns: Sequence[str] | None, coded: Sequence[str] = ()
 ) -> Iterator[tuple[int, RowBatch]]:
     """Each with the number of its first row. A column that the file lacks is None."""
     part, constants = split.parquet, _folder_values(split)
@@ -178,9 +182,11 @@ def batches_in(
     own = [name for name in names if name in part.columns]
     with _reading(os.fsdecode(split.label)):
         metadata = _metadata(part.footer)
+        coded = _worth_coding(split, metadata, coded)
         file = pyarrow.parquet.ParquetFile(
             _File(split, fetch),
             metadata=metadata,
+            read_dictionary=coded,
             buffer_size=FETCH_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
@@ -190,9 +196,24 @@ def batches_in(
             first, size = sum(counts[:number]), _unpacked_bytes(metadata.row_group(number), own)
             length = max(1, min(_MAX_BATCH_ROWS, _BATCH_BYTES * counts[number] // size))
             for table in file.iter_batches(length, [number], own, use_threads=False):
-                found = {name: _column(split, table, name, constants) for name in names}
+                found = {
+                    name: table[name] if name in coded else _column(split, table, name, constants)
+                    for name in names
+                }
                 yield first, RowBatch(found, len(table))
                 first += len(table)
+
+
+def _worth_coding(split: Split, metadata: Any, columns: Sequence[str]) -> list[str]:
+    """Text with few distinct values, as its size shows."""
+    assert split.parquet is not None
+    return [
+        chunk.path_in_schema
+        for chunk in _chunks(metadata.row_group(split.parquet.row_groups[0]), columns)
+        if chunk.path_in_schema in set(columns) - split.typing.types.keys()
+        and metadata.schema.to_arrow_schema().field(chunk.path_in_schema).type == pyarrow.string()
+        and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values + _HEADER_BYTES
+    ]
 
 
 def _column(split: Split, table: Any, name: str, constants: dict[str, Any]) -> Column:

@@ -91,12 +91,19 @@ def _plain_type(kind: Any) -> Any:
     return kind
 
 
+def is_coded(column: Column) -> bool:
+    return is_arrow(column) and types.is_dictionary(column.type)
+
+
+def decoded(column: Column) -> Column:
+    return column.dictionary_decode() if is_coded(column) else column
+
+
 def normalised(array: Any) -> Column:
     """In the type that its values would have if they had come from Python."""
     if isinstance(array, pyarrow.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+    array = decoded(array)
     if (kind := _plain_type(array.type)) != array.type:
         with contextlib.suppress(pyarrow.ArrowInvalid):
             return array.cast(kind)

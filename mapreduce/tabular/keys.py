@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from ...transport.encoding.arrays import Numbers, from_numbers
 from ...transport.encoding.keys import encode_key, encode_keys
-from .columns import Column, compute, is_arrow, is_present, packed, to_list
+from .columns import Column, compute, is_arrow, is_coded, is_present, packed, to_list
 
 _MULTIPLIER = numpy.uint64(0x9E3779B97F4A7C15)
 _INTEGER_MARKS = frozenset([*range(0x80), *range(0xCC, 0xD4), *range(0xE0, 0x100)])  # msgpack's
@@ -155,6 +155,8 @@ def _paired(first: Numbers, second: Numbers, count: int) -> Column:
 
 
 def groups_of(columns: Sequence[Column], length: int) -> Groups:
+    # Arrow's dictionaries hold each value once, so their indices will do.
+    columns = [each.indices.cast(pyarrow.int64()) if is_coded(each) else each for each in columns]
     return KeyIndex(columns).groups if columns else Groups(numpy.zeros(length, numpy.int32), 1)
 
 

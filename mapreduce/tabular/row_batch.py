@@ -57,7 +57,9 @@ class RowBatch:
 
     @functools.cached_property
     def size(self) -> int:
-        return sum(map(one.size_of, {id(each): each for each in self.columns.values()}.values()))
+        """In bytes. Zero only if it is empty, though a column of None takes no memory."""
+        distinct = {id(each): each for each in self.columns.values()}.values()
+        return len(self) and len(self) + sum(map(one.size_of, distinct))
 
     def column(self, name: str) -> Column:
         if name in self.columns:

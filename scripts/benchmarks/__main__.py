@@ -16,6 +16,7 @@ from . import (
     report,
     size,
     speed,
+    tables,
     workload,
 )
 
@@ -24,6 +25,7 @@ SECTIONS = {
     for section in (
         *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort, files.files),
         *(durable.synced, durable.restart, durable.outgrow),
+        *(tables.streams, tables.stream_scaling),
         *(mixed.mixed, overload.overload),
         *(numeric.kmeans, bulk.spill, recovery.faults, recovery.failover, size.size),
     )

@@ -1,6 +1,8 @@
 """Each shipped job, by name, against an oracle that shares no code with it."""
 
+import csv
 import json
+import math
 import random
 import sqlite3
 import subprocess
@@ -139,5 +141,46 @@ def test_join(submit, tmp_path):
     text = submit(
         "join", "id,item\n" + "".join(f"{i},{item}\n" for i, item in orders), *options, name="o.csv"
     )
-    rows = [json.loads(line.split("\t")[1]) for line in text.splitlines()]
+    rows = list(csv.DictReader(text.splitlines(), delimiter="\t"))
     assert sorted((row["id"], row["item"], row["name"]) for row in rows) == sorted(expected)
+
+
+def test_tfidf(submit):
+    documents = {"a": "ant ant bee", "b": "bee cat", "c": "bee dog dog cat"}
+    text = "".join(
+        f"{name} {word}\n" for name, words in documents.items() for word in words.split()
+    )
+    expected = []
+    for name, words in documents.items():
+        weights = {
+            word: count
+            / len(words.split())
+            * math.log(3 / sum(word in w for w in documents.values()))
+            for word, count in Counter(words.split()).items()
+        }
+        best = sorted(weights, key=lambda word: (-weights[word], word))[:2]
+        expected += [
+            {"document": name, "word": w, "weight": pytest.approx(weights[w])} for w in best
+        ]
+    assert submit("tfidf", text, "--json", "--param", "top=2") == expected
+
+
+def test_sessions(submit):
+    visits = [("b", "10:40:01 +0000"), ("a", "12:20:00 +0200"), ("b", "10:10:00 +0000")]
+    visits += [("a", "10:00:00 +0000"), ("a", "10:50:00 +0000")]
+    log = "".join(f'{who} - - [01/Feb/2020:{at}] "GET / HTTP/1.1" 200 1\n' for who, at in visits)
+    assert submit("sessions", log).splitlines() == [
+        "client\tstart\tend\trequests",
+        "a\t2020-02-01 10:00:00\t2020-02-01 10:50:00\t3",
+        "b\t2020-02-01 10:10:00\t2020-02-01 10:10:00\t1",
+        "b\t2020-02-01 10:40:01\t2020-02-01 10:40:01\t1",
+    ]
+
+
+def test_kmeans(submit):
+    noise = numpy.random.default_rng(1).normal(size=(3, 20, 2))
+    blobs = noise + numpy.array([[0, 0], [20, 0], [10, 30]])[:, None]
+    text = "x,y\n" + "".join(f"{x},{y}\n" for x, y in blobs.reshape(-1, 2).tolist())
+    centres = submit("kmeans", text, "--json", name="points.csv")
+    found = sorted([each["x"], each["y"], each["points"]] for each in centres)
+    assert numpy.allclose(found, sorted([*blob.mean(axis=0), 20] for blob in blobs))

@@ -32,6 +32,15 @@ def _only(values: Iterable[Value | None]) -> Wanted:
     return _also(frozenset(), values)
 
 
+def _allow_codes(code: StageCode, node: nodes.Aggregated) -> None:
+    """If nothing but filters in Arrow stands between the source and the aggregate."""
+    conditions = [step.condition for step in code.steps if isinstance(step, Filter)]
+    keys = [key for key in node.keys.values() if isinstance(key, str) and key != ELEMENT]
+    others = [*conditions, *node.values, *(key for key in node.keys.values() if key not in keys)]
+    if len(conditions) == len(code.steps) and (used := _only(others)) is not None:
+        code.read = code.read._replace(coded=tuple(key for key in keys if key not in used))
+
+
 class Planner:
     """For one run."""
 
@@ -167,6 +176,8 @@ class Planner:
             n: value for n, value in zip(names, node.values, strict=True) if value is not None
         }
         flow = self.plan(node.before, _only(values.values()))
+        for branch in flow.branches:
+            _allow_codes(branch.code, node)
         flow.add(Compute(label, values))
         flow.add(
             steps.Combine(label, keys, aggregates, [n if n in values else None for n in names])

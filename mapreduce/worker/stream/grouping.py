@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ....transport.errors import JobError
 from ...api.steps import Combine, Finish, Unique, hidden
 from ...tabular import aggregating
-from ...tabular.columns import Column, take, to_list
+from ...tabular.columns import Column, decoded, take, to_list
 from ...tabular.keys import Groups, groups_of
 from ...tabular.row_batch import RowBatch, concatenated
 from ..task import Task
@@ -24,7 +24,9 @@ def _of_groups(
     step: Combine | Finish, batch: RowBatch, groups: Groups, states: list[list[Column]]
 ) -> RowBatch:
     rows = groups.members() if step.keys else None
-    columns = {key: take(batch.columns[key], rows) for key in step.keys if rows is not None}
+    columns = {
+        key: decoded(take(batch.columns[key], rows)) for key in step.keys if rows is not None
+    }
     names = itertools.chain(*_state_names(step))
     return RowBatch(columns | dict(zip(names, itertools.chain(*states), strict=True)), groups.total)
 

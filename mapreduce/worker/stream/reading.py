@@ -43,7 +43,7 @@ def _of_split(task: Task, read: Read, opened: OpenSplit) -> Batches:
     elif split.parquet is not None:
         from ...formats import parquet
 
-        for _, batch in parquet.batches_in(split, opened.fetch, columns):
+        for _, batch in parquet.batches_in(split, opened.fetch, columns, read.coded):
             opened.confirm()
             yield batch
     elif split.table is not None:

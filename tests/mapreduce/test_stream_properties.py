@@ -1,0 +1,63 @@
+"""Random pipelines, in Arrow and in Python, beside plain Python and DuckDB."""
+
+import contextlib
+import os
+from collections import Counter
+from random import Random
+
+import duckdb
+import pytest
+
+from gridnode.mapreduce import LocalRunner
+from gridnode.mapreduce.client.stream import joins
+from gridnode.mapreduce.worker.stream import spool
+from harness.pipelines import Maker, comparable
+
+SEEDS = int(os.environ.get("STREAM_SEEDS", 120))
+
+
+@pytest.fixture
+def database():
+    with contextlib.closing(duckdb.connect(config={"threads": 1})) as connection:
+        yield connection
+
+
+def check(seed, runner, folder, database, in_python):
+    """Returns whether SQL had the same rules."""
+    (folder := folder / f"{seed}-{in_python}").mkdir()
+    pipe = Maker(random := Random(seed), runner, folder, database, in_python).pipeline(5)
+    stream = pipe.stream.partitions(random.choice([1, 2, 5]))
+    story = f"seed {seed}:\n{stream.explain()}"
+    found, expected = stream.to_list(), Counter(map(comparable, pipe.rows))
+    assert Counter(map(comparable, found)) == expected, story
+    for name, _ in pipe.order or ():
+        assert [comparable(r[name]) for r in found] == [comparable(r[name]) for r in pipe.rows], (
+            story
+        )
+    for name in pipe.columns:
+        kinds = [{type(row[name]) for row in rows} for rows in (found, pipe.rows)]
+        assert kinds[0] == kinds[1] or name[0] == "m", story
+    if pipe.sql and not in_python:
+        result = database.execute(pipe.sql)
+        names = [column[0] for column in result.description]
+        rows = [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+        assert Counter(map(comparable, rows)) == expected, pipe.sql
+    return bool(pipe.sql)
+
+
+@pytest.mark.parametrize("in_python", [False, True])
+def test_random_pipelines(in_python, tmp_path, database, monkeypatch):
+    in_sql = 0
+    for seed in range(SEEDS):
+        # Small limits make a few rows take the ways of many.
+        monkeypatch.setattr(joins, "BROADCAST_BYTES", 1 << 30 if seed % 2 else -1)
+        for name in ("_LEAST_ROOM", "_MOST_ROOM"):
+            monkeypatch.setattr(spool, name, 300 if seed % 3 == 0 else 1 << 20)
+        in_sql += check(seed, LocalRunner(), tmp_path, database, in_python)
+    assert in_sql > SEEDS // 5
+
+
+def test_random_pipelines_on_the_grid(manager, tmp_path, database, monkeypatch):
+    for seed in range(1000, 1000 + SEEDS // 4):
+        monkeypatch.setattr(joins, "BROADCAST_BYTES", 1 << 30 if seed % 2 else -1)
+        check(seed, manager, tmp_path, database, in_python=seed % 4 > 1)
