@@ -1,8 +1,11 @@
 """pyarrow's expressions: what they refer to, and their values for rows in either form."""
 
 import contextlib
+import functools
 import itertools
 import re
+from collections.abc import Collection, Iterator
+from decimal import Decimal
 from typing import Any
 
 import numpy
@@ -17,13 +20,15 @@ from .row_batch import RowBatch
 
 _TOKEN = re.compile(r"(?ms)^(call|end|literal|options|field_ref|nested_field_ref): '(.*?)'$")
 _WRAPPING = {"add", "subtract", "multiply", "negate", "abs", "power", "shift_left"}
+_MOST_GUESSES = 256
+_deserialised = one.compute.scalar(0).__reduce__()[0]
 _TYPES_FOR_NONE = pyarrow.int64(), pyarrow.string(), pyarrow.timestamp("us"), pyarrow.bool_()
 
 
 def described(expression: Any) -> Expression:
-    """It has no public way in, but its pickle lists its parts in a schema's metadata."""
+    """It has no public way in, so this goes by its pickle."""
     try:
-        schema = pyarrow.ipc.open_file(expression.__reduce__()[1][0]).schema
+        schema = pyarrow.ipc.open_file(_serialised(expression)).schema
     except pyarrow.ArrowException as error:
         raise JobError(
             f"the expression {expression} cannot travel; name its columns: {error}"
@@ -78,39 +83,76 @@ def _project(expression: Expression, columns: dict[str, Any], length: int) -> Co
     kinds = [each.type for each in columns.values()]
     if (call := expression.wrapping_call) and any(map(types.is_integer, kinds)):
         raise JobError(f"pyarrow's {call} lets integers wrap; use {call}_checked, or an operator")
+    table = pyarrow.table(columns or {"": nulls(length)})
     try:
-        return _in_acero(expression, columns, length)
+        fitting, schema = _bound(_serialised(expression.expression), table.schema)
+        return _in_acero(fitting, table if schema == table.schema else table.cast(schema))
     except pyarrow.ArrowException as error:
-        for others in _in_other_types(columns, length):
-            with contextlib.suppress(pyarrow.ArrowException):
-                return _in_acero(expression, others, length)
         problem = f"the expression {expression.expression} fails: {error}"
         if pyarrow.string() in kinds and "no kernel" in problem:
             problem += '; to read a column as numbers or dates, pass as in types={"price": float}'
         raise JobError(problem) from None
 
 
-def _in_other_types(columns: dict[str, Any], length: int) -> list[dict[str, Any]]:
-    """Arrow lacks some functions of mere nulls, and products of decimals soon need 256 bits."""
-    untyped = [name for name, each in columns.items() if types.is_null(each.type)]
-    wide = {
-        name: each.cast(pyarrow.decimal256(each.type.precision, each.type.scale))
-        for name, each in columns.items()
-        if types.is_decimal128(each.type)
-    }
-    guesses = itertools.islice(itertools.product(_TYPES_FOR_NONE, repeat=len(untyped)), 256)
-    typed = (zip(untyped, guess, strict=True) for guess in guesses)
-    others = [{name: pyarrow.nulls(length, kind) for name, kind in each} for each in typed]
-    return [columns | wide | each for each in others if each or wide]
+def _serialised(expression: Any) -> bytes:
+    """An Arrow file, with its literals in one row, and its parts in the schema's metadata."""
+    return expression.__reduce__()[1][0].to_pybytes()
 
 
-def _in_acero(expression: Expression, columns: dict[str, Any], length: int) -> Column:
-    source = acero.TableSourceNodeOptions(pyarrow.table(columns or {"": nulls(length)}))
-    steps = [
-        ("table_source", source),
-        ("project", acero.ProjectNodeOptions([expression.expression])),
-    ]
-    plan = acero.Declaration.from_sequence([acero.Declaration(*step) for step in steps])
+def _with_decimals(serialised: bytes, places: Collection[int] = ()) -> Any:
+    """The expression, with the integer literals in those places as decimals."""
+    file = pyarrow.ipc.open_file(serialised)
+    schema, literals = file.schema, file.get_batch(0).columns
+    for place in places:
+        literals[place] = pyarrow.array([Decimal(literals[place][0].as_py())])
+        schema = schema.set(place, pyarrow.field("", literals[place].type))
+    sink = pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_file(sink, schema) as writer:
+        writer.write_batch(pyarrow.record_batch(literals, schema=schema))
+    return _deserialised(sink.getvalue() if places else pyarrow.py_buffer(serialised))
+
+
+@functools.lru_cache(64)
+def _bound(serialised: bytes, schema: Any) -> tuple[Any, Any]:
+    """The expression and the columns' types, in a form that Arrow takes.
+
+    It lacks some functions of mere nulls, its products of decimals soon need 256 bits, and it
+    refuses an integer literal beside a decimal.
+    """
+
+    def fits(places: Collection[int], each: Any) -> bool:
+        with contextlib.suppress(pyarrow.ArrowException):
+            _in_acero(_with_decimals(serialised, places), each.empty_table())
+            return True
+        return False
+
+    literals = enumerate(pyarrow.ipc.open_file(serialised).get_batch(0).columns)
+    integers = {n for n, each in literals if types.is_integer(each.type) and not each.null_count}
+    for each in _in_other_types(schema):
+        if fits((), each):
+            return _with_decimals(serialised), each
+        if any(map(types.is_decimal, each.types)) and fits(places := integers, each):
+            for place in integers:  # only those that must, as a quotient of integers is another
+                places = places - {place} if fits(places - {place}, each) else places
+            return _with_decimals(serialised, places), each
+    return _with_decimals(serialised), schema
+
+
+def _in_other_types(schema: Any) -> Iterator[Any]:
+    """Its own come first."""
+    for is_wide in (False, True):
+        choices = []
+        for kind in schema.types:
+            if is_wide and types.is_decimal128(kind):
+                kind = pyarrow.decimal256(kind.precision, kind.scale)
+            choices.append([kind, *_TYPES_FOR_NONE] if types.is_null(kind) else [kind])
+        for kinds in itertools.islice(itertools.product(*choices), _MOST_GUESSES):
+            yield pyarrow.schema(zip(schema.names, kinds, strict=True))
+
+
+def _in_acero(expression: Any, table: Any) -> Column:
+    source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
+    plan = acero.Declaration("project", acero.ProjectNodeOptions([expression]), [source])
     return one.normalised(plan.to_table(use_threads=False).column(0))
 
 

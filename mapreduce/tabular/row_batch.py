@@ -155,9 +155,13 @@ def concatenated(batches: Sequence[RowBatch]) -> RowBatch:
 
 
 def gathered(batches: Iterable[RowBatch], size: int) -> Iterator[RowBatch]:
-    """Into fewer, of about so many bytes. Those that are empty are left out."""
+    """Into ones of about so many bytes. Those that are empty are left out."""
+
+    def cut(batch: RowBatch) -> Iterable[RowBatch]:
+        return batch.slices(size * len(batch) // batch.size) if batch.size > 2 * size else [batch]
+
     held, held_bytes = list[RowBatch](), 0
-    for batch in filter(len, batches):
+    for batch in itertools.chain.from_iterable(map(cut, filter(len, batches))):
         held.append(batch)
         held_bytes += batch.size
         if held_bytes >= size:

@@ -3,6 +3,7 @@
 import contextlib
 import decimal
 import importlib
+import itertools
 import json
 import os
 import random
@@ -13,6 +14,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,6 +30,7 @@ from gridnode.mapreduce import (
     current_task,
     read_records,
 )
+from gridnode.mapreduce.client.stream import joins
 from harness.cluster import GRIDNODE
 from harness.waiting import wait_until
 
@@ -286,3 +289,15 @@ def test_a_malformed_record_can_be_skipped(runners, tmp_path, name, text, offset
         assert task.skip_bad_records(1).execute() == {"sum": 3}
         (skipped,) = task.skipped
         assert skipped.key == repr((str(tmp_path / name), offset)) and "at byte" in skipped.reason
+
+
+def test_the_runners_run_a_stream_alike(runners, tmp_path, monkeypatch):
+    table = pyarrow.table({"n": range(30), "key": [n % 4 for n in range(30)]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=8)
+    expected = [{"name": "b", "n": 105}, {"name": "a", "n": 120}, {"name": None, "n": 210}]
+    for runner, broadcast_bytes in itertools.product(runners, (-1, 1 << 20)):
+        monkeypatch.setattr(joins, "BROADCAST_BYTES", broadcast_bytes)
+        rows = runner.read(tmp_path / "a.parquet", split_size=1).partitions(2)
+        names = runner.stream([(1, "a"), (3, "b")]).map(lambda e: {"key": e[0], "name": e[1]})
+        totals = rows.join(names, "key", how="left").group_by("name").aggregate(n=Sum("n"))
+        assert totals.persist().sort("n").to_list() == expected

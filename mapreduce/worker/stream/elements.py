@@ -30,7 +30,7 @@ from ...tabular.tables import as_arrays, from_pandas
 from ..task import Task
 from .spool import Batches
 
-_BATCH_BYTES = 2 << 20  # for `map_batches`, at least
+_BATCH_BYTES = 1 << 20  # for `map_batches`
 SKIPPED: Any = object()
 
 
