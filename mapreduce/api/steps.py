@@ -43,6 +43,10 @@ class Shape(NamedTuple):
 
     columns: list[str]
     has_only_rows: bool = True
+    is_unknown: bool = False  # as it has no elements
+
+
+NOTHING = Shape([], is_unknown=True)
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,7 @@ class Join(Step):
     is_other_left: bool = False
     # Left and right, where unmatched rows need it: if not known yet, the index of an input.
     shapes: tuple[Shape | int | None, Shape | int | None] = None, None
+    named: tuple[str, ...] = ()  # by the join or later steps; an empty side is taken to have them
 
 
 def suffixed(name: Any, suffix: str, left: Collection[Any], right: Collection[Any]) -> str:

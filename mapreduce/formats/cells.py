@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import json
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -50,12 +51,24 @@ def typing_of(
     return Typing(names, decimal, thousands, date_format or "")
 
 
+def with_exact_numbers(typing: Typing, value: Any, text: str) -> Any:
+    """Of JSON, which was parsed from that text. A float may have lost digits."""
+    if type(value) is dict:
+        exact = [
+            n for n, kind in typing.types.items() if kind != "float" and type(value.get(n)) is float
+        ]
+        if exact:
+            again = json.loads(text, parse_float=Decimal)
+            value.update({name: again[name] for name in exact})
+    return value
+
+
 class Cells:
     def __init__(self, typing: Typing) -> None:
         self._typing = typing
         marks = _SPACES if typing.thousands and typing.thousands in _SPACES else typing.thousands
         self._marks = dict.fromkeys(map(ord, marks))
-        grouped = rf"|[0-9]{{1,3}}(?:[{re.escape(marks)}][0-9]{{3}})+" if marks else ""
+        grouped = rf"|[1-9][0-9]{{0,2}}(?:[{re.escape(marks)}][0-9]{{3}})+" if marks else ""
         whole, point = f"(?:[0-9]+{grouped})", re.escape(typing.decimal)
         self._number = re.compile(
             rf"[-+]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]{{1,4}})?"

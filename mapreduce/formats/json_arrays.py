@@ -7,6 +7,8 @@ from typing import Any
 
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.errors import InputError
+from .cells import with_exact_numbers
+from .split import Typing
 from .streams import Text
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -14,7 +16,8 @@ _END_OF_ITEM = re.compile(r"[ \t\r\n]*[,\]]")
 
 
 class _Scanner:
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, typing: Typing) -> None:
+        self._typing = typing
         self._pieces, self._held, self._at = text.characters(), "", 0
         self._decode = json.JSONDecoder().raw_decode
 
@@ -47,8 +50,8 @@ class _Scanner:
             try:
                 value, end = self._decode(self._held, self._at)
                 if _END_OF_ITEM.match(self._held, end):  # else a number may go on
-                    self._at = end
-                    return value
+                    text, self._at = self._held[self._at : end], end
+                    return with_exact_numbers(self._typing, value, text)
                 problem = "no comma or ] follows it"
             except (ValueError, RecursionError) as error:
                 problem = getattr(error, "msg", str(error))
@@ -56,8 +59,8 @@ class _Scanner:
                 raise ValueError(f"{self._held[self._at :][:60]!r} is no whole item ({problem})")
 
 
-def items_of(text: Text) -> Iterator[Any]:
-    scanner, count = _Scanner(text), 0
+def items_of(text: Text, typing: Typing) -> Iterator[Any]:
+    scanner, count = _Scanner(text, typing), 0
     try:
         if not scanner.take("["):
             raise ValueError("the file is no JSON array; for a value on each line, use jsonl")

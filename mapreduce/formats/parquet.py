@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
+import numpy
 import pyarrow
 import pyarrow.parquet
 from msgspec.structs import replace
@@ -51,13 +52,31 @@ def part_of(source: Source) -> ParquetPart:
         raise InputError(f"{source.label} is no Parquet file, or is cut short or encrypted")
     footer = source.read(source.size - length, length)
     with _reading(source.label):
-        columns = _metadata(footer).schema.to_arrow_schema().names
+        metadata = _metadata(footer)
+        schema = metadata.schema.to_arrow_schema()
+    columns, ranges = schema.names, _range_index(schema, metadata.num_rows)
     if len(set(columns)) < len(columns):
         raise InputError(f"{source.label} has two columns of one name")
     folders = (re.fullmatch(r"(\w+)=(.*)", each) for each in source.name.split("/")[:-1])
-    named = {each[1]: unquote(each[2]) for each in folders if each and each[1] not in columns}
+    named = {
+        each[1]: unquote(each[2]) for each in folders if each and each[1] not in [*columns, *ranges]
+    }
     values = {name: None if value == _NO_VALUE else value for name, value in named.items()}
-    return ParquetPart(footer, source.size, columns, values)
+    return ParquetPart(footer, source.size, columns, values, ranges)
+
+
+def _range_index(schema: Any, rows: int) -> dict[str, tuple[int, int]]:
+    """If it has a name. A part of a partitioned table states the range of the whole."""
+    with contextlib.suppress(ValueError, TypeError, LookupError):
+        (index,) = schema.pandas_metadata["index_columns"]
+        numbers = range(index["start"], index["stop"], index["step"])
+        if (
+            isinstance(index["name"], str)
+            and index["name"] not in schema.names
+            and len(numbers) == rows
+        ):
+            return {index["name"]: (numbers.start, numbers.step)}
+    return {}
 
 
 def _folder_values(split: Split) -> dict[str, Any]:
@@ -200,6 +219,11 @@ def batches_in(
                     name: table[name] if name in coded else _column(split, table, name, constants)
                     for name in names
                 }
+                for name in part.ranges.keys() & found.keys():
+                    start, step = part.ranges[name]
+                    found[name] = pyarrow.array(
+                        start + step * numpy.arange(first, first + len(table))
+                    )
                 yield first, RowBatch(found, len(table))
                 first += len(table)
 

@@ -10,9 +10,9 @@ from typing import IO, Any, NamedTuple
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.encoding.values import snapshot
 from ...transport.errors import InputError, JobError
-from .cells import Cells
+from .cells import Cells, with_exact_numbers
 from .json_arrays import items_of
-from .split import Split
+from .split import Split, Typing
 from .streams import OpenSplit, Text
 from .tables import BadRecord, own_records_of, records_of
 
@@ -84,7 +84,9 @@ def value_or_error(value: Any) -> Any:
 
 def _batches(split: Split, text: Text) -> Iterator[InputRecords]:
     if split.format == "json":
-        return _batched(((text.label, number), item) for number, item in enumerate(items_of(text)))
+        return _batched(
+            ((text.label, number), item) for number, item in enumerate(items_of(text, split.typing))
+        )
     if split.table is not None:
         rows = (own_records_of if split.is_own_output else records_of)(text, split.table)
         return _batched(((text.label, at), row) for at, row in rows)
@@ -92,7 +94,7 @@ def _batches(split: Split, text: Text) -> Iterator[InputRecords]:
         return _whole(text)
     assert split.format in ("text", "jsonl"), f"nothing parses {split.format}"
     lines = _lines(text, split.skipped_bytes)
-    return _json_lines(text, lines) if split.format == "jsonl" else lines
+    return _json_lines(text, lines, split.typing) if split.format == "jsonl" else lines
 
 
 def _checked_pair(pair: Any) -> tuple[Any, Any]:
@@ -121,13 +123,18 @@ def _lines(text: Text, start: int) -> Iterator[InputRecords]:
         yield InputRecords(list(places), lines)
 
 
-def _json_lines(text: Text, batches: Iterator[InputRecords]) -> Iterator[InputRecords]:
+def _json_lines(
+    text: Text, batches: Iterator[InputRecords], typing: Typing
+) -> Iterator[InputRecords]:
     for keys, lines in batches:
         batch = InputRecords([], [])
         for key, line in zip(keys, lines, strict=True):
             if line.strip():
                 try:
-                    batch.values.append(json.loads(line))
+                    value = json.loads(line)
+                    batch.values.append(
+                        with_exact_numbers(typing, value, line) if typing.types else value
+                    )
                 except (ValueError, RecursionError) as error:
                     problem = f"the line {line!r:.60} is not one JSON value ({error})"
                     batch.values.append(BadRecord(text.error(key[1], problem)))

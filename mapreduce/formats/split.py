@@ -49,6 +49,7 @@ class ParquetPart(Struct):
     file_size: int
     columns: list[str]  # the file's own
     folder_columns: dict[str, str | None]
+    ranges: dict[str, tuple[int, int]] = {}  # pandas keeps such an index as its start and step
     row_groups: list[int] = []
     size: int = 0  # of the columns to be read, once they are unpacked
 
@@ -82,7 +83,7 @@ class Split(Struct):
     def columns(self) -> list[str] | None:
         """If all of its records are known to have just these."""
         if self.parquet is not None:
-            return [*self.parquet.columns, *self.parquet.folder_columns]
+            return [*self.parquet.ranges, *self.parquet.columns, *self.parquet.folder_columns]
         return self.table and self.table.header
 
     @property

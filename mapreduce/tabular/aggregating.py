@@ -1,6 +1,7 @@
 """The aggregates, by group. Each makes states of values, merges states, and finishes them."""
 
 import copy
+import datetime
 import functools
 import itertools
 from typing import Any
@@ -12,7 +13,7 @@ from pyarrow import types
 from ...transport.encoding.arrays import from_numbers
 from ..api.aggregates import Aggregate, Count, CountDistinct, Fold, Max, Mean, Min, Sum
 from ..api.steps import AnyValue
-from .columns import Column, compute, is_arrow, nulls, packed, take, to_list
+from .columns import Column, compute, instant_of, is_arrow, nulls, packed, take, to_list
 from .keys import Groups, groups_of
 from .sums import in_arrow, lists_of, rounded, sums, without_none
 
@@ -91,11 +92,17 @@ def _extremes(aggregate: Min | Max, column: Column, groups: Groups) -> Column:
     kind = column.type if is_arrow(column) and len(column) else None
     if kind is None or not _has_arrow_order(kind):
         lists = lists_of(column, groups)
-        return packed([aggregate.reduce(None, iter(each)) if each else None for each in lists])
+        return packed([_extreme(aggregate, each) if each else None for each in lists])
     best = in_arrow("min" if isinstance(aggregate, Min) else "max", column, groups)
     if types.is_floating(kind):  # Arrow passes over NaN
         return compute.if_else(in_arrow("any", compute.is_nan(column), groups), float("nan"), best)
     return best
+
+
+def _extreme(aggregate: Min | Max, values: list[Any]) -> Any:
+    if isinstance(values[0], datetime.datetime):
+        return (min if isinstance(aggregate, Min) else max)(values, key=instant_of)
+    return aggregate.reduce(None, iter(values))
 
 
 def _has_arrow_order(kind: Any) -> bool:

@@ -14,6 +14,7 @@ from pyarrow import types
 
 from ...transport.encoding.arrays import Numbers, from_numbers
 from ...transport.encoding.values import dump_value
+from ...transport.errors import JobError
 
 Column = Any
 compute: Any = pyarrow.compute  # whose functions are made as it is imported
@@ -39,14 +40,28 @@ def is_arrow(column: Column) -> bool:
     return type(column) is not list
 
 
-def to_list(column: Column) -> list[Any]:
+def to_list(column: Column, name: str = "") -> list[Any]:
     if not is_arrow(column):
         return column
     if types.is_date32(column.type) and not column.null_count and len(column):
         days = column.view(pyarrow.int32()).to_numpy()
         if int(days.min()) in _DAYS and int(days.max()) in _DAYS:
             return days.astype("datetime64[D]").tolist()  # many times as quick
-    return column.to_pylist()
+    try:
+        if column.type == pyarrow.time64("ns"):
+            column = column.cast(pyarrow.time64("us"))  # or raises, if that would lose any
+        return column.to_pylist()
+    except (OverflowError, ValueError) as error:
+        which = f"the column {name!r}" if name else "a column"
+        raise JobError(
+            f"{which} has a {column.type} that Python has no value for: {error}"
+        ) from None
+
+
+def instant_of(value: Any) -> Any:
+    """Within one zone Python goes by the clock, which may run through an hour twice."""
+    is_aware = isinstance(value, datetime.datetime) and value.tzinfo is not None
+    return value.astimezone(datetime.UTC) if is_aware else value
 
 
 def packed(column: Column) -> Column:
@@ -84,6 +99,8 @@ def _plain_type(kind: Any) -> Any:
         return pyarrow.date32()
     if types.is_timestamp(kind):
         return pyarrow.timestamp("us", kind.tz)
+    if types.is_time(kind):
+        return pyarrow.time64("us")
     if types.is_duration(kind):
         return pyarrow.duration("us")
     if types.is_decimal(kind) and kind.bit_width < 128:

@@ -16,6 +16,7 @@ from ...transport.errors import JobError
 from ..api.steps import Expression
 from . import columns as one
 from .columns import ARROW_ERRORS, Column, is_arrow, nulls, packed, to_list
+from .inference import inferred
 from .row_batch import RowBatch
 
 _TOKEN = re.compile(r"(?ms)^(call|end|literal|options|field_ref|nested_field_ref): '(.*?)'$")
@@ -33,19 +34,36 @@ def described(expression: Any) -> Expression:
         raise JobError(
             f"the expression {expression} cannot travel; name its columns: {error}"
         ) from None
+    tokens = _tokens(schema)
+    calls = [text for kind, text in tokens if kind == "call" and text in _WRAPPING]
+    columns = dict.fromkeys(path[0] for path in _paths(tokens))
+    return Expression(expression, list(columns), next(iter(calls), ""))
+
+
+def _tokens(schema: Any) -> list[tuple[str, str]]:
     listing = schema.to_string(truncate_metadata=False).partition("-- schema metadata --")[2]
-    columns, calls, nested, inner = [], [], 0, 0
-    for kind, text in _TOKEN.findall(listing):
+    return _TOKEN.findall(listing)
+
+
+def _paths(tokens: list[tuple[str, str]]) -> Iterator[list[str]]:
+    """A column's name, and those of any fields within it."""
+    rest = iter(tokens)
+    for kind, text in rest:
         if kind == "nested_field_ref":
-            nested = int(text) - 1
-        elif kind == "field_ref" and inner:
-            inner -= 1  # a field within a struct
+            yield [name for _, name in itertools.islice(rest, int(text))]
         elif kind == "field_ref":
-            columns.append(text)
-            nested, inner = 0, nested
-        elif kind == "call" and text in _WRAPPING:
-            calls.append(text)
-    return Expression(expression, list(dict.fromkeys(columns)), next(iter(calls), ""))
+            yield [text]
+
+
+def _empty_struct(paths: list[list[str]]) -> Any:
+    """The type that has these fields, with only None in them."""
+    names = dict.fromkeys(path[0] for path in paths if path)
+    fields = {name: _empty_struct([p[1:] for p in paths if p[:1] == [name]]) for name in names}
+    return pyarrow.struct(fields) if fields else pyarrow.null()
+
+
+def _kind_of(value: Any) -> Any:
+    return type(value), getattr(value, "tzinfo", None)
 
 
 def evaluated(expression: Expression, batch: RowBatch) -> Column:
@@ -54,8 +72,8 @@ def evaluated(expression: Expression, batch: RowBatch) -> Column:
     mixed = [each for each in columns.values() if not is_arrow(each)]
     if not mixed:
         return _project(expression, columns, len(batch))
-    rows_by_types: dict[tuple[type, ...], list[int]] = {}
-    for row, kinds in enumerate(zip(*(map(type, each) for each in mixed), strict=True)):
+    rows_by_types: dict[tuple[Any, ...], list[int]] = {}
+    for row, kinds in enumerate(zip(*(map(_kind_of, each) for each in mixed), strict=True)):
         rows_by_types.setdefault(kinds, []).append(row)
     values: list[Any] = [None] * len(batch)
     for rows in rows_by_types.values():
@@ -71,7 +89,7 @@ def _forced(name: str, column: Column) -> Any:
     if is_arrow(column := packed(column)):
         return column
     try:
-        if is_arrow(array := one.normalised(pyarrow.array(column))):
+        if int not in map(type, column) and is_arrow(array := one.normalised(inferred(column))):
             return array
         problem = "it has integers past 63 bits"
     except ARROW_ERRORS as error:
@@ -128,6 +146,10 @@ def _bound(serialised: bytes, schema: Any) -> tuple[Any, Any]:
 
     literals = enumerate(pyarrow.ipc.open_file(serialised).get_batch(0).columns)
     integers = {n for n, each in literals if types.is_integer(each.type) and not each.null_count}
+    named = _empty_struct(list(_paths(_tokens(pyarrow.ipc.open_file(serialised).schema))))
+    for number, each in enumerate(schema):
+        if types.is_null(each.type) and each.name:
+            schema = schema.set(number, named.field(each.name))
     for each in _in_other_types(schema):
         if fits((), each):
             return _with_decimals(serialised), each

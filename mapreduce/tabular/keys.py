@@ -1,5 +1,6 @@
 """Keys in columns: their hashes, their groups, and an index. All follow `==`, in either form."""
 
+import datetime
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -11,11 +12,11 @@ from xxhash import xxh3_64_intdigest
 
 from ...transport.encoding.arrays import Numbers, from_numbers
 from ...transport.encoding.keys import encode_key, encode_keys
-from .columns import Column, compute, is_arrow, is_coded, is_present, packed, to_list
+from .columns import Column, compute, instant_of, is_arrow, is_coded, is_present, packed, to_list
 
 _MULTIPLIER = numpy.uint64(0x9E3779B97F4A7C15)
 _INTEGER_MARKS = frozenset([*range(0x80), *range(0xCC, 0xD4), *range(0xE0, 0x100)])  # msgpack's
-_CONTAINERS = list, dict, set, tuple
+_TO_FREEZE = list, dict, set, tuple, datetime.datetime
 _SPARSEST = 5  # integers index a table if it has at most so many places for each
 ABSENT = -1
 
@@ -28,12 +29,12 @@ def _frozen(value: Any) -> Any:
         return "\0list", *map(_frozen, value)
     if isinstance(value, tuple):
         return tuple(map(_frozen, value))
-    return frozenset(value) if isinstance(value, set) else value
+    return frozenset(value) if isinstance(value, set) else instant_of(value)
 
 
 def encoded(column: Column) -> list[bytes]:
     values = to_list(column)
-    if any(issubclass(kind, _CONTAINERS) for kind in set(map(type, values))):
+    if any(issubclass(kind, _TO_FREEZE) for kind in set(map(type, values))):
         values = list(map(_frozen, values))
     return encode_keys(values)
 

@@ -15,6 +15,7 @@ from ..api.naming import no_such_column
 from ..api.steps import ELEMENT, HIDDEN
 from . import columns as one
 from .columns import Column, to_list
+from .copies import copied
 
 _OBJECT_BYTES, _MAX_OBJECTS = 4 << 20, 8192  # that are made, or gathered, at a time
 _BYTES_PER_CELL = 80  # in a dict, beside its own
@@ -81,7 +82,8 @@ class RowBatch:
             return to_list(self.columns[ELEMENT])
         rows: list[Any] = [{} for _ in range(len(self))]
         for name, column in self.visible.items():
-            deque(map(operator.setitem, rows, itertools.repeat(name), to_list(column)), maxlen=0)
+            values = to_list(column, name)
+            deque(map(operator.setitem, rows, itertools.repeat(name), values), maxlen=0)
         return rows
 
     def pieces(self) -> Iterator["RowBatch"]:
@@ -100,6 +102,10 @@ class RowBatch:
 
     def take(self, indexes: Numbers) -> "RowBatch":
         return self._each(lambda column: one.take(column, indexes), len(indexes))
+
+    def copy(self) -> "RowBatch":
+        """Whose objects are its own."""
+        return self._each(lambda c: c if one.is_arrow(c) else list(map(copied, c)), len(self))
 
     def where(self, mask: Numbers) -> "RowBatch":
         return self if mask.all() else self.take(numpy.flatnonzero(mask))
@@ -172,8 +178,11 @@ def gathered(batches: Iterable[RowBatch], size: int) -> Iterator[RowBatch]:
 
 
 def batched(elements: Iterator[Any]) -> Iterator[RowBatch]:
-    """The first are short, in case the elements are large, or only a few are wanted."""
-    length = 1
+    """The first are short, in case the elements are large, or only a few are wanted.
+
+    Each is copied as it comes, since a generator may change it to make the next.
+    """
+    length, elements = 1, map(copied, elements)
     while some := list(itertools.islice(elements, length)):
         batch = RowBatch.of(some)
         length = max(1, min(8 * length, _MAX_OBJECTS, _OBJECT_BYTES * len(some) // batch.size))

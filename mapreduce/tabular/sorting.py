@@ -12,7 +12,7 @@ import pyarrow
 
 from ...transport.encoding.arrays import Numbers
 from ..api.steps import WEIGHT, Order
-from .columns import compute, is_arrow, packed, to_list
+from .columns import compute, instant_of, is_arrow, packed, to_list
 from .row_batch import RowBatch, concatenated
 
 _PLAIN = {int, str, bytes, bool}
@@ -29,7 +29,7 @@ def _ranked(value: Any, last: int) -> tuple[Any, ...]:
         raise TypeError(f"a {type(value).__name__} has no order; sort by a column or a function")
     if isinstance(value, Number) and (value.is_nan() if type(value) is Decimal else value != value):
         return (last,)
-    return 0, value
+    return 0, instant_of(value)
 
 
 @functools.total_ordering

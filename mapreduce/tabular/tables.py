@@ -1,7 +1,6 @@
 """Between elements and whole Arrow tables, in which each column has one type."""
 
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from typing import Any
 
 import pyarrow
@@ -10,6 +9,7 @@ from pyarrow import types
 from ...transport.errors import JobError
 from ..api.steps import HIDDEN
 from .columns import ARROW_ERRORS, Column, is_arrow, normalised, packed
+from .inference import inferred
 from .row_batch import RowBatch
 
 
@@ -41,16 +41,10 @@ def as_arrays(batch: RowBatch) -> RowBatch:
 def _array(name: str, column: Column) -> Any:
     if is_arrow(column := packed(column)):
         return column
-    kinds = {type(each) for each in column if each is not None}
     try:
-        if kinds <= {int, Decimal}:  # past 64 bits
-            return pyarrow.array([each if each is None else Decimal(each) for each in column])
-        if len(kinds) == 1 or kinds == {int, float} or all(k.__module__ == "numpy" for k in kinds):
-            return pyarrow.array(column)
-        problem = f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}"
+        return inferred(column)
     except ARROW_ERRORS as error:
-        problem = str(error)
-    raise _has_no_type(name, problem)
+        raise _has_no_type(name, error) from None
 
 
 def _has_no_type(name: str, problem: object) -> JobError:
@@ -61,6 +55,11 @@ def _common_type(name: str, kinds: Iterable[Any]) -> Any:
     kinds = set(kinds) - {pyarrow.null()} or {pyarrow.null()}
     if len(kinds) == 1:
         return kinds.pop()
+    if (
+        all(types.is_timestamp(kind) and kind.tz for kind in kinds)
+        and len({k.tz for k in kinds}) > 1
+    ):
+        kinds = {pyarrow.timestamp(kind.unit, "UTC") for kind in kinds}
     if any(map(types.is_decimal, kinds)):
         kinds = {pyarrow.decimal128(19, 0) if types.is_int64(kind) else kind for kind in kinds}
     families = {
@@ -101,6 +100,17 @@ def as_table(batch: RowBatch, schema: Any) -> Any:
     return pyarrow.table(arrays, schema=schema)
 
 
+def to_pandas(table: Any) -> Any:
+    """Integers with gaps stay integers."""
+    import pandas
+
+    frame = table.to_pandas()
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        if types.is_int64(column.type) and column.null_count:
+            frame[name] = column.to_pandas(types_mapper=lambda _: pandas.Int64Dtype())
+    return frame
+
+
 def from_pandas(frame: Any) -> RowBatch:
     """What pandas takes for missing is None. An index counts only if it has a name."""
     if any(name is not None for name in frame.index.names):
@@ -109,8 +119,9 @@ def from_pandas(frame: Any) -> RowBatch:
         raise JobError("a DataFrame's columns need distinct names, which are strings")
     columns = {}
     for name, series in frame.items():
-        if series.dtype == object:  # where Arrow would make floats of 1 and 2.5
-            columns[name] = packed(series.where(series.notna(), None).tolist())
+        # Arrow would make floats of 1 and 2.5, and bare numbers of periods.
+        if series.dtype == object or str(series.dtype).startswith(("period", "interval")):
+            columns[name] = packed(series.astype(object).where(series.notna(), None).tolist())
         else:
             columns[name] = normalised(pyarrow.array(series, from_pandas=True))
     return RowBatch(columns, len(frame))

@@ -123,6 +123,8 @@ def _run_pipeline(job: JobFile, source: Any, options: Namespace) -> Counter[str]
         if options.output or options.json:
             raise JobError("the pipeline returned nothing; return a stream, a list or a dict")
         return Counter()
+    if type(result).__name__ in ("DataFrame", "Table"):
+        result = _in_order(result)
     has_rows = isinstance(result, list) and result and all(isinstance(e, dict) for e in result)
     if not isinstance(result, Stream) and (options.output or has_rows) and not options.json:
         items = result.items() if isinstance(result, Mapping) else result

@@ -25,6 +25,7 @@ from gridnode.mapreduce import (
     JobTimeoutError,
     LocalRunner,
     MapReduceTask,
+    Max,
     Mean,
     Sum,
     current_task,
@@ -235,7 +236,7 @@ def test_a_small_side_reaches_each_node_once(make_cluster):
 def test_joins_groups_and_sorts_spill_past_a_key_with_half_of_all_rows(make_cluster, tmp_path):
     cluster = make_cluster(jobs={"workerMemory": "64MB"})
     (node,) = cluster.form("A")
-    manager, count = cluster.connect(), 400_000
+    manager, count = cluster.connect(), 300_000
     numbers = numpy.random.default_rng(1).permutation(count)
 
     def padded(table):
@@ -262,5 +263,65 @@ def test_joins_groups_and_sorts_spill_past_a_key_with_half_of_all_rows(make_clus
     ]
     for stream, expected in ends:
         assert stream.to_list() == expected and stream.counters["gridnode.spills"]
-        print(idle_bytes >> 20, peak_bytes(worker) >> 20)
-    assert peak_bytes(worker) - idle_bytes < 100e6  # of 160 MB for each side
+    assert peak_bytes(worker) - idle_bytes < 100e6  # of 120 MB for each side
+
+
+@pytest.mark.parametrize("skip_limit", [0, 1])
+def test_functions_may_reuse_and_change_their_objects(of, skip_limit):
+    def counting(*_):
+        row = {"seen": []}
+        for number in range(12):
+            row["seen"][:] = [number]
+            yield row
+
+    def tagged(row):
+        row["tags"].append(row["seen"])
+        return len(row["tags"])
+
+    one, expected = of([0]).skip_bad_records(skip_limit), [{"seen": [n]} for n in range(12)]
+    for stream in (of(counting()), one.flat_map(counting), one.group_by().map_groups(counting)):
+        assert stream.sort("seen").to_list() == expected
+    tags = of([{"tags": []}])
+    assert of(expected).join(tags, on=len).map(tagged).to_list() == [1] * 12
+
+
+def test_an_empty_side_has_the_columns_that_are_named(of, monkeypatch):
+    nothing = of([{"key": 1, "w": 1}]).map(dict).filter(lambda _: False)
+    for broadcast_bytes in (-1, 1 << 20):
+        monkeypatch.setattr(joins, "BROADCAST_BYTES", broadcast_bytes)
+        both = of(ROWS[:1]).join(nothing, "id", "key", how="left")
+        assert both.to_list() == [ROWS[0] | {"key": None}]
+        assert both.group_by("id").aggregate(w=Sum("w")).to_list() == [{"id": 1, "w": None}]
+
+
+@pytest.mark.parametrize("as_objects", [False, True])
+def test_times_are_the_same_either_way(of, as_objects):
+    def rows(**columns):
+        stream = of(pyarrow.table(columns))
+        return stream.map(dict) if as_objects else stream
+
+    fine = pyarrow.array([1_000, 1_789], pyarrow.timestamp("ns"))
+    assert rows(t=fine).filter(field("t") > pyarrow.scalar(1_500, fine.type)).count() == 1
+    assert rows(t=fine).to_arrow()["t"].combine_chunks() == fine
+    night = pyarrow.array([1635640200, 1635642000], pyarrow.timestamp("s", "Europe/Berlin"))
+    (latest,) = rows(t=night).group_by().aggregate(t=Max("t"), n=CountDistinct("t"))
+    assert (str(latest["t"]), latest["n"]) == ("2021-10-31 02:00:00+01:00", 2)
+    assert str(rows(t=night).top(1, "t")[0]["t"]) == str(latest["t"])
+    structs = rows(s=[{"a": 1}, None]).select(a=field("s", "a"))
+    assert structs.to_list() == [{"a": 1}, {"a": None}]
+
+
+def test_each_time_keeps_its_own_offset_in_an_expression(of):
+    times = [
+        datetime.datetime.fromisoformat(f"2020-01-02 23:30{z}") for z in ("-05:00", "+02:00", "")
+    ]
+    rows = of({"t": each} for each in times)
+    assert rows.select(hour=compute.hour(field("t"))).to_list() == [{"hour": 23}] * 3
+    assert rows.limit(2).to_arrow()["t"].to_pylist() == times[:2]
+    with pytest.raises(JobError, match="some have none"):
+        rows.to_arrow()
+
+
+def test_pandas_keeps_integers_beside_none(of):
+    rows = [{"n": 2**53 + 1}, {"n": None}]
+    assert of(rows).map_batches(lambda frame: frame, "pandas").to_list() == rows

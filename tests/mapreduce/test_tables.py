@@ -74,6 +74,7 @@ def test_a_cell_that_is_in_doubt_is_named(read, cell, kind, options, problem):
     ):
         stream.to_list()
     assert stream.skip_bad_records(1).to_list() == [{"a": None, "b": "x"}]
+    assert stream.skip_bad_records(1).count() == 1
 
 
 def test_a_mistyped_column_in_types(read):
@@ -108,6 +109,9 @@ def test_json_arrays(read, monkeypatch):
     assert read('{"a": 1}', "in.json").to_list() == ['{"a": 1}']
     typed = read('[{"a": "1"}, {"b": 2}]', "in.json", types={"a": int})
     assert typed.select("a").to_list() == [{"a": 1}, {"a": None}]
+    for name, form in (("in.json", "[{}]"), ("in.jsonl", "{}")):
+        exact = read(form.format('{"a": 0.12345678901234567890}'), name, types={"a": Decimal})
+        assert exact.to_list() == [{"a": Decimal("0.12345678901234567890")}]
     for text in ("[1, 2", "[1 2]", "[1,]", "[1]\n[2]", "[,1]"):
         with pytest.raises(InputError, match=r"in.json, after \d items"):
             read(text, "in.json").to_list()
@@ -175,6 +179,23 @@ def test_pandas_and_duckdb_open_the_output(manager, tmp_path, form):
     assert again.take(1) == [{"text": ROWS[0]["text"]}]
 
 
+def test_no_part_is_empty_unless_all_are(manager, tmp_path):
+    rows = manager.stream(pyarrow.table({"n": range(9)}))
+    for least, sizes in ((8, [len("n\n8\n")]), (9, [len("n\n")])):
+        rows.filter(field("n") >= least).write_to(tmp_path / str(least), "csv")
+        assert [part.stat().st_size for part in (tmp_path / str(least)).glob("part-*")] == sizes
+
+
+def test_what_parquet_holds_in_odd_ways(tmp_path):
+    pandas.DataFrame({"v": [7, 8]}, pandas.RangeIndex(1, 5, 2, name="id")).to_parquet(
+        tmp_path / "a"
+    )
+    assert LocalRunner().read(tmp_path / "a").to_list() == [{"id": 1, "v": 7}, {"id": 3, "v": 8}]
+    write_parquet(tmp_path / "b", day=pyarrow.array([2**31 - 1], pyarrow.date32()))
+    with pytest.raises(JobError, match=r"the column 'day' has a date32.* that Python has no value"):
+        LocalRunner().read(tmp_path / "b").to_list()
+
+
 def test_output_that_fails_leaves_nothing(tmp_path):
     with pytest.raises(JobError, match="the column 'a' fits no type"):
         LocalRunner().stream([{"a": 1}, {"a": "b"}]).write_to(tmp_path / "out")
@@ -186,7 +207,7 @@ def test_a_table_has_one_type_for_each_column(tmp_path):
         return LocalRunner().stream({"a": each} for each in values).to_arrow()["a"].to_pylist()
 
     assert repr(table(1, None, 2.5)) == "[1.0, None, 2.5]" and table(1, 2**70) == [1, 2**70]
-    for values in ((2**60 + 1, 0.5), (True, 2), ("a", b"b")):
+    for values in ((2**60 + 1, 0.5), (True, 2), ("a", b"b"), (["a"], [b"b"])):
         with pytest.raises(JobError, match="fits no type"):
             table(*values)
     empty = (

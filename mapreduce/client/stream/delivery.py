@@ -81,7 +81,11 @@ def write_parts(
     results: Results, output: OutputFolder, form: str, columns: Sequence[str]
 ) -> list[Path]:
     """All have the columns of all rows, in the same types."""
-    parts, paths = [part for part in results.parts if part] or [[]], []
+    # A part with no rows would give other readers no types to go by.
+    parts = [
+        p for p in results.parts if (p if form == "jsonl" else any(map(len, results.batches(p))))
+    ]
+    parts, paths = parts or [[]], []
     schema = schema_of(results.batches(), columns) if form == "parquet" else None
     names = _names(results.batches(), columns) if form in ("csv", "tsv") else []
     for part in parts:

@@ -111,7 +111,9 @@ class Ends(Configurable):
         return results.table(columns or ())
 
     def to_pandas(self) -> Any:
-        return self.to_arrow().to_pandas()
+        from ...tabular.tables import to_pandas
+
+        return to_pandas(self.to_arrow())
 
     def print_to(self, stream: IO[bytes]) -> None:
         """Lines with tabs, once the whole job has succeeded. Rows get a header."""

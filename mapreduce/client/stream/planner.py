@@ -245,7 +245,7 @@ class Planner:
         else:
             right = self._with_keys(node.right, wanted, label, values)
         shapes = self._shape(node.left, wanted), self._shape(node.right, wanted)
-        return joined(self.draft, node, keys, (left, right), shapes)
+        return joined(self.draft, node, keys, (left, right), shapes, wanted or ())
 
     def _shape(self, node: Node, wanted: Wanted) -> steps.Shape | None:
         if (columns := self.schemas.of(node)) is None:

@@ -25,8 +25,9 @@ from ...api.steps import (
     Step,
 )
 from ...tabular import columns as one
+from ...tabular.copies import copied
 from ...tabular.row_batch import RowBatch, batched, gathered
-from ...tabular.tables import as_arrays, from_pandas
+from ...tabular.tables import as_arrays, from_pandas, to_pandas
 from ..task import Task
 from .spool import Batches
 
@@ -38,17 +39,16 @@ def results_of(
     task: Task, step: Step, function: Callable[[Any], Any], elements: Iterable[Any]
 ) -> Iterator[Any]:
     """One for each element: `SKIPPED` if it is bad, and may be left out."""
-    element = None
-    try:
-        if not task.is_guarded:
-            for element in elements:
+    is_guarded = task.is_guarded
+    for element in elements:
+        try:
+            if is_guarded:
+                yield guarded(task, step, element, functools.partial(function, element))
+            else:
                 yield function(element)
-            return
-        for element in elements:
-            yield guarded(task, step, element, functools.partial(function, element))
-    except (Exception, SystemExit):
-        task.blame(step.label, element)
-        raise
+        except (Exception, SystemExit):
+            task.blame(step.label, element)
+            raise
 
 
 def guarded(task: Task, step: Step, element: Any, work: Callable[[], Any]) -> Any:
@@ -69,11 +69,24 @@ def _pieces(batches: Batches) -> Batches:
     return itertools.chain.from_iterable(batch.pieces() for batch in batches)
 
 
-def map_each(task: Task, step: Map, batches: Batches) -> Batches:
-    results = (
-        results_of(task, step, step.function, piece.elements()) for piece in _pieces(batches)
+def is_on_objects(step: Step) -> bool:
+    return isinstance(step, Map | FlatMap) or (
+        isinstance(step, Filter) and callable(step.condition)
     )
-    return batched(_kept(itertools.chain.from_iterable(results), task))
+
+
+def on_objects(task: Task, steps: list[Step], batches: Batches) -> Batches:
+    """One element passes through all of these before the next, as through Python's generators."""
+    elements = itertools.chain.from_iterable(piece.elements() for piece in _pieces(batches))
+    for step in steps:
+        match step:
+            case Map():
+                elements = _kept(results_of(task, step, step.function, elements), task)
+            case FlatMap():
+                elements = _flat_map(task, step, elements)
+            case Filter():
+                elements = _filter(task, step, elements)
+    return batched(elements)
 
 
 def several(result: Any) -> Iterable[Any]:
@@ -84,47 +97,38 @@ def several(result: Any) -> Iterable[Any]:
     return result
 
 
-def flat_map(task: Task, step: FlatMap, batches: Batches) -> Batches:
+def _flat_map(task: Task, step: FlatMap, elements: Iterator[Any]) -> Iterator[Any]:
     function = step.function
-
-    def all_at_once(element: Any) -> list[Any]:
-        return list(several(function(element)))
-
-    def of_piece(elements: list[Any]) -> Iterator[Any]:
-        element = None
+    if task.is_guarded:
+        lists = results_of(task, step, lambda each: all_of(several(function(each))), elements)
+        yield from itertools.chain.from_iterable(_kept(lists, task))
+        return
+    for element in elements:
         try:
-            for element in elements:
-                result = function(element)
-                yield from result if type(result) is list else several(result)
+            result = function(element)
+            yield from result if type(result) is list else several(result)
         except (Exception, SystemExit):
             task.blame(step.label, element)
             raise
 
-    def of_guarded_piece(elements: list[Any]) -> Iterator[Any]:
-        return itertools.chain.from_iterable(
-            _kept(results_of(task, step, all_at_once, elements), task)
-        )
 
-    flatten = of_guarded_piece if task.is_guarded else of_piece
-    return batched(itertools.chain.from_iterable(flatten(p.elements()) for p in _pieces(batches)))
+def all_of(results: Iterable[Any]) -> list[Any]:
+    """So that none counts unless all come."""
+    return list(map(copied, results))
 
 
-def filter_each(task: Task, step: Filter, batches: Batches) -> Batches:
-    condition = step.condition
-    if isinstance(condition, Expression):
-        from ...tabular.expressions import truths
+def _filter(task: Task, step: Filter, elements: Iterator[Any]) -> Iterator[Any]:
+    condition: Any = step.condition
+    results = results_of(task, step, lambda each: each if condition(each) else SKIPPED, elements)
+    return (each for each in results if each is not SKIPPED)
 
-        yield from (
-            batch.where(truths(condition, batch)) if len(batch) else batch for batch in batches
-        )
-        return
-    for piece in _pieces(batches):
-        # Objects, so that it is all the same whether the function changes a row.
-        elements = piece.elements()
-        results = results_of(task, step, lambda each: bool(condition(each)), elements)
-        yield RowBatch.of(
-            [each for each, is_kept in zip(elements, results, strict=True) if is_kept is True]
-        )
+
+def where(task: Task, step: Filter, batches: Batches) -> Batches:
+    from ...tabular.expressions import truths
+
+    assert isinstance(step.condition, Expression)
+    for batch in batches:
+        yield batch.where(truths(step.condition, batch)) if len(batch) else batch
 
 
 def compute(task: Task, step: Compute, batches: Batches) -> Batches:
@@ -143,7 +147,8 @@ def compute(task: Task, step: Compute, batches: Batches) -> Batches:
             elif isinstance(value, str):
                 columns[name] = batch.column(value)
             else:
-                columns[name] = list(results_of(task, step, value, elements))
+                results = results_of(task, step, value, elements)
+                columns[name] = [each if each is SKIPPED else copied(each) for each in results]
         result = batch.adding(columns) if step.keeps_element else RowBatch(columns, len(batch))
         if task.is_guarded and functions:
             rows = zip(*(columns[name] for name in functions), strict=True)
@@ -190,9 +195,7 @@ def map_batches(task: Task, step: MapBatches, batches: Batches) -> Batches:
         return
     for batch in gathered(batches, _BATCH_BYTES):
         table = pyarrow.table(as_arrays(batch).columns)
-        yield from _given_back(
-            step.function(table if step.format == "arrow" else table.to_pandas())
-        )
+        yield from _given_back(step.function(table if step.format == "arrow" else to_pandas(table)))
 
 
 def _given_back(result: Any) -> Batches:

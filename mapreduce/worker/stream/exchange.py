@@ -3,7 +3,7 @@
 import itertools
 
 from ....transport.encoding.values import dump_value, load_value
-from ...api.steps import Broadcast, ByHash, ByRange, Shape, Spread
+from ...api.steps import NOTHING, Broadcast, ByHash, ByRange, Shape, Spread
 from ...spec import TO_ALL
 from ...tabular.packing import chunks_of, from_chunk
 from ...tabular.row_batch import RowBatch
@@ -23,6 +23,8 @@ def input_batches(task: Task, index: int) -> Batches:
 
 def told_shape(task: Task, index: int) -> Shape:
     shapes: list[Shape] = list(map(load_value, task.input_chunks(index)))
+    if all(shape.is_unknown for shape in shapes):
+        return NOTHING
     columns = dict.fromkeys(name for shape in shapes for name in shape.columns)
     return Shape(list(columns), all(shape.has_only_rows for shape in shapes))
 
@@ -54,7 +56,7 @@ def _counted(task: Task, batches: Batches) -> Batches:
 
 
 def _send_by_hash(task: Task, sink: ByHash, batches: Batches) -> None:
-    count, shape = task.job.plan.partitions if sink.keys else 1, Shape([])
+    count, shape = task.job.plan.partitions if sink.keys else 1, NOTHING
     for batch in batches:
         shape = shape_of(batch, shape) if sink.tells_shape else shape
         for partition, part in by_hash(batch, sink.keys, count) if count > 1 else [(0, batch)]:

@@ -52,7 +52,8 @@ def _merged(step: Combine | Finish, parts: list[RowBatch]) -> RowBatch:
 
 def _merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> Batches:
     """One batch with each key once; or several, if that would not fit."""
-    held, held_bytes, merge_at, room = list[RowBatch](), 0, _BYTES_WORTH_MERGING, room_of(task)
+    held, held_bytes, merge_at = list[RowBatch](), 0, _BYTES_WORTH_MERGING
+    room = room_of(task) // 2  # a merge holds its keys several times over
     for part in states:
         held.append(part)
         if (held_bytes := held_bytes + part.size) > min(merge_at, room):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy
 
 from ....transport.encoding.arrays import Numbers
-from ...api.steps import Join, Shape
+from ...api.steps import NOTHING, Join, Shape
 from ...tabular.keys import ABSENT, KeyIndex, lacks_a_part
 from ...tabular.row_batch import RowBatch, concatenated, gathered
 from ..task import Task
@@ -98,7 +98,9 @@ class _Joiner:
         for places, rows in indexed.pairs(ids, max(1, _OUTPUT_BYTES // row_bytes)):
             is_run = indexed.has_unique_keys
             one = probe.slice(int(places[0]), int(places[-1]) + 1) if is_run else probe.take(places)
-            left, right = (one, own.take(rows)) if side.is_left else (own.take(rows), one)
+            # A row may be in several pairs, and a later step may change each.
+            one, other = one if is_run else one.copy(), own.take(rows).copy()
+            left, right = (one, other) if side.is_left else (other, one)
             yield matched(self._step, left, right)
 
     def _alone(self, batch: RowBatch, has_partner: Numbers, side: _Side) -> Batches:
@@ -150,7 +152,7 @@ class _Broadcast(NamedTuple):
 
 
 def _broadcast(task: Task, step: Join) -> _Broadcast:
-    spool, shape = Spool(task, room_of(task), input_batches(task, step.other)), Shape([])
+    spool, shape = Spool(task, room_of(task), input_batches(task, step.other)), NOTHING
     for batch in spool if step.how == "left" else ():
         shape = shape_of(batch, shape)
     if not 0 < spool.size <= room_of(task):

@@ -15,7 +15,7 @@ from ...tabular.keys import Codes
 from ...tabular.row_batch import RowBatch, batched, concatenated
 from ...tabular.sorting import Key, Sampler, in_order, pivots_of, place_of
 from ..task import Task
-from .elements import SKIPPED, guarded
+from .elements import SKIPPED, all_of, guarded
 from .spool import FAN_OUT, Batches, Spool, in_bulk, room_of
 
 SAMPLES = 1024
@@ -132,4 +132,4 @@ def _noting_errors(entries: Iterator[Any], errors: list[Exception]) -> Iterator[
 
 
 def _listed(function: Callable[..., Iterable[Any]], *arguments: Any) -> list[Any]:
-    return list(function(*arguments))
+    return all_of(function(*arguments))

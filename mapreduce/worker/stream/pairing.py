@@ -41,7 +41,10 @@ def matched(step: Join, left: RowBatch, right: RowBatch) -> RowBatch:
 
 def unmatched(step: Join, batch: RowBatch, is_left: bool, other: Shape) -> RowBatch:
     def filled(row: dict[Any, Any], nothing: Any) -> dict[Any, Any]:
-        blank = dict.fromkeys(other.columns, nothing)
+        names = (
+            [name for name in step.named if name not in row] if other.is_unknown else other.columns
+        )
+        blank = dict.fromkeys(names, nothing)
         if is_left:
             return merged(step, row, blank)
         return merged(step, blank | {name: row[name] for name in step.shared if name in row}, row)

@@ -47,7 +47,10 @@ def _of_split(task: Task, read: Read, opened: OpenSplit) -> Batches:
             opened.confirm()
             yield batch
     elif split.table is not None:
-        yield from _of_table(task, opened, split.table.header if columns is None else columns)
+        columns = split.table.header if columns is None else columns
+        # Whether a record is skipped must not depend on which of its cells are read.
+        checked = list(dict.fromkeys([*columns, *(split.typing.types if may_skip else ())]))
+        yield from (batch.only(columns) for batch in _of_table(task, opened, checked))
     else:
         for records in batches_of(opened, read.reader, may_skip):
             yield RowBatch.of(_values(task, records) if may_skip else records.values)

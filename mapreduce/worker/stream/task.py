@@ -1,5 +1,6 @@
 """One task of a stream: from its source or its partition, through the steps, to its sink."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -18,9 +19,7 @@ from .results import deliver
 from .spool import Batches
 
 _PERFORMERS: dict[type, Callable[[Task, Any, Batches], Batches]] = {
-    steps.Map: elements.map_each,
-    steps.FlatMap: elements.flat_map,
-    steps.Filter: elements.filter_each,
+    steps.Filter: elements.where,
     steps.MapBatches: elements.map_batches,
     steps.Compute: elements.compute,
     steps.Keep: elements.keep,
@@ -54,8 +53,12 @@ class StreamTask:
             batches = self._blaming("shuffle", input_batches(task, 0))
         else:
             batches = self._blaming("reader", self._read(pieces))
-        for step in code.steps:
-            batches = self._blaming(step.label, _PERFORMERS[type(step)](task, step, batches))
+        for are_on_objects, run in itertools.groupby(code.steps, elements.is_on_objects):
+            some = list(run)
+            if are_on_objects:
+                batches = self._blaming(some[0].label, elements.on_objects(task, some, batches))
+            for step in () if are_on_objects else some:
+                batches = self._blaming(step.label, _PERFORMERS[type(step)](task, step, batches))
         task.component = code.sink_label
         if isinstance(code.sink, Result):
             deliver(task, code.sink.form, batches)
