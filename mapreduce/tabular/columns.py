@@ -31,6 +31,7 @@ _EXACT_TYPES = {
     datetime.timedelta: pyarrow.duration("us"),
     NoneType: pyarrow.null(),
 }
+_NUMBERS = pyarrow.int64(), pyarrow.float64()
 _DAYS = range(-719_162, 2_932_897)  # since 1970, that Python has a date for
 _SAMPLED = 8
 _BYTES_PER_OBJECT, _BYTES_PER_PICKLED_BYTE = 64, 3
@@ -138,7 +139,13 @@ def is_present(column: Column) -> Numbers:
     return numpy.fromiter((each is not None for each in column), bool, len(column))
 
 
+def _is_plain_numbers(column: Column) -> bool:
+    return is_arrow(column) and column.type in _NUMBERS and not column.null_count
+
+
 def take(column: Column, indexes: Numbers) -> Column:
+    if _is_plain_numbers(column):  # where numpy is quicker
+        return from_numbers(column.to_numpy().take(indexes))
     if is_arrow(column):
         return column.take(from_numbers(indexes))
     return list(map(column.__getitem__, indexes.tolist()))
@@ -160,7 +167,7 @@ def concatenated(columns: Sequence[Column]) -> Column:
 def size_of(column: Column) -> int:
     """About the bytes of memory that it takes. Objects are judged by a few."""
     if is_arrow(column):
-        return column.nbytes
+        return 8 * len(column) if column.type in _NUMBERS else column.nbytes
     if not column:
         return 0
     sample = column[:: -(-len(column) // _SAMPLED)]

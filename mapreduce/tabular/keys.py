@@ -1,6 +1,7 @@
 """Keys in columns: their hashes, their groups, and an index. All follow `==`, in either form."""
 
 import datetime
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -13,12 +14,10 @@ from xxhash import xxh3_64_intdigest
 from ...transport.encoding.arrays import Numbers, from_numbers
 from ...transport.encoding.keys import encode_key, encode_keys
 from .columns import Column, compute, instant_of, is_arrow, is_coded, is_present, packed, to_list
+from .integers import ABSENT, MULTIPLIER, IntegerCodes, by_runs
 
-_MULTIPLIER = numpy.uint64(0x9E3779B97F4A7C15)
 _INTEGER_MARKS = frozenset([*range(0x80), *range(0xCC, 0xD4), *range(0xE0, 0x100)])  # msgpack's
 _TO_FREEZE = list, dict, set, tuple, datetime.datetime
-_SPARSEST = 5  # integers index a table if it has at most so many places for each
-ABSENT = -1
 
 
 def _frozen(value: Any) -> Any:
@@ -64,56 +63,36 @@ class Codes:
 
     def __init__(self, column: Column) -> None:
         column = _as_key(column)
-        self._distinct: Any = None  # one of these three says what the numbers stand for
+        self._distinct: Any = None  # one of these two says what the numbers stand for
         self._by_encoding: dict[bytes, int] | None = None
-        self._table: Numbers | None = None
+        self._integers: IntegerCodes | None = None
+        self.cost_bytes = 0  # that each `find` has to go through, however few keys it is given
         if not is_arrow(column):
             known = self._by_encoding = {}
             numbers = (known.setdefault(each, len(known)) for each in encoded(column))
             self.ids, self.count = numpy.fromiter(numbers, numpy.int32, len(column)), len(known)
-        elif not (_is_whole(column) and len(column) and self._fill_table(column.to_numpy())):
+            return
+        if _is_whole(column) and len(column):
+            self._integers = IntegerCodes(column.to_numpy())
+            self.ids, self._distinct = self._integers.ids, from_numbers(self._integers.keys)
+        else:
             result = column.dictionary_encode(null_encoding="encode")
-            self._distinct = result.dictionary
-            self.ids, self.count = result.indices.to_numpy(), len(result.dictionary)
-
-    def _fill_table(self, numbers: Numbers) -> bool:
-        self._least, self._most = int(numbers.min()), int(numbers.max())
-        if self._most - self._least > _SPARSEST * len(numbers) + 256:
-            return False
-        places = numbers - self._least
-        is_taken = numpy.zeros(self._most - self._least + 1, bool)
-        is_taken[places] = True
-        taken = numpy.flatnonzero(is_taken)
-        self._table = numpy.full(len(is_taken), ABSENT, numpy.int32)
-        self._table[taken] = numpy.arange(len(taken), dtype=numpy.int32)
-        self.ids, self.count = self._table.take(places), len(taken)
-        return True
-
-    @property
-    def cost_bytes(self) -> int:
-        """What each `find` has to go through, however few keys it is given."""
-        return 0 if self._table is not None or self._distinct is None else self._distinct.nbytes
-
-    def _keys(self) -> Any:
-        if self._distinct is None and self._table is not None:
-            self._distinct = from_numbers(numpy.flatnonzero(self._table != ABSENT) + self._least)
-        return self._distinct
+            self.ids, self._distinct = result.indices.to_numpy(), result.dictionary
+            self.cost_bytes = self._distinct.nbytes
+        self.count = len(self._distinct)
 
     def encodings(self) -> dict[bytes, int]:
         if self._by_encoding is None:
-            self._by_encoding = {each: n for n, each in enumerate(encoded(self._keys()))}
+            self._by_encoding = {each: n for n, each in enumerate(encoded(self._distinct))}
         return self._by_encoding
 
     def find(self, column: Column) -> Numbers:
         """The number of each of these keys, or `ABSENT`."""
         column = _as_key(column)
-        if self._table is not None and _is_whole(column):
-            numbers = column.to_numpy()
-            ids = self._table.take(numbers - self._least, mode="clip")
-            ids[(numbers < self._least) | (numbers > self._most)] = ABSENT
-            return ids
-        if is_arrow(column) and (keys := self._keys()) is not None and keys.type == column.type:
-            return compute.index_in(column, keys).fill_null(ABSENT).to_numpy()
+        if self._integers is not None and _is_whole(column):
+            return self._integers.find(column.to_numpy())
+        if is_arrow(column) and self._distinct is not None and self._distinct.type == column.type:
+            return compute.index_in(column, self._distinct).fill_null(ABSENT).to_numpy()
         theirs, known = Codes(column), self.encodings()
         found = [known.get(each, ABSENT) for each in theirs.encodings()]
         return numpy.array(found, numpy.int32).take(theirs.ids)
@@ -191,13 +170,16 @@ def _hashes(column: Column) -> Numbers:
 
 def partitions_of(columns: Sequence[Column], count: int, seed: int = 0) -> Numbers:
     """Each seed deals the keys out anew."""
-    mixed = numpy.full(len(columns[0]), _MULTIPLIER)
-    mixed *= numpy.uint64(2 * seed + 1)
-    for column in columns:
-        mixed ^= _hashes(column)
-        for _ in range(2):
-            mixed *= _MULTIPLIER
-            mixed ^= mixed >> numpy.uint64(32)
-    mixed >>= numpy.uint64(32)
-    mixed *= numpy.uint64(count)
-    return (mixed >> numpy.uint64(32)).astype(numpy.uint16)
+    multiplier, half = numpy.uint64(pow(MULTIPLIER, 100 + seed, 2**64)), numpy.uint64(32)
+
+    def scrambled(hashes: Numbers) -> Numbers:
+        mixed = hashes * multiplier
+        mixed ^= mixed >> half
+        mixed *= multiplier
+        return mixed
+
+    def partitions(hashes: Numbers) -> Numbers:
+        return ((scrambled(hashes) >> half) * numpy.uint64(count) >> half).astype(numpy.uint16)
+
+    hashes = functools.reduce(lambda a, b: scrambled(a) ^ b, map(_hashes, columns))
+    return by_runs(hashes, partitions)

@@ -6,10 +6,12 @@ from collections import Counter
 from random import Random
 
 import duckdb
+import numpy
 import pytest
 
 from gridnode.mapreduce import LocalRunner
 from gridnode.mapreduce.client.stream import joins
+from gridnode.mapreduce.tabular.integers import IntegerCodes
 from gridnode.mapreduce.worker.stream import spool
 from harness.pipelines import Maker, comparable
 
@@ -61,3 +63,18 @@ def test_random_pipelines_on_the_grid(manager, tmp_path, database, monkeypatch):
     for seed in range(1000, 1000 + SEEDS // 4):
         monkeypatch.setattr(joins, "BROADCAST_BYTES", 1 << 30 if seed % 2 else -1)
         check(seed, manager, tmp_path, database, in_python=seed % 4 > 1)
+
+
+def test_integers_are_numbered_and_found_as_by_a_dict():
+    for seed in range(200):
+        random = numpy.random.default_rng(seed)
+        span, step = int(random.choice([5, 3000, 2**63 - 1])), int(random.choice([1, 2**40]))
+        keys, probes = (
+            numpy.repeat(random.integers(-span - 1, span, size) * step, random.choice([1, 3]))
+            for size in random.integers(1, 2000, 2)
+        )
+        codes, probes = IntegerCodes(keys), numpy.concatenate([probes, keys[::7]])
+        numbers = {key: number for number, key in enumerate(codes.keys.tolist())}
+        assert len(numbers) == len(codes.keys) == len(set(keys.tolist()))
+        assert codes.ids.tolist() == [numbers[key] for key in keys.tolist()]
+        assert codes.find(probes).tolist() == [numbers.get(key, -1) for key in probes.tolist()]

@@ -11,7 +11,8 @@ import numpy
 
 from ....transport.encoding.arrays import Numbers
 from ...api.steps import NOTHING, Join, Shape
-from ...tabular.keys import ABSENT, KeyIndex, lacks_a_part
+from ...tabular.integers import ABSENT
+from ...tabular.keys import KeyIndex, lacks_a_part
 from ...tabular.row_batch import RowBatch, concatenated, gathered
 from ..task import Task
 from .exchange import input_batches, told_shape

@@ -18,7 +18,7 @@ from ..task import Task
 Batches = Iterator[RowBatch]
 
 _LEAST_ROOM, _MOST_ROOM = 2 << 20, 256 << 20  # Arrow's offsets have 32 bits
-_GATHERED_BYTES = 4 << 20
+_GATHERED_BYTES = 8 << 20
 FAN_OUT = 16
 MAX_DEPTH = 4  # of dealing out again
 
