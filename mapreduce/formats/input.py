@@ -226,10 +226,8 @@ def _merged(splits: list[Split], step: int) -> Iterator[Split]:
     for split in splits:
         if held is not None:
             assert held.parquet is not None and split.parquet is not None
-            groups, size = (
-                held.parquet.row_groups + split.parquet.row_groups,
-                held.size + split.size,
-            )
+            groups = held.parquet.row_groups + split.parquet.row_groups
+            size = held.size + split.size
             start, stop = min(held.start, split.start), max(held.stop, split.stop)
             part = replace(held.parquet, row_groups=groups, size=size)
             split = replace(held, start=start, stop=stop, parquet=part)

@@ -105,12 +105,12 @@ class Scheduler:
                 return number
         return None
 
-    def _void_after(self, number: int) -> list[Attempt]:
-        voided = []
-        for consumer in self._consumers[number]:
-            stage = self.stages[consumer]
-            voided += self._void([*stage.running, *stage.outputs_in_order()])
-            voided += self._void_after(consumer)
+    def _void_after(self, first: int) -> list[Attempt]:
+        voided, later = [], set(self._consumers[first])
+        for number, stage in enumerate(self.stages):
+            if number in later:
+                voided += self._void([*stage.running, *stage.outputs_in_order()])
+                later.update(self._consumers[number])
         return voided
 
     def _void(self, attempts: list[Attempt]) -> list[Attempt]:

@@ -82,3 +82,12 @@ def test_whatever_dies_all_consumers_of_a_stage_see_the_same_attempts(first):
             assert sorted(unit for each in stage.outputs for unit in each.units) == expected
             counting = [{a for n in some for a in stages[n].outputs} for some in stage.inputs]
             assert all(list(map(set, each.inputs)) == counting for each in stage.outputs), seed
+
+
+def test_a_loss_before_many_sorts_is_mended_without_walking_each_path():
+    """A sort reads its earlier stage twice: for the elements, and for their sample."""
+    stages = [PartitionWork([0], [[n - 1]] * 2 if n else []) for n in range(100)]
+    scheduler = Scheduler(stages)
+    (first,) = scheduler.plan({1: 1}, {}, 0)
+    scheduler.finished(first, first.units, 1, 1)
+    assert scheduler.reconcile([2]) == [first]

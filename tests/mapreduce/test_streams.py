@@ -222,7 +222,7 @@ def test_only_bare_files_are_a_tasks_input(of):
         MapReduceTask(of([1]))
 
 
-def test_a_small_side_reaches_each_node_once(make_cluster):
+def test_a_small_side_is_broadcast(make_cluster):
     cluster = make_cluster(jobs={"workers": 2})
     cluster.form("AB")
     manager = cluster.connect()

@@ -149,10 +149,8 @@ class Ends(Configurable):
         on_duplicate: OnDuplicate = "error",
     ) -> None:
         """Each element under its `key`; with none, pairs as keys and values. All, or none."""
-        spec, label = (
-            fill_for(cache, self._gateway, replace, append, on_duplicate),
-            label_of("store_in"),
-        )
+        spec = fill_for(cache, self._gateway, replace, append, on_duplicate)
+        label = label_of("store_in")
         before, values = self._node, list[Value | None]([None, ELEMENT])
         if key is None:
             before = nodes.Each(before, Map(label, _as_entry))

@@ -146,10 +146,8 @@ class Planner:
             passing = [each for each in filters if same.issuperset(each.columns)]
             if needs_objects(values.values()):
                 passing = []
-            flow, step = (
-                self.plan(node.before, _only(values.values()), passing),
-                Compute(step.label, values),
-            )
+            flow = self.plan(node.before, _only(values.values()), passing)
+            step = Compute(step.label, values)
         else:
             flow = self.plan(node.before)
             flow.size *= 1 if isinstance(step, Filter | steps.Map) else _GROWTH
@@ -228,18 +226,14 @@ class Planner:
         return Flow(flow.branches, min(flow.size, node.count * _BYTES_PER_ENTRY), is_ordered)
 
     def _join(self, node: nodes.Joined, wanted: Wanted) -> Flow:
-        keys, label, is_filter = (
-            hidden("key", len(node.left_keys)),
-            node.label,
-            node.how in ("semi", "anti"),
-        )
+        keys, label = hidden("key", len(node.left_keys)), node.label
         if wanted is not None and node.suffix:  # a column is renamed only if both sides keep it
             wanted = wanted.union([name.removesuffix(node.suffix) for name in wanted])
         left = self._with_keys(
             node.left, wanted, label, dict(zip(keys, node.left_keys, strict=True))
         )
         values = dict(zip(keys, node.right_keys, strict=True))
-        if is_filter:
+        if node.how in ("semi", "anti"):
             right = self.plan(node.right, _only(node.right_keys))
             right.add(Compute(label, values))
         else:

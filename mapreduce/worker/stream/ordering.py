@@ -78,9 +78,8 @@ def _entries(batches: Batches, keys: list[str], encodings: list[str]) -> Iterato
     """For each element: its key's encodings, the key, and the element."""
     for batch in batches:
         for piece in batch.pieces():
-            codes, values = (
-                [to_list(piece.columns[n]) for n in each] for each in (encodings, keys)
-            )
+            codes = [to_list(piece.columns[name]) for name in encodings]
+            values = [to_list(piece.columns[name]) for name in keys]
             if not keys:
                 codes = values = [[None] * len(piece)]
             own = values[0] if len(values) == 1 else zip(*values, strict=True)
