@@ -57,7 +57,7 @@ class DataFolder:
             self._record = self._to_set_aside = self._as_opened(record, config.node_name is None)
             self._save(self._record)
         self._note_neighbours()
-        self.files = self._open_files()
+        self.files = self._open_files(was_closed=record is None or record.is_closed)
 
     def _check(self, record: Record | None, config: Config) -> None:
         if record is not None and not self._cluster.is_own(record):
@@ -110,13 +110,13 @@ class DataFolder:
                 "that has its own, or to begin anew run: gridnode shutdown, and gridnode wipe"
             )
 
-    def _open_files(self) -> Files:
+    def _open_files(self, was_closed: bool) -> Files:
         view, expected = self.past.view, []
         if not self._record.has_data:
             erase_files(self.path)
         elif view is not None:
             expected = [Place(self.past.tenure, slot) for slot in range(len(view.primaries))]
-        files = Files(self.path, expected, self._set_aside)
+        files = Files(self.path, expected, was_closed, self._set_aside)
         sync_folder(self._cluster.path)
         self._save(replace(self._record, has_data=True))
         return files

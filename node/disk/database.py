@@ -58,6 +58,10 @@ def is_out_of_room(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorcode", 0) in codes or getattr(error, "errno", 0) in no_room
 
 
+def has_log(path: Path) -> bool:
+    return path.with_name(f"{path.name}-wal").exists()
+
+
 def is_sound(path: Path) -> bool:
     try:
         with contextlib.closing(_connect(path)) as connection:

@@ -45,12 +45,16 @@ def copy_files(folder: Path, destination: Path) -> None:
 
 
 class Files:
-    def __init__(self, folder: Path, expected: list[Place], set_aside: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Path, expected: list[Place], was_closed: bool, set_aside: Callable[[], None]
+    ) -> None:
         """`expected` are the replicas that it may have had, if all trace of them is gone."""
         path, self._set_aside = folder / database.NAME, set_aside
         self._trace = Trace(folder)
+        # A node that was killed has left its last commits in SQLite's own log.
+        may_be_short = not (was_closed or database.has_log(path) or self._trace.exists)
         is_whole = path.exists() and database.is_sound(path)
-        if not is_whole and not self._trace.positions():
+        if (may_be_short or not is_whole) and not self._trace.positions():
             self._trace.note(dict.fromkeys(expected, NEVER))
             self._trace.sync()
         if not is_whole and path.exists():

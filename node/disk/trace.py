@@ -33,6 +33,10 @@ class Trace:
         self._files: dict[int, int] = {}  # by tenure
         self._unsynced: set[int] = set()
 
+    @property
+    def exists(self) -> bool:
+        return any(self._contents.values())
+
     def positions(self) -> dict[Place, int]:
         found = {}
         for tenure, content in self._contents.items():

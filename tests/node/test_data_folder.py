@@ -16,10 +16,11 @@ from gridnode.node import ConfigError
 from gridnode.node.config.model import Config
 from gridnode.node.disk import record
 from gridnode.node.disk.data_folder import DataFolder
+from gridnode.node.disk.files import Files
 from gridnode.node.disk.space import Space
 from gridnode.node.disk.writer import Writer
 from gridnode.node.storage import journal, segment
-from gridnode.node.storage.disk import Commit
+from gridnode.node.storage.disk import Commit, Place
 from gridnode.node.storage.durable import DurableStore, Opening
 from gridnode.node.storage.log import Change, Removal, Write
 from gridnode.transport.encoding.batch import Batch
@@ -191,6 +192,22 @@ def test_whatever_befalls_one_file_a_slot_is_whole_or_known_to_be_damaged(
         outcomes.add(bool(store.damaged))
         folder.close(True, False)
     assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_without_its_trace_a_database_counts_only_if_it_was_closed(config, tmp_path, is_closed):
+    folder, store = opened(config)
+    write_at_random(folder, store, random.Random(1))
+    if is_closed:
+        folder.close(True, False)
+    left = shutil.ignore_patterns("*-wal", "trace*")
+    shutil.copytree(folder.path, tmp_path / "copy", ignore=left)
+    if not is_closed:
+        folder.close(True, False)
+    files = Files(tmp_path / "copy", [Place(1, n) for n in range(SLOTS)], is_closed, lambda: None)
+    store = DurableStore(5000, Opening(files, 1, 0, (1,) * SLOTS, 0.0), 0)
+    assert set(store.damaged) == (set() if is_closed else set(range(SLOTS)))
+    files.close()
 
 
 def test_the_index_of_many_small_writes_stays_within_a_small_memory(config):
