@@ -26,6 +26,7 @@ _DATE = re.compile(
     r"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"([a-z]+|\d+)(?:st|nd|rd|th)?[-/., ]+([a-z]+|\d+)(?:st|nd|rd|th)?[-/., ]+(\d+)(?:[T, ]+(.+))?"
 )
+_TOO_FINE = re.compile(r":\d\d[.,]\d{6}0*[1-9]")
 _CLOCKS = "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p"
 
 
@@ -126,6 +127,8 @@ class Cells:
         return moment.date()
 
     def _datetime(self, text: str) -> datetime.datetime:
+        if _TOO_FINE.search(text):
+            raise ValueError("is finer than the microseconds of a datetime; read it as text")
         if stated := self._typing.date_format:
             with contextlib.suppress(ValueError):
                 return datetime.datetime.strptime(text, stated)
@@ -146,7 +149,7 @@ class Cells:
 
 def _converted(cell: Any, kind: type) -> Any:
     """From JSON or Parquet, which have types of their own."""
-    if cell is None or type(cell) is kind:
+    if cell is None or type(cell) is kind or (kind is datetime.datetime and isinstance(cell, kind)):
         return cell
     if type(cell) in (int, float, Decimal):
         converted = Decimal(str(cell)) if kind is Decimal else None

@@ -119,7 +119,7 @@ def row_group_splits(
         group = metadata.row_group(number)
         starts = [
             (min(c.data_page_offset, c.dictionary_page_offset or c.data_page_offset), c)
-            for c in _chunks(group, columns)
+            for c in _chunks(group, None if columns is None else [*columns, *whole.typing.types])
         ]
         stop = max((at + c.total_compressed_size + _PADDING_BYTES for at, c in starts), default=0)
         part = replace(whole.parquet, row_groups=[number], size=_unpacked_bytes(group, columns))
@@ -245,5 +245,12 @@ def _column(split: Split, table: Any, name: str, constants: dict[str, Any]) -> C
         return packed([constants[name]] * len(table))
     if name not in table.schema.names:
         return nulls(len(table))
+    field = table.schema.field(name)
+    extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    if "pandas.period" in (extension, getattr(field.type, "extension_name", "")):
+        raise InputError(
+            f"{os.fsdecode(split.label)}: the column {name!r} holds pandas' periods, as bare "
+            "numbers; select the other columns, or save it with to_timestamp()"
+        )
     column = normalised(table.column(name))
     return packed(_typed(split, name, to_list(column))) if name in split.typing.types else column

@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ...transport.encoding.entry import MAX_VALUE_BYTES
 from ...transport.encoding.values import snapshot
 from ...transport.errors import InputError, JobError
@@ -33,7 +35,7 @@ def batches_of(
 ) -> Iterator[InputRecords]:
     """If the job `may_skip` them, malformed records have a `BadRecord` for their value."""
     if opened.split.parquet is not None:
-        return _parquet_rows(opened)
+        return parquet_records(opened, None, may_skip)
     stream = opened.stream()
     if reader is not None:
         return _batched(map(_checked_pair, reader(os.fsdecode(opened.split.label), stream)))
@@ -48,15 +50,19 @@ def text_batches(split: Split, text: Text, may_skip: bool) -> Iterator[InputReco
     return map(_checked_batch, batches) if can_be_bad and not may_skip else batches
 
 
-def _parquet_rows(opened: OpenSplit) -> Iterator[InputRecords]:
+def parquet_records(
+    opened: OpenSplit, columns: list[str] | None, may_skip: bool
+) -> Iterator[InputRecords]:
     from .parquet import batches_in
 
-    label = os.fsdecode(opened.split.label)
-    for number, batch in batches_in(opened.split, opened.fetch, None):
+    split, label = opened.split, os.fsdecode(opened.split.label)
+    untyped = replace(split, typing=Typing())  # so that a bad cell spoils only its row
+    for number, batch in batches_in(untyped if may_skip else split, opened.fetch, columns):
         opened.confirm()
         for piece in batch.pieces():
             numbers = range(number, number := number + len(piece))
-            yield InputRecords([(label, each) for each in numbers], piece.elements())
+            records = InputRecords([(label, each) for each in numbers], piece.elements())
+            yield _typed_batch(Cells(split.typing), split.unit, records) if may_skip else records
 
 
 def _typed_batch(cells: Cells, unit: str, batch: InputRecords) -> InputRecords:

@@ -12,7 +12,7 @@ from pyarrow import types
 
 from ...transport.encoding.arrays import offsets_and_bytes
 from ...transport.errors import JobError
-from ..tabular.columns import Column, compute, is_arrow, packed, to_list
+from ..tabular.columns import Column, compute, is_arrow, is_plain_dates, packed, to_list
 from ..tabular.row_batch import RowBatch
 from ..tabular.tables import in_columns
 from .rendering import csv_field, jsonable
@@ -33,10 +33,10 @@ def _cell(value: Any) -> str | None:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _cells(column: Column) -> Any:
+def _cells(name: str, column: Column) -> Any:
     if is_arrow(column := packed(column)):
         kind = column.type
-        if types.is_int64(kind) or types.is_boolean(kind) or types.is_date32(kind):
+        if types.is_int64(kind) or types.is_boolean(kind) or is_plain_dates(column):
             return column.cast(pyarrow.string())
         is_text = types.is_string(kind)
         if (
@@ -45,7 +45,7 @@ def _cells(column: Column) -> Any:
         ):
             return column
     try:
-        return pyarrow.array(list(map(_cell, to_list(column))), pyarrow.string())
+        return pyarrow.array(list(map(_cell, to_list(column, name))), pyarrow.string())
     except UnicodeEncodeError as error:
         raise _not_unicode(error) from None
 
@@ -56,11 +56,12 @@ def _not_unicode(error: UnicodeEncodeError) -> JobError:
 
 
 def as_cells(batch: RowBatch) -> RowBatch:
-    return RowBatch({n: _cells(each) for n, each in in_columns(batch).columns.items()}, len(batch))
+    columns = in_columns(batch).columns
+    return RowBatch({name: _cells(name, each) for name, each in columns.items()}, len(batch))
 
 
 def header_line(names: Sequence[str], form: str) -> bytes:
-    return lines_of(RowBatch({name: _cells([name]) for name in names}, 1), names, form)
+    return lines_of(RowBatch({name: _cells(name, [name]) for name in names}, 1), names, form)
 
 
 def lines_of(cells: RowBatch, names: Sequence[str], form: str) -> bytes:

@@ -100,9 +100,18 @@ def _extremes(aggregate: Min | Max, column: Column, groups: Groups) -> Column:
 
 
 def _extreme(aggregate: Min | Max, values: list[Any]) -> Any:
-    if isinstance(values[0], datetime.datetime):
-        return (min if isinstance(aggregate, Min) else max)(values, key=instant_of)
-    return aggregate.reduce(None, iter(values))
+    if not isinstance(values[0], datetime.datetime | tuple | list):
+        return aggregate.reduce(None, iter(values))
+    comparable = list(map(_with_instants, values))
+    best = aggregate.reduce(None, iter(comparable))
+    return next(value for value, each in zip(values, comparable, strict=True) if each is best)
+
+
+def _with_instants(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        items = list(map(_with_instants, value))
+        return items if isinstance(value, list) else tuple(items)
+    return instant_of(value)
 
 
 def _has_arrow_order(kind: Any) -> bool:

@@ -41,13 +41,20 @@ def is_arrow(column: Column) -> bool:
     return type(column) is not list
 
 
+def is_plain_dates(column: Column) -> bool:
+    """Python has each of them."""
+    if not types.is_date32(column.type):
+        return False
+    ends = compute.min_max(column.view(pyarrow.int32())).as_py().values()
+    return all(day is None or day in _DAYS for day in ends)
+
+
 def to_list(column: Column, name: str = "") -> list[Any]:
     if not is_arrow(column):
         return column
-    if types.is_date32(column.type) and not column.null_count and len(column):
+    if not column.null_count and is_plain_dates(column):
         days = column.view(pyarrow.int32()).to_numpy()
-        if int(days.min()) in _DAYS and int(days.max()) in _DAYS:
-            return days.astype("datetime64[D]").tolist()  # many times as quick
+        return days.astype("datetime64[D]").tolist()  # many times as quick
     try:
         if column.type == pyarrow.time64("ns"):
             column = column.cast(pyarrow.time64("us"))  # or raises, if that would lose any

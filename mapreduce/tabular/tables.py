@@ -1,5 +1,6 @@
 """Between elements and whole Arrow tables, in which each column has one type."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -55,6 +56,13 @@ def _common_type(name: str, kinds: Iterable[Any]) -> Any:
     kinds = set(kinds) - {pyarrow.null()} or {pyarrow.null()}
     if len(kinds) == 1:
         return kinds.pop()
+    if all(types.is_list(kind) or types.is_large_list(kind) for kind in kinds):
+        return pyarrow.list_(_common_type(name, (kind.value_type for kind in kinds)))
+    if all(map(types.is_struct, kinds)):
+        fields: dict[str, list[Any]] = {}
+        for field in itertools.chain.from_iterable(sorted(kinds, key=str)):
+            fields.setdefault(field.name, []).append(field.type)
+        return pyarrow.struct({own: _common_type(name, each) for own, each in fields.items()})
     if (
         all(types.is_timestamp(kind) and kind.tz for kind in kinds)
         and len({k.tz for k in kinds}) > 1
@@ -66,7 +74,7 @@ def _common_type(name: str, kinds: Iterable[Any]) -> Any:
         "number" if k in ("int64", "double") else types.is_decimal(k) or k.id for k in kinds
     }
     try:
-        if len(families) == 1:
+        if len(families) == 1 and not any(map(types.is_nested, kinds)):
             schemas = [pyarrow.schema({name: kind}) for kind in kinds]
             return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
     except pyarrow.ArrowException:

@@ -5,6 +5,7 @@ import json
 import math
 import random
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pandas
@@ -12,7 +13,7 @@ import pyarrow.parquet
 import pytest
 from pyarrow.compute import field
 
-from gridnode.mapreduce import InputError, JobError, LocalRunner, read_records
+from gridnode.mapreduce import InputError, JobError, LocalRunner, Max, read_records
 from gridnode.mapreduce.formats import streams
 
 DAY = datetime.date(2020, 12, 31)
@@ -228,3 +229,48 @@ def test_load_and_submit_take_parquet(trio, manager, tmp_path):
     output = "--output", tmp_path / "out", "--output-format", "parquet"
     trio.run("submit", job, "--input", path, *output)
     assert pandas.read_parquet(tmp_path / "out").to_dict("records") == [{"id": 2, "n": 7}]
+
+
+def test_values_that_would_change_on_their_way_are_refused(read, tmp_path):
+    write_parquet(tmp_path / "a", day=pyarrow.array([None, 2**31 - 1], pyarrow.date32()))
+    with pytest.raises(JobError, match="the column 'day' has a date32"):
+        LocalRunner().read(tmp_path / "a").write_to(tmp_path / "out", "csv")
+    frame = pandas.DataFrame({"p": pandas.PeriodIndex(["2020-01"], freq="M"), "n": [1]})
+    frame.to_parquet(tmp_path / "b")
+    assert LocalRunner().read(tmp_path / "b").select("n").to_list() == [{"n": 1}]
+    with pytest.raises(InputError, match="'p' holds pandas' periods"):
+        LocalRunner().read(tmp_path / "b").to_list()
+    text, types = "t\n2020-12-31 00:00:00.00000100{}", {"t": datetime.datetime}
+    assert read(text.format(0), types=types).to_list()[0]["t"].microsecond == 1
+    with pytest.raises(InputError, match="finer than the microseconds"):
+        read(text.format(1), types=types).to_list()
+
+
+def test_nested_values_of_several_parts_have_one_type():
+    def values(*each):
+        runner = LocalRunner()
+        first, *others = (runner.stream([{"v": value}]) for value in each)
+        return first.union(*others).to_arrow()["v"].to_pylist()
+
+    assert values([1], [], [2.5]) == [[1.0], [], [2.5]]
+    assert values({"a": 1}, {"b": [2]}) == [{"a": 1, "b": None}, {"a": None, "b": [2]}]
+    for mixed in (([b"a"], ["a"]), ([Decimal("1.5")], [1.25]), ({"a": "x"}, {"a": b"x"})):
+        with pytest.raises(JobError, match="fits no type"):
+            values(*mixed)
+
+
+def test_a_bad_cell_of_parquet_is_skipped_whichever_columns_are_read(tmp_path):
+    path = write_parquet(tmp_path / "k=1" / "a.parquet", b=["2", "z", "5"], c=list("xyw"))
+    rows = LocalRunner().read(path.parent.parent, types={"b": int, "k": int}).skip_bad_records(1)
+    assert rows.to_list() == [{"b": 2, "c": "x", "k": 1}, {"b": 5, "c": "w", "k": 1}]
+    assert rows.select("c").to_list() == [{"c": "x"}, {"c": "w"}] and rows.count() == 2
+
+
+def test_the_hour_that_a_zone_repeats():
+    first = datetime.datetime(2021, 11, 7, 1, 30, tzinfo=ZoneInfo("America/New_York"))
+    later = first.replace(minute=10, fold=1)
+    groups = LocalRunner().stream([first, later]).group_by()
+    (row,) = groups.aggregate(last=Max(lambda time: (time, "x")))
+    assert row["last"][0].minute == 10
+    with pytest.raises(JobError, match="an hour that their zone repeats"):
+        LocalRunner().stream([first, first.replace(fold=1)]).count_by_value()

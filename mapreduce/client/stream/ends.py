@@ -102,6 +102,11 @@ class Ends(Configurable):
             raise JobError(
                 f"the elements are to be a dict's keys ({error}); use group_by"
             ) from None
+        if len(results) < done.counters.get("gridnode.reduce_output_records", 0):
+            raise JobError(
+                "a dict takes some of the elements for one key, as it does the times of an hour "
+                "that their zone repeats; use UTC, or group_by"
+            )
         self._note(done)
         return results
 
