@@ -13,6 +13,7 @@ import pytest
 
 from gridnode.mapreduce import InputError, JobError, LocalRunner, MapReduceTask, read_records
 from gridnode.mapreduce.client.progress import Bar
+from gridnode.mapreduce.formats.input import FileInput
 from gridnode.mapreduce.formats.masking import label_of
 from gridnode.node.cli.job_file import JobFile
 from gridnode.node.cli.main import _parser
@@ -153,7 +154,7 @@ def test_an_empty_body_may_be_said_to_be_encoded(coding):
 
 def test_a_cut_dump_is_known_by_its_name_behind_a_password():
     with serving(lambda _: (200, {}, b"gridn")) as url:
-        files = LocalRunner().read(url.replace("//", "//ann:pw@") + "/a.dump")
+        files = FileInput([url.replace("//", "//ann:pw@") + "/a.dump"])
         with pytest.raises(InputError, match="dump that is cut short"):
             Loading(files, Bar(False))
 

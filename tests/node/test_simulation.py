@@ -103,9 +103,9 @@ DURABLE_CATCHES = {
     "a_restarted_node_votes_twice": ("a second view", 55),
     "a_restarted_node_forgets_its_vote": ("takes back a vote", 6),
     "copies_count_as_originals": ("linearizable|a second view", 217),
-    "a_short_log_is_trusted": ("linearizable", 144),
-    "damaged_blocks_are_served": ("linearizable|copies of slot", 162),
-    "damage_is_never_reported": ("was given up|no stable view", 144),
+    "a_short_log_is_trusted": ("linearizable", 276),
+    "damaged_blocks_are_served": ("linearizable|copies of slot", 1489),
+    "damage_is_never_reported": ("was given up|no stable view", 234),
     "checkpoints_let_their_blocks_go": ("was given up", 6),
 }
 

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable
 
+import pyarrow
+
 from ....transport.errors import JobError
 from ...api.steps import Combine, Finish, Unique, hidden
 from ...tabular import aggregating
@@ -62,6 +64,7 @@ def _merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> 
             merge_at = max(8 * held_bytes, _BYTES_WORTH_MERGING)
             if held_bytes > room // 2:
                 yield held.pop()
+                pyarrow.default_memory_pool().release_unused()  # else it keeps as much again
                 held_bytes = 0
     if held:
         yield _merged(step, held)
