@@ -9,10 +9,10 @@ import duckdb
 import numpy
 import pytest
 
-from gridnode.mapreduce import LocalRunner
+from gridnode.mapreduce import Count, LocalRunner, Sum
 from gridnode.mapreduce.client.stream import joins
 from gridnode.mapreduce.tabular.integers import IntegerCodes
-from gridnode.mapreduce.worker.stream import spool
+from gridnode.mapreduce.worker.stream import joining, spool
 from harness.pipelines import Maker, comparable
 
 SEEDS = int(os.environ.get("STREAM_SEEDS", 120))
@@ -78,3 +78,47 @@ def test_integers_are_numbered_and_found_as_by_a_dict():
         assert len(numbers) == len(codes.keys) == len(set(keys.tolist()))
         assert codes.ids.tolist() == [numbers[key] for key in keys.tolist()]
         assert codes.find(probes).tolist() == [numbers.get(key, -1) for key in probes.tolist()]
+
+
+# Corners that random pipelines seldom reach
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "outer", "semi", "anti"])
+def test_a_join_that_indexes_a_part_at_a_time(how, monkeypatch):
+    monkeypatch.setattr(joins, "BROADCAST_BYTES", -1)
+    monkeypatch.setattr(spool, "_LEAST_ROOM", 300)
+    monkeypatch.setattr(spool, "_MOST_ROOM", 300)
+    monkeypatch.setattr(joining, "MAX_DEPTH", 0)
+    runner = LocalRunner()
+    for seed, sizes in enumerate([(60, 200), (200, 60)]):
+        left, right = (
+            [
+                {"k": k, name: n}
+                for n, k in enumerate(Random(seed + size).choices(range(99), k=size))
+            ]
+            for name, size in zip("ab", sizes, strict=True)
+        )
+        pairs = [one | other for one in left for other in right if one["k"] == other["k"]]
+        keys = {row["k"] for row in pairs}
+        lefts, rights = ([row for row in side if row["k"] not in keys] for side in (left, right))
+        kept = pairs + [row | {"b": None} for row in lefts]
+        expected = {
+            "inner": pairs,
+            "left": kept,
+            "outer": kept + [row | {"a": None} for row in rights],
+            "semi": [row for row in left if row["k"] in keys],
+            "anti": lefts,
+        }
+        found = runner.stream(left).join(runner.stream(right), "k", how=how)
+        assert Counter(map(comparable, found)) == Counter(map(comparable, expected[how]))
+
+
+def test_a_sum_of_small_enough_integers_passes_64_bits():
+    for each in (2**62, -(2**62)):
+        groups = LocalRunner().stream([each] * 5).group_by()
+        assert groups.aggregate(total=Sum()).to_list() == [{"total": 5 * each}]
+
+
+def test_both_zeros_are_one_key():
+    groups = LocalRunner().stream({"x": x} for x in (0.0, -0.0, 0.0)).group_by("x")
+    assert groups.aggregate(n=Count()).to_list() == [{"x": 0, "n": 3}]
