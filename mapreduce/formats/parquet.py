@@ -134,10 +134,10 @@ def _not_ruled_out(whole: Split, metadata: Any, filters: Sequence[Expression]) -
         return numbers
     from pyarrow import dataset, fs
 
-    constants = {name: pyarrow.scalar(value) for name, value in _folder_values(whole).items()}
     named = {name for each in filters for name in each.columns}
-    # Where a filter fails, reading will say why.
-    with contextlib.suppress(*ARROW_ERRORS):
+    # Where a filter fails, or a folder's value is bad, reading will say why.
+    with contextlib.suppress(InputError, *ARROW_ERRORS):
+        constants = {name: pyarrow.scalar(value) for name, value in _folder_values(whole).items()}
         own = metadata.schema.to_arrow_schema()
         kinds = {name: value.type for name, value in constants.items()}
         for name in named & set(own.names) - whole.typing.types.keys():

@@ -1,6 +1,7 @@
 """Tables in and out: Parquet, typed CSV and JSON arrays."""
 
 import datetime
+import functools
 import json
 import math
 import random
@@ -260,10 +261,13 @@ def test_nested_values_of_several_parts_have_one_type():
 
 
 def test_a_bad_cell_of_parquet_is_skipped_whichever_columns_are_read(tmp_path):
-    path = write_parquet(tmp_path / "k=1" / "a.parquet", b=["2", "z", "5"], c=list("xyw"))
-    rows = LocalRunner().read(path.parent.parent, types={"b": int, "k": int}).skip_bad_records(1)
+    write_parquet(tmp_path / "k=1" / "a.parquet", b=["2", "z", "5"], c=list("xyw"))
+    rows_of = functools.partial(LocalRunner().read, tmp_path, types={"b": int, "k": int})
+    rows = rows_of().skip_bad_records(1)
     assert rows.to_list() == [{"b": 2, "c": "x", "k": 1}, {"b": 5, "c": "w", "k": 1}]
     assert rows.select("c").to_list() == [{"c": "x"}, {"c": "w"}] and rows.count() == 2
+    write_parquet(tmp_path / "k=z" / "a.parquet", b=["7"], c=["w"])
+    assert rows_of().skip_bad_records(2).filter(field("c") == "w").count() == 1
 
 
 def test_the_hour_that_a_zone_repeats():
