@@ -43,8 +43,9 @@ class PastKeeper:
     def enter(self, view: View) -> None:
         past = self.past
         if self._me in view.listed:  # whoever let it in has judged its claim
-            flawless = {"is_copy": False, "may_lack_writes": False, "is_outdated": False}
-            self.past = replace(past, nodes=(self._me,), **flawless)
+            self.past = replace(
+                past, nodes=(self._me,), is_copy=False, may_lack_writes=False, is_outdated=False
+            )
         elif past.is_copy and view != past.votes.accepted:
             self.past = replace(past, is_outdated=True)
 

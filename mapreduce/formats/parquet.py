@@ -201,7 +201,7 @@ def batches_in(
     own = [name for name in names if name in part.columns]
     with _reading(os.fsdecode(split.label)):
         metadata = _metadata(part.footer)
-        coded = _worth_coding(split, metadata, coded)
+        coded = _worth_coding(split, metadata, coded) if coded else []
         file = pyarrow.parquet.ParquetFile(
             _File(split, fetch),
             metadata=metadata,
@@ -231,11 +231,12 @@ def batches_in(
 def _worth_coding(split: Split, metadata: Any, columns: Sequence[str]) -> list[str]:
     """Text with few distinct values, as its size shows."""
     assert split.parquet is not None
+    schema, untyped = metadata.schema.to_arrow_schema(), set(columns) - split.typing.types.keys()
     return [
         chunk.path_in_schema
         for chunk in _chunks(metadata.row_group(split.parquet.row_groups[0]), columns)
-        if chunk.path_in_schema in set(columns) - split.typing.types.keys()
-        and metadata.schema.to_arrow_schema().field(chunk.path_in_schema).type == pyarrow.string()
+        if chunk.path_in_schema in untyped
+        and schema.field(chunk.path_in_schema).type == pyarrow.string()
         and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values + _HEADER_BYTES
     ]
 

@@ -56,13 +56,14 @@ def parquet_records(
     from .parquet import batches_in
 
     split, label = opened.split, os.fsdecode(opened.split.label)
+    cells = Cells(split.typing)
     untyped = replace(split, typing=Typing())  # so that a bad cell spoils only its row
     for number, batch in batches_in(untyped if may_skip else split, opened.fetch, columns):
         opened.confirm()
         for piece in batch.pieces():
             numbers = range(number, number := number + len(piece))
             records = InputRecords([(label, each) for each in numbers], piece.elements())
-            yield _typed_batch(Cells(split.typing), split.unit, records) if may_skip else records
+            yield _typed_batch(cells, split.unit, records) if may_skip else records
 
 
 def _typed_batch(cells: Cells, unit: str, batch: InputRecords) -> InputRecords:

@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Iterable
 
-import pyarrow
-
 from ....transport.errors import JobError
 from ...api.steps import Combine, Finish, Unique, hidden
 from ...tabular import aggregating
 from ...tabular.columns import Column, decoded, take, to_list
 from ...tabular.keys import Groups, groups_of
 from ...tabular.row_batch import RowBatch, concatenated
+from ..columns.mapping import release_memory
 from ..task import Task
 from .spool import MAX_DEPTH, Batches, dealt_out, in_bulk, room_of
 
@@ -64,7 +63,7 @@ def _merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> 
             merge_at = max(8 * held_bytes, _BYTES_WORTH_MERGING)
             if held_bytes > room // 2:
                 yield held.pop()
-                pyarrow.default_memory_pool().release_unused()  # else it keeps as much again
+                release_memory()  # else Arrow keeps as much again
                 held_bytes = 0
     if held:
         yield _merged(step, held)
