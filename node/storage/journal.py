@@ -1,5 +1,6 @@
 """Turns what happens to replicas into commits, and knows what the disk holds of each."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -168,15 +169,19 @@ class Journal:
         self._next.set_aside = True
 
     def changes_after(self, place: Place, position: int) -> Iterator[Change]:
-        """From the disk, with expiries on this node's clock. They end early at any damage."""
+        """With expiries on this node's clock. They end early at any damage."""
         footprint = self.footprints[place]
         stored = {each.id: each for each in (*footprint.kept_blocks, *footprint.log_blocks)}
-        for data in self._disk.log(place, position):
+        steps = (*self._writing.steps, *self._next.steps)  # the disk may or may not have these
+        unsynced = (s.record for s in steps if type(s) is Append and s.place == place)
+        for data in itertools.chain(self._disk.log(place, position), unsynced):
             try:
                 record = records.decode(data, place, LogRecord)
                 change, _ = unpacked(record, lambda block: self._cache.read(stored[block.id]))
             except (UnreadableError, KeyError):  # the latter if it is just being emptied
                 return
+            if change.position <= position:
+                continue
             if change.after != position:
                 return
             if isinstance(change.edit, Write):

@@ -210,6 +210,24 @@ def test_without_its_trace_a_database_counts_only_if_it_was_closed(config, tmp_p
     files.close()
 
 
+def test_a_returning_node_is_also_sent_the_changes_that_are_yet_to_be_synced(config):
+    folder, store = opened(config)
+    store.keep_only({0: 1}, {0})
+    start = store.replicas[0].position
+    changes = [Change(0, start + n, start + n + 1, Removal(1, [b"%d" % n])) for n in range(3)]
+    store.apply(changes[0], 0)
+    folder.files.write(store.take_commit())
+    store.on_synced()
+    store.apply(changes[1], 0)
+    commit = store.take_commit()
+    store.apply(changes[2], 0)
+    assert list(store.changes_after(0, start)) == changes
+    folder.files.write(commit)
+    for known in range(4):
+        assert list(store.changes_after(0, start + known)) == changes[known:]
+    folder.close(True, False)
+
+
 def test_the_index_of_many_small_writes_stays_within_a_small_memory(config):
     folder = DataFolder(named(config, "A"), "")
     store = DurableStore(100_000, Opening(folder.files, 1, 0, (1,) * SLOTS, 0.0), 0)
