@@ -56,6 +56,9 @@ def status(options: Namespace) -> None:
         return
     safety = "safe" if report.safe else "not safe: " + "; ".join(report.problems)
     print(f"cluster {report.cluster}, view {report.view_id}, coordinator {report.coordinator}")
+    if lost := [name for name, cache in report.caches.items() if cache.lost_segments]:
+        print(f"data is lost in: {', '.join(lost)}; clear those, or run: gridnode accept-loss")
+        safety = f"the rest is {safety}"
     print(f"{safety}\n")
     columns = "name", "address", "pid", "workers", "entries", "console"
     members = [

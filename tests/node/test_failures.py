@@ -55,6 +55,7 @@ def test_lost_is_not_empty(make_cluster, remedy):
     for attempt in (len, dict, total, lambda cache: cache.get_all(ENTRIES)):
         with pytest.raises(DataLostError, match=r"segments \d+.*accept-loss"):
             attempt(cache)
+    assert "data is lost in: default; clear those" in cluster.run("status").stdout
     cache.clear() if remedy == "clear" else cluster.run("accept-loss")
     assert len(cache) == (0 if remedy == "clear" else kept)
 
