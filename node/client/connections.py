@@ -12,7 +12,6 @@ from ...transport.errors import (
     GridError,
     LinkError,
     NoClusterError,
-    NoQuorumError,
     NoSuchCacheError,
     OutcomeUnknownError,
     RefusedError,
@@ -265,13 +264,12 @@ class Connections:
             try:
                 link, lineage = self._link(session), self.lineage
                 replies = link.request_in_parts(request)
-                if type(replies[-1]) is not Failure or not tries_left:
+                last = replies[-1]
+                if type(last) is not Failure or not last.is_cut_off:
                     return replies
-                error = replies[-1].error()
-                is_cut_off = isinstance(error, NoQuorumError | OutcomeUnknownError)
-                if not (is_cut_off and self._find_majority(session)):
+                if not (tries_left and self._find_majority(session)):
                     return replies
-                request.resent |= isinstance(error, OutcomeUnknownError)
+                request.resent |= isinstance(last.error(), OutcomeUnknownError)
             except LinkError:
                 request.resent = True
                 self._lost(session)

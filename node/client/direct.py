@@ -10,7 +10,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from ...transport.errors import GridError, LinkError, NoQuorumError, OutcomeUnknownError
+from ...transport.errors import GridError, LinkError, OutcomeUnknownError
 from ...transport.wire.blocking import BlockingLink, dial
 from ...transport.wire.frames import REQUEST, Failure, Message
 from ...transport.wire.hello import Address
@@ -82,11 +82,10 @@ class DirectRoutes:
         self, links: Links, request: Request, replies: list[Message]
     ) -> list[Message] | None:
         troubles = [reply for reply in replies if type(reply) is not Results]
-        errors = [each.error() for each in troubles if isinstance(each, Failure)]
-        is_in_doubt = any(isinstance(error, OutcomeUnknownError) for error in errors)
-        is_cut_off = any(isinstance(error, NoQuorumError) for error in errors)
-        if len(errors) == len(troubles) and not is_in_doubt and not is_cut_off:
+        failures = [each for each in troubles if isinstance(each, Failure)]
+        if len(failures) == len(troubles) and not any(each.is_cut_off for each in failures):
             return replies  # any node would say the same
+        is_in_doubt = any(isinstance(each.error(), OutcomeUnknownError) for each in failures)
         request.resent = is_in_doubt or len(troubles) < len(replies)
         self._forget(links)
         return None

@@ -67,17 +67,17 @@ class Persistence:
         self._writer.write(commit)
 
     def save(self, past: Past) -> None:
-        try:
-            self.folder.save(past)
-        except DiskFullError:  # all of the record is written anew, so this is no second sync
-            if not self._space.give_up_reserve():
-                raise
-            self.folder.save(past)
+        while True:
+            try:
+                return self.folder.save(past)
+            except DiskFullError:  # all of the record is written anew, so this is no second sync
+                if not self._space.draw_on_reserve():
+                    raise
 
     def room(self, nodes_on_host: int) -> DiskRoom:
         if self._writer is not None and self._writer.is_stalled:
             return DiskRoom(0, 0)
-        return DiskRoom._make(each // nodes_on_host for each in self._space.look())
+        return self._space.look(nodes_on_host)
 
     @property
     def is_folder_gone(self) -> bool:

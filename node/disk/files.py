@@ -9,7 +9,7 @@ from ...transport.host.folders import sync
 from ..storage.disk import NEVER, Commit, Discard, Place
 from . import database
 from .database import Database
-from .packs import Packs
+from .packs import Extent, Packs
 from .record import record_paths
 from .trace import Trace
 
@@ -62,6 +62,7 @@ class Files:
             database.rebuild(path)
         self._database = Database(path)
         self._packs = Packs(folder / _BLOCKS, self._database.extents())
+        self._appended: dict[int, Extent] = {}  # of a commit, which must not take that room again
         in_use = [*folder.glob(f"{database.NAME}*"), *record_paths(folder)]
         self._as_opened = {path: path.stat() for path in in_use if path.exists()}
 
@@ -103,8 +104,9 @@ class Files:
             self._trace.sync()
         freed = set(commit.freed)
         blocks = {key: data for key, data in commit.blocks.items() if key not in freed}
-        extents = self._packs.append(blocks) if blocks else {}
+        extents = self._appended = self._appended or (self._packs.append(blocks) if blocks else {})
         self._database.write(commit.steps, extents, commit.freed)
+        self._appended = {}
         positions = {
             step.place: None if type(step) is Discard else step.position for step in commit.steps
         }

@@ -77,7 +77,7 @@ class Writer:
             except (OSError, sqlite3.Error) as error:
                 if not is_out_of_room(error):
                     raise
-            if not self._space.give_up_reserve():
+            if not self._space.draw_on_reserve():
                 if not self.is_stalled:
                     log.error("the disk of the data folder is full; changes wait for room")
                 self.is_stalled = True
@@ -90,4 +90,4 @@ class Writer:
         except (OSError, sqlite3.Error) as error:
             if not is_out_of_room(error):
                 raise
-            return False
+            return self._space.draw_on_reserve()  # tidying is what frees room

@@ -9,7 +9,7 @@ from ...transport.errors import CacheStateError, GridError, OutcomeUnknownError,
 from ...transport.wire.frames import Failure
 from ..operations import AnyOperation, Merge, Request, Results
 from ..replication.messages import Forward, Inquiry, NotHeld, Outcome
-from .availability import long_merge_error, no_quorum_error, segment_error
+from .availability import long_merge_error, no_quorum_error, segment_error, short_of_disk
 from .effects import Reply
 
 _INQUIRY_S = 0.25
@@ -86,7 +86,7 @@ class Router:
             # What keeps a retry from applying twice does not carry over to another cluster.
             if old is not None and not is_same_data and pending.may_have_applied:
                 error = UnavailableError("this node moved to another cluster")
-                effects.append(self._fail(ticket, error))
+                effects.append(self._fail(ticket, error, is_cut_off=True))
             elif pending.is_merge and not is_same_topology(old, new):
                 error = CacheStateError("the merge may have been broken off meanwhile")
                 effects.append(self._fail(ticket, error))
@@ -124,7 +124,8 @@ class Router:
         effects: list[Effect] = []
         for ticket, pending in list(self._pending.items()):
             if is_cut_off or (now >= pending.deadline and not self._standing.is_quorate):
-                effects.append(self._fail(ticket, no_quorum_error(self._standing, now)))
+                error = no_quorum_error(self._standing, now)
+                effects.append(self._fail(ticket, error, is_cut_off=True))
             elif now >= pending.deadline:
                 effects.append(self._fail(ticket, self._lateness(pending)))
         return effects + self.resume(now)
@@ -139,7 +140,10 @@ class Router:
             )
         slots = (pending.first_slot + segment for segment in pending.unanswered)
         owners = {node for slot in slots for node in view.placement.holders[slot]}
-        return UnavailableError(f"the owners ({view.names(owners)}) did not answer within {limit}")
+        text = f"the owners ({view.names(owners)}) did not answer within {limit}"
+        if view.settings.is_persistent and (full := owners & short_of_disk(self._standing)):
+            text += f"; there is no room on the disk of {view.names(full)}, so free some there"
+        return UnavailableError(text)
 
     def _dispatch(self, ticket: int, pending: _Pending, now: float) -> list[Effect]:
         view, request = self._standing.joined, pending.request
@@ -181,10 +185,10 @@ class Router:
             sends.append(Send(node, forward))
         return sends
 
-    def _fail(self, ticket: int, error: GridError) -> Reply:
+    def _fail(self, ticket: int, error: GridError, is_cut_off: bool = False) -> Reply:
         if self._pending.pop(ticket).may_have_applied:
             error = OutcomeUnknownError(f"the write may or may not have been applied: {error}")
-        return Reply(ticket, Failure.of(error))
+        return Reply(ticket, Failure.of(error, is_cut_off))
 
 
 def _cache_for(view: View, pending: _Pending) -> CacheInfo:

@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 from gridnode.mapreduce import MapReduceTask, Sum
-from gridnode.node import DiskFullError
+from gridnode.node import DiskFullError, OutcomeUnknownError
+from gridnode.node.cli.operate import status_of
 from harness.damage import size_of
 from harness.format_1 import contents
 from harness.memory import peak_bytes
@@ -58,8 +59,8 @@ def test_data_outgrows_memory_and_its_room_on_disk_comes_back(make_cluster):
 
 
 @pytest.fixture
-def cramped(make_cluster, without):
-    cluster = make_cluster(persistent=True)
+def cramped(make_cluster, without, request):
+    cluster = make_cluster(persistent=True, **getattr(request, "param", {}))
     disk = cluster.home() / "gridnode"
     disk.mkdir(exist_ok=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=160m", "none", disk]).returncode:
@@ -96,6 +97,39 @@ def test_a_full_disk_refuses_writes_and_serves_reads_and_removals(cramped):
     wait_until(is_taken)
     cramped.restart_all()
     assert cache == stored
+
+
+def test_removals_go_on_while_another_program_takes_all_room_that_comes_free(cramped):
+    cramped.form("AB")
+    manager = cramped.connect()
+    cache = manager.get_cache()
+    cache.put_all({key: str(key) for key in range(8)})
+    fill_disk(cramped)
+    wait_until(lambda: "no room on the disk of: A, B" in status_of(manager).problems)
+    for key in range(4):
+        fill_disk(cramped)
+        assert cache.pop(key) == str(key)
+    assert cache == {key: str(key) for key in range(4, 8)}
+
+
+@pytest.mark.parametrize("cramped", [{"transport": {"remoteTimeout": "1s"}}], indirect=True)
+def test_with_no_reserve_left_a_removal_fails_once_and_names_the_disk(cramped):
+    cramped.form("AB")
+    manager = cramped.connect()
+    cache = manager.get_cache()
+    cache.put_all({key: str(key) for key in range(2000)})
+    fill_disk(cramped)
+    for name in "AB":
+        (cramped.data_folder(name) / "reserve").unlink()
+        fill_disk(cramped)
+    wait_until(lambda: "no room on the disk of: A, B" in status_of(manager).problems)
+    cache.gateway._find_majority = lambda _: pytest.fail("no other node can do better")
+    with pytest.raises(OutcomeUnknownError, match="no room on the disk of A, B"):
+        for key in range(2000):
+            del cache[key]
+    (cramped.home() / "gridnode" / "ballast").unlink()
+    wait_until(lambda: status_of(manager).safe)
+    assert cache == {each: str(each) for each in range(key + 1, 2000)}
 
 
 @pytest.mark.parametrize("stop", ["kill_all", "shut_down"])

@@ -30,10 +30,11 @@ class Done(Message):
 class Failure(Message):
     kind: str
     text: str
+    is_cut_off: bool = False  # the node that a request went to is, so another may do better
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        return cls(type(error).__name__, printable(str(error)))
+    def of(cls, error: BaseException, is_cut_off: bool = False) -> "Failure":
+        return cls(type(error).__name__, printable(str(error)), is_cut_off)
 
     def error(self) -> GridError:
         return error_named(self.kind, self.text)
