@@ -12,6 +12,7 @@ from .client.packaging.import_order import watch_imports as _watch_imports
 
 if TYPE_CHECKING:
     from .client.executor import DistributedExecutor
+    from .client.joblib_backend import JoblibBackend
     from .client.stream.stream import Stream
     from .client.task import MapReduceTask
     from .formats.input import read_records
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __getattr__, __dir__ = lazy_names(
     __name__,
     DistributedExecutor=".client.executor",
+    JoblibBackend=".client.joblib_backend",
     MapReduceTask=".client.task",
     Stream=".client.stream.stream",
     read_records=".formats.input",
@@ -42,6 +44,7 @@ __all__ = [
     "JobCancelledError",
     "JobError",
     "JobTimeoutError",
+    "JoblibBackend",
     "LocalRunner",
     "MapReduceTask",
     "Mapper",

@@ -96,21 +96,24 @@ class SideFile(Struct, frozen=True):
     base_name: str
     digest: str
     size: int
-    kind: Literal["file", "archive", "modules"]
+    kind: Literal["file", "archive", "modules", "value"]
     origin: Origin = ""
 
     @property
     def title(self) -> str:
-        return "the job's own modules" if self.kind == "modules" else f"the side file {self.name!r}"
+        titles = {"modules": "the job's own modules", "value": "a large value of the job's code"}
+        return titles.get(self.kind, f"the side file {self.name!r}")
 
 
 class ShippedCode(Struct, frozen=True):
     """Only a worker opens it. It is empty for a job that runs in the caller's own process."""
 
-    pickled: bytes = b""
+    pieces: list[bytes | SideFile] = []  # of its pickle; the long ones are among the files
+    buffers: list[SideFile] = []  # likewise
     files: list[SideFile] = []
     inheritance: Inheritance | None = None
     log_level: int = 0
+    python: str = ""  # its version
 
 
 class JobSettings(Struct, frozen=True, kw_only=True):

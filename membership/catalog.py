@@ -13,11 +13,12 @@ from ..transport.errors import (
     LimitError,
     NoSuchCacheError,
 )
-from .view import Appended, CacheInfo, Settings, View
+from .view import Appended, CacheInfo, Reset, Settings, View, Watched
 
 MAX_CACHES = 1000
 APPENDS_KEPT = 100
 COMMITS_KEPT = 100
+_RESETS_KEPT = 16
 _COUNT_BITS = 24  # a generation is the number of its view, and a count within that
 _STAGING = "\0staging "  # no user's cache can be named so
 
@@ -41,6 +42,12 @@ class Clear(_Action):
 
 class AcceptLoss(_Action):
     name: str | None
+
+
+class KeepHistory(_Action):
+    """For watches, from now on."""
+
+    name: str
 
 
 class BeginFill(_Action):
@@ -98,7 +105,7 @@ class MergeSent(_Action):
     cluster: int
 
 
-CacheAction = Create | Remove | Clear | AcceptLoss
+CacheAction = Create | Remove | Clear | AcceptLoss | KeepHistory
 FillAction = BeginFill | Seal | CommitFill | AbortFill
 Action = CacheAction | FillAction | DeclareDead | Shutdown | ResumeMerge | MergeSent
 
@@ -184,10 +191,14 @@ class Catalog:
                 self.caches.pop(name, None)
             case Clear(name):
                 old = self._get(name)
-                filling = self._new_filling()
-                self.caches[name] = CacheInfo(
-                    self._next_number(), old.layout, filling, filled_by=old.filled_by
+                filling, generation = self._new_filling(), self._next_number()
+                self._reset(
+                    name, CacheInfo(generation, old.layout, filling, filled_by=old.filled_by)
                 )
+            case KeepHistory(name):
+                if (info := self._get(name)).watched is None:
+                    first = Reset(0, info.generation)
+                    self.change(name, watched=Watched(self._next_number(), (first,)))
             case AcceptLoss(name):
                 for each in list(self.caches) if name is None else [name]:
                     self._accept_loss(each)
@@ -203,6 +214,14 @@ class Catalog:
                 self.caches.pop(staging_name(fill), None)
             case _:
                 assert_never(action)
+
+    def _reset(self, name: str, new: CacheInfo) -> None:
+        old = self.caches.get(name)
+        if old is not None and old.watched and old.layout == new.layout:
+            resets = old.watched.resets
+            resets += (Reset(resets[-1].number + 1, new.generation, old.appended),)
+            new = replace(new, watched=Watched(old.watched.id, resets[-_RESETS_KEPT:]))
+        self.caches[name] = new
 
     def _accept_loss(self, name: str) -> None:
         info = self._get(name)
@@ -220,7 +239,7 @@ class Catalog:
         if staged.lost:
             raise staged_entries_lost()
         if destination is None or commit.how == "replace":
-            self.caches[name] = CacheInfo(staged.generation, staged.layout, (fill,))
+            self._reset(name, CacheInfo(staged.generation, staged.layout, (fill,)))
         elif destination.sealed_by != fill:
             return
         elif destination.layout != staged.layout:

@@ -36,6 +36,23 @@ class Layout(Struct, frozen=True, order=True, array_like=True):
         return min(self.owners or nodes, nodes)
 
 
+class Bound(Struct, frozen=True, array_like=True):
+    """What one cache may hold, as a whole."""
+
+    limit: int
+    is_in_bytes: bool  # or else in entries
+    evicts: bool  # when it is full; or else it refuses writes
+
+    @property
+    def setting(self) -> str:
+        if self.is_in_bytes:
+            return f"maxSize of {self.limit:,} bytes"
+        return f"maxCount of {self.limit:,}"
+
+    def __str__(self) -> str:
+        return f"a {self.setting} with {'REMOVE' if self.evicts else 'EXCEPTION'}"
+
+
 class Settings(Struct, frozen=True, dict=True):
     """What must be configured alike on every member."""
 
@@ -43,6 +60,7 @@ class Settings(Struct, frozen=True, dict=True):
     layouts: dict[str, Layout]
     is_persistent: bool = False
     in_use: tuple[Layout, ...] = ()  # in the order of their slots, if the settings were changed
+    bounds: dict[str, Bound] = {}  # by cache
 
     @cached_property
     def first_slots(self) -> dict[Layout, int]:
@@ -78,6 +96,7 @@ class Settings(Struct, frozen=True, dict=True):
             for setting, ours, theirs in (
                 ("owners", here.owners or "replicated", there.owners or "replicated"),
                 ("segments", here.segment_count, there.segment_count),
+                ("memory", self.bounds.get(name, "unset"), cluster.bounds.get(name, "unset")),
             ):
                 if ours != theirs:
                     yield f"cache {name!r}: {setting} is {ours} here but {theirs} in the cluster"
@@ -99,6 +118,21 @@ class Appended(Struct, frozen=True, array_like=True):
     overwrites: bool
 
 
+class Reset(Struct, frozen=True, array_like=True):
+    """A clear or a refill."""
+
+    number: int  # since the cache was first watched
+    generation: int  # that it begins
+    appended: Appended | None = None  # the last append before it
+
+
+class Watched(Struct, frozen=True, array_like=True):
+    """The holders of a cache keep a history of its changes."""
+
+    id: int
+    resets: tuple[Reset, ...]  # the latest, for a primary that has missed views
+
+
 class CacheInfo(Struct, frozen=True, array_like=True):
     generation: int  # entries are stored under this number; clearing the cache changes it
     layout: Layout
@@ -109,6 +143,7 @@ class CacheInfo(Struct, frozen=True, array_like=True):
     filled_by: int = 0  # set for a staging cache, which goes when this node does
     sealed_by: int = 0  # writes wait while this fill compares its keys with the cache's
     appended: Appended | None = None
+    watched: Watched | None = None
 
     @property
     def is_staging(self) -> bool:

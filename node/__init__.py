@@ -21,6 +21,7 @@ from ..transport.errors import (
     UnavailableError,
     UnsupportedKeyError,
     UnsupportedValueError,
+    WatchError,
 )
 from ..transport.host.lazy_names import lazy_names
 
@@ -52,4 +53,5 @@ __all__ = [
     "UnavailableError",
     "UnsupportedKeyError",
     "UnsupportedValueError",
+    "WatchError",
 ]

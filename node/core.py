@@ -26,6 +26,7 @@ from .replication.handover import Handover
 from .replication.lease_wait import LeaseWaits
 from .replication.messages import (
     Ack,
+    AskWeight,
     Forward,
     Inquiry,
     InTopology,
@@ -34,6 +35,7 @@ from .replication.messages import (
     Replicate,
     SnapshotAck,
     SnapshotPart,
+    Weight,
 )
 from .replication.primary import Primary
 from .replication.room import is_cramped, keep_own_slots, room_to_report
@@ -231,6 +233,7 @@ class Core:
             self._primary.sweep(now)
         memory_s = max(_SESSION_MEMORY_S, 10 * self.standing.timing.operation_timeout_s)
         self.store.forget_sessions(now - memory_s)
+        self.store.trim_history(now)
         if self._durability:
             self._durability.sweep(self.standing.joined, now)
         self.store.plan_upkeep()
@@ -333,6 +336,8 @@ class Core:
             self._acknowledge(Send(sender, backup.on_snapshot(message, now)))
         elif type(message) is Inquiry:
             primary.on_inquiry(sender, message)
+        elif isinstance(message, AskWeight | Weight):
+            primary.on_census(sender, message, now)
 
     def _acknowledge(self, ack: Send) -> None:
         self._agenda += self._durability.when_synced(ack) if self._durability else [ack]

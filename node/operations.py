@@ -8,6 +8,7 @@ from msgspec import Struct
 from ..membership.pins import Pin
 from ..transport.encoding.batch import Batch
 from ..transport.wire.frames import Message, expect
+from .storage.feed import Event, Head
 
 SHORT_REPLY_BYTES, LONG_REPLY_BYTES = 256 << 10, 4 << 20
 
@@ -43,13 +44,32 @@ class Overlap(_Result):
 
 class Written(_Result):
     is_applied: bool
+    value: bytes = b""  # an increment's sum, encoded
 
 
 class Conflicts(_Result):
     indexes: list[int]
 
 
-AnyResult = Found | Page | Counted | Overlap | Written | Conflicts
+class FeedState(_Result):
+    cluster: int
+    head: Head
+    page: Page | None  # of the entries as of that event
+
+
+class Events(_Result):
+    by_segment: dict[int, list[Event]]
+    next_bytes: int = 0  # of an event that did not fit
+
+
+class Regrouped(_Result):
+    """The poll was for another topology."""
+
+    topology: int
+    primaries: list[int]  # by segment
+
+
+AnyResult = Found | Page | Counted | Overlap | Written | Conflicts | FeedState | Events | Regrouped
 R = TypeVar("R", bound=_Result, covariant=True)
 
 
@@ -69,6 +89,25 @@ class Scan(Operation[Page]):
     with_values: bool = False
 
 
+class ReadFeed(Operation[FeedState]):
+    """Where a watch of the segment begins."""
+
+    from_hash: int | None = None  # if set, it wants a page of the entries too
+    keys: list[bytes] | None = None  # only of these
+
+
+class Poll(Operation[Events | Regrouped]):
+    """The next events of these segments, which have one primary. It waits a moment for some."""
+
+    cluster: int
+    feed: int
+    topology: int
+    segments: list[int]
+    numbers: list[int]  # of the last event that the watch has of each
+    from_hashes: dict[int, int]  # by segment, where it has some pages of the next
+    reply_bytes: int = 0  # if a short reply will not do; then it does not wait
+
+
 class CountSegment(Operation[Counted]):
     is_exact: bool = True  # if not, it may count keys that were written again, or hidden
 
@@ -77,6 +116,13 @@ class Compare(Operation[Overlap]):
     """With a staging cache."""
 
     staged: int  # its generation
+
+
+class Weigh(Operation[Counted]):
+    """As a cache's `maxSize` counts, and with what a fill would add."""
+
+    staged: int = 0  # its generation
+    overwrites: bool = False
 
 
 class Put(Operation[Written]):
@@ -91,6 +137,15 @@ class Swap(Operation[Written]):
     version: int | None  # zero: only if absent; None: only if present
     payload: bytes | None
     lifespan_s: float | None = None
+    keeps_lifespan: bool = False  # an entry that is there keeps its own
+
+
+class Increment(Operation[Written]):
+    """Add the payload's number to the entry's. It is not applied if that has none."""
+
+    key: bytes
+    payload: bytes
+    lifespan_s: float | None = None  # for a key that is absent
 
 
 class Merge(Operation[Conflicts]):
@@ -100,8 +155,9 @@ class Merge(Operation[Conflicts]):
     files: list[bytes] = []
 
 
-AnyOperation = Get | Scan | CountSegment | Compare | Put | Swap | Merge
-_READS = Get, Scan, CountSegment, Compare
+AnyWrite = Put | Swap | Increment
+AnyOperation = Get | Scan | CountSegment | Compare | Weigh | ReadFeed | Poll | AnyWrite | Merge
+_READS = Get, Scan, CountSegment, Compare, Weigh, ReadFeed, Poll
 
 
 class Request(Message):
@@ -126,9 +182,14 @@ class Request(Message):
     def reply_bytes(self) -> int:
         """The room that it asks for, and may have to wait for. A short reply needs none."""
         first = next(iter(self.operations.values()), None)
-        if type(first) is Get:
+        if type(first) is Get or type(first) is Poll:
             return first.reply_bytes
-        return LONG_REPLY_BYTES if type(first) is Scan else 0
+        is_long = type(first) is Scan or (type(first) is ReadFeed and first.from_hash is not None)
+        return LONG_REPLY_BYTES if is_long else 0
+
+    @property
+    def is_poll(self) -> bool:
+        return type(next(iter(self.operations.values()), None)) is Poll
 
     @property
     def is_read(self) -> bool:

@@ -69,6 +69,10 @@ class CacheChangedError(CacheStateError):
     """The cache was cleared, refilled or removed under a read of the whole of it."""
 
 
+class WatchError(GridError):
+    """A watch cannot go on without missing events."""
+
+
 class InputError(GridError):
     """A file that the user named cannot be read as asked."""
 

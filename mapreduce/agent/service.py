@@ -6,8 +6,16 @@ import time
 from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
-from ...transport.errors import GridError, JobCancelledError, LimitError, LinkError, printable
+from ...transport.errors import (
+    GridError,
+    JobCancelledError,
+    JobError,
+    LimitError,
+    LinkError,
+    printable,
+)
 from ...transport.wire.frames import Done, Message
+from ...transport.wire.hello import VERSION
 from ...transport.wire.link import Handler, Link
 from ..failures import TaskError, error_text
 from ..fills import OccupiedError
@@ -79,6 +87,7 @@ class Service:
 
     def tick(self) -> None:
         self.pool.tick()
+        self._files.drop_idle_values()
         self._drop_orphans()
 
     async def handle(self, message: Message, link: Link | None) -> Message:
@@ -121,6 +130,12 @@ class Service:
 
     async def lead(self, job: JobSpec, caller: Link, call: int) -> Message:
         """Cancelled when the caller's link closes."""
+        if job.code.python != VERSION.python:
+            raise JobError(
+                f"this process runs Python {job.code.python}, and the cluster {VERSION.python}; "
+                "jobs, streams and executors send code as bytecode, so they need the cluster's "
+                "version. Caches work with either"
+            )
         if len(self._led) >= MAX_JOBS:
             raise LimitError(f"node {self._grid.me.name} is running {MAX_JOBS} jobs already")
         driver = MasterDriver(self._master_for(job), self._grid, caller, call, self._background)

@@ -1,14 +1,15 @@
 """A node's cache of side files, by content."""
 
 import asyncio
-import hashlib
 import itertools
 import logging
 import shutil
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...transport.encoding.pieces import MAX_SHIPPED_BYTES, new_digest
 from ...transport.errors import JobError, LinkError
 from ...transport.wire.frames import Message, expect
 from ..formats.output import mark_copy
@@ -19,6 +20,7 @@ from ..spec import SideFile
 log = logging.getLogger("gridnode")
 
 _MAX_ENTRIES = 1000
+_VALUES_KEPT_S = 600.0
 
 Source = Callable[[ReadFile], Awaitable[Message]]
 
@@ -27,6 +29,8 @@ Source = Callable[[ReadFile], Awaitable[Message]]
 class _Entry:
     folder: Path | None = None
     size: int = 0
+    is_value: bool = False
+    used_at: float = 0
     users: set[str] = field(default_factory=set)
     fingerprint: list[tuple[Path, int, int]] = field(default_factory=list)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -47,7 +51,7 @@ def _key(file: SideFile) -> tuple[str, ...]:
 
 async def _download(file: SideFile, source: Source, path: Path) -> int:
     """Returns its size."""
-    digest, size = hashlib.sha256(), 0
+    digest, size = new_digest(), 0
     with path.open("wb") as copy:
         while size < file.size:
             data = expect(await source(ReadFile(file, size)), Data).data
@@ -69,7 +73,7 @@ class FileCache:
     async def acquire(self, file: SideFile, job: str, source: Source) -> Path:
         """The path for tasks to use until `release`."""
         key = _key(file)
-        entry = self._entries.pop(key, None) or _Entry()
+        entry = self._entries.pop(key, None) or _Entry(is_value=file.kind == "value")
         self._entries[key] = entry  # as the most recently used
         entry.users.add(job)
         async with entry.turn:
@@ -105,7 +109,7 @@ class FileCache:
                 raise JobError(f"node {self._node_name} {problem}") from error
             raise
         if file.kind != "modules":
-            log.info("received the side file %r (%d bytes)", file.name, file.size)
+            log.info("received %s (%d bytes)", file.title, file.size)
         entry.folder, entry.size = folder, size
         self._evict()
         return folder
@@ -120,8 +124,20 @@ class FileCache:
 
     def release(self, job: str) -> None:
         for entry in self._entries.values():
-            entry.users.discard(job)
+            if job in entry.users:
+                entry.users.remove(job)
+                entry.used_at = time.monotonic()
         self._evict()
+        self.drop_idle_values()
+
+    def drop_idle_values(self) -> None:
+        """Unlike files, most are never asked for again."""
+        size, oldest = 0, time.monotonic() - _VALUES_KEPT_S
+        for key, entry in reversed(list(self._entries.items())):
+            if entry.is_value and not entry.users:
+                size += entry.size
+                if size > MAX_SHIPPED_BYTES or entry.used_at < oldest:
+                    self._delete(self._entries.pop(key))
 
     def _evict(self) -> None:
         excess = sum(entry.size for entry in self._entries.values()) - self._limit_bytes

@@ -29,7 +29,10 @@ class Params(dict[str, Any]):
 
 
 _READ_ONLY = "caches are read-only in a task; emit the entries, and store them with store_in"
-_WRITES = ("put", "replace", "remove", "pop", "setdefault", "update", "clear")  # as they begin
+_WRITES = (  # as their names begin
+    *("put", "replace", "remove", "pop", "setdefault"),
+    *("update", "clear", "increment", "compute"),
+)
 
 
 class ReadOnlyCache(Mapping[Any, Any]):

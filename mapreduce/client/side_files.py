@@ -1,12 +1,12 @@
 """Files that travel with a job."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
+from ...transport.encoding.pieces import new_digest
 from ...transport.errors import InputError, printable
 from ..formats.finding import find_sources, is_http
 from ..formats.output import mark_copy
@@ -76,7 +76,7 @@ class LocalFile:
         pinned.check_unchanged()
 
     def describe(self, pinned: Source) -> SideFile:
-        digest = hashlib.sha256()
+        digest = new_digest()
         for piece in self._pieces(pinned):
             digest.update(piece)
         return SideFile(

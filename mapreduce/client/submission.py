@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import logging
 import os
 import socket
 from collections.abc import Callable
@@ -61,17 +60,13 @@ def new_job(title: str, stages: list[Stage], package: Package | None, share: str
     depth = int(os.environ.get(DEPTH_VARIABLE, 0))
     if depth > MAX_DEPTH:
         raise LimitError(f"jobs may run within jobs at most {MAX_DEPTH} deep")
-    code = ShippedCode()
-    if package is not None:
-        log_level = logging.getLogger().getEffectiveLevel()
-        code = ShippedCode(package.code, package.files, package.inheritance, log_level)
     return JobSpec(
         title=printable(title),
         submitter=_submitter(),
         share=share or new_job_id(),
         depth=depth,
         stages=stages,
-        code=code,
+        code=ShippedCode() if package is None else package.shipped(),
     )
 
 

@@ -64,6 +64,9 @@ class CallMaster(Master):
             self._end_try()
         return super().close()
 
+    def wants_results_of(self, attempt: int) -> bool:
+        return attempt == self._tries and self._running_on is not None
+
     def _progress(self) -> tuple[str, int, int]:
         return "call", 0, 1
 
@@ -113,9 +116,9 @@ class CallMaster(Master):
         member = self._end_try()
         self._roster.note_reply(member.id, self._tries, reply)
         if isinstance(reply, TaskDone):
-            _, result = reply.last_chunks[0]
+            last = [ResultChunk(self.job.id, self._tries, data) for _, data in reply.last_chunks]
             done = JobDone([self._tries], reply.counters, [], {member.name: Work()})
-            return [TellCaller(ResultChunk(self.job.id, self._tries, result)), Succeed(done)]
+            return [*map(TellCaller, last), Succeed(done)]
         if isinstance(reply, TaskRaised):
             raise TaskError(reply)
         if isinstance(reply, GridError) and not is_out_of_touch(reply):

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ...transport.encoding.generators import reseed_process
-from ...transport.encoding.values import ClassScope, enter_scope, load_code
+from ...transport.encoding.values import ClassScope, enter_scope
 from ..api.context import Params, TaskContext, running
 from ..shipping.inheritance import Module
 from ..shipping.numpy_errors import set_numpy_errors
@@ -22,6 +22,7 @@ from ..spec import DEPTH_VARIABLE, MODULES, TREES, Plan
 from .environment import WorkerEnvironment
 from .importer.modules import JobModules
 from .importer.spawning import become_main
+from .importer.unpacking import load_pieces
 from .isolation import process_state
 from .isolation.leftovers import is_librarys_setting
 from .isolation.numeric_threads import limit_threads
@@ -42,7 +43,8 @@ class LoadedJob:
         code: Any = None,
     ) -> None:
         self.plan, self.worker, self.code = plan, worker, code
-        files = {name: Path(path) for name, path in paths.items() if name not in (MODULES, TREES)}
+        own = {file.name for file in plan.job.code.files if file.kind in ("modules", "value")}
+        files = {name: Path(path) for name, path in paths.items() if name not in own}
         open_cache = functools.partial(worker.open_cache, plan.job)
         self.context = TaskContext(worker.node_name, files, plan.job.cache, open_cache)
         self.own_bytes = 0  # what its code and setup hold, which is no part of the budget
@@ -163,7 +165,8 @@ class ShippedJob(LoadedJob):
     def _set_up(self, phase: str, note_component: Callable[[str], None]) -> None:
         if self.code is None:
             reseed_process()  # an earlier job may have seeded it
-            self.code, generators, of_script = load_code(self.plan.job.code.pickled)
+            code = self.plan.job.code
+            self.code, generators, of_script = load_pieces(code.pieces, code.buffers, self._paths)
             self._randomness.add(generators)
             become_main(of_script, self.plan.job, self._paths)
             self._note_modules()

@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...transport.encoding.entry import check_size
+from ...transport.encoding.pieces import check_shipped_size
 from ...transport.encoding.values import dump_value
 from ...transport.errors import LinkError
 from ...transport.wire.frames import NOTICE, REPLY, Codec, Done, Message
 from ..failures import describe
+from ..messages.caller import FILE_PIECE_BYTES
 from ..messages.tasks import Release, TaskDone, WorkerTask
 from ..messages.worker import Spoiled, WorkerReady
 from ..spec import JobSpec
@@ -150,8 +151,9 @@ def _call(task: Task) -> None:
     task.component = "function"
     function, arguments, keywords = task.job.code
     result = dump_value(function(*arguments, **keywords))
-    check_size(result)
-    task.send(0, result)
+    check_shipped_size(len(result), "the function's result is")
+    for start in range(0, len(result), FILE_PIECE_BYTES):
+        task.send(0, result[start : start + FILE_PIECE_BYTES])
 
 
 def _clean_up(job: ShippedJob) -> Message:

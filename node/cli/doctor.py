@@ -105,7 +105,7 @@ class Examination:
             fix = "if it should belong here, give both the same transport.cluster"
             self.problem(f"{who} has another cluster name: {hello.cluster!r}", fix)
         elif hello.version != VERSION:
-            fix = "install the same gridnode on the same minor version of Python everywhere"
+            fix = "install the same gridnode everywhere; nodes and jobs also need the same Python"
             self.problem(f"{who} runs {hello.version}, but this is {VERSION}", fix)
         elif hello.has_quorum:
             self.members += 1

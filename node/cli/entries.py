@@ -1,4 +1,4 @@
-"""Commands that reach the data: `get`, `put` and `dump`."""
+"""Commands that reach the data: `get`, `put`, `watch` and `dump`."""
 
 import contextlib
 import functools
@@ -16,13 +16,16 @@ from ...transport.errors import (
     ConfigError,
     DataLostError,
     InputError,
+    JobError,
     NoSuchCacheError,
     UnavailableError,
+    UnsupportedValueError,
 )
 from ..client.cache import Cache
 from ..client.dump import save_dump, write_all, write_dump
 from ..client.manager import CacheManager, existing_cache
 from ..client.reading import CacheReader
+from ..client.watch import Watch
 from .common import connect, say
 
 _ABSENT = object()
@@ -37,15 +40,15 @@ def _parsed(text: str, what: str, as_json: bool) -> Any:
         ) from None
 
 
-def _key(options: Namespace) -> Any:
+def _key(text: str, as_json: bool) -> Any:
     def frozen(key: Any) -> Any:
         return tuple(map(frozen, key)) if isinstance(key, list) else key
 
-    return frozen(_parsed(options.key, "key", options.json))
+    return frozen(_parsed(text, "key", as_json))
 
 
 def get(options: Namespace) -> None:
-    key = _key(options)
+    key = _key(options.key, options.json)
     with connect(options) as manager:
         cache = existing_cache(manager, options.cache)
         value = cache.get(key, _ABSENT)
@@ -61,12 +64,39 @@ def get(options: Namespace) -> None:
 
 
 def put(options: Namespace) -> None:
-    key, value = _key(options), _parsed(options.value, "value", options.json)
+    key, value = _key(options.key, options.json), _parsed(options.value, "value", options.json)
     with connect(options) as manager:
         cache = manager.get_cache(options.cache)
         if not isinstance(cache, Cache):
             raise CacheStateError(f"the cache {options.cache!r} is read-only")
         cache.put(key, value, options.lifespan)
+
+
+def watch(options: Namespace) -> None:
+    keys = [_key(text, options.json) for text in options.keys] or None
+    with connect(options) as manager:
+        cache = existing_cache(manager, options.cache)
+        with cache.watch(keys, options.initial) as events:
+            say(f"watching the cache {cache.name!r}")
+            while True:
+                line = json.dumps(_next_shown(events), ensure_ascii=False) + "\n"
+                sys.stdout.buffer.write(line.encode(errors="backslashreplace"))
+                sys.stdout.buffer.flush()
+
+
+def _next_shown(events: Watch) -> dict[str, Any]:
+    """One value that cannot be shown does not end the watch."""
+    shown: dict[str, Any] = {}
+    try:
+        event = events.get()
+        shown["kind"] = event.kind
+        if event.kind != "clear":
+            shown["key"] = jsonable(event.key)
+        if event.kind == "put":
+            shown["value"] = jsonable(event.value)
+    except (UnsupportedValueError, JobError) as error:
+        shown["error"] = str(error)
+    return shown
 
 
 def _caches_with_entries(manager: CacheManager) -> list[str]:

@@ -37,6 +37,7 @@ _COMMAND_EXAMPLES = {
     "load": ["'logs/*.gz' --cache logs", "people.csv --key id", "books.dump --replace"],
     "get": ["greeting", "--json 42"],
     "put": ["greeting hello", "--json 42 '[1, 2]' --lifespan 60"],
+    "watch": ["--cache stock --initial", "bolts nuts"],
     "dump": ["books.dump --cache books", "--all everything.dump", "- | gzip > default.dump.gz"],
     "submit": ["wordcount | head", "job.py --input 'logs/*.gz' --output out/"],
     "jobs": ["--json"],
@@ -201,6 +202,11 @@ def _add_data_commands(command: Any) -> None:
         add("--json", action="store_true", help="keys and values are JSON, not strings")
     add("value", metavar="VALUE")
     add("--lifespan", type=seconds, metavar="SECONDS")
+    add = command("watch", "entries", "print each change as a line of JSON").add_argument
+    add("keys", nargs="*", metavar="KEY", help="default: all")
+    add("--cache", metavar="NAME")
+    add("--initial", action="store_true", help="first a put for each entry that is there")
+    add("--json", action="store_true", help="the keys are JSON, not strings")
     dump = command("dump", "entries", "save a cache in a file that `load` restores")
     add = dump.add_argument
     add("file", metavar="FILE", nargs="?", default="-", help="default: stdout")

@@ -5,8 +5,9 @@ import functools
 import os
 import random
 from collections.abc import Iterator, Mapping
+from typing import Protocol
 
-from ...membership.catalog import CacheAction, Clear, Create, fill_of, no_such_cache
+from ...membership.catalog import CacheAction, Clear, Create, KeepHistory, fill_of, no_such_cache
 from ...membership.pins import Pin, restarted
 from ...transport.errors import (
     GridError,
@@ -31,15 +32,34 @@ from .reading import CacheReader
 
 SEARCH_S = 2.0
 _MAX_IDLE_LINKS = 32
-_MAX_FAILOVERS = 8
+MAX_FAILOVERS = 8
 _PEERS_TRIED, _TRY_S = 4, 0.25
+
+
+def new_session_id() -> int:
+    return int.from_bytes(os.urandom(8)) >> 1 | 1
+
+
+def kept_breaking() -> NoClusterError:
+    return NoClusterError(f"the connection to the cluster broke {MAX_FAILOVERS} times")
+
+
+def in_doubt(request: Request, error: GridError) -> GridError:
+    """What an error on the caller's own side means for a request."""
+    if request.resent and not request.is_read and not fill_of(request.cache):
+        return OutcomeUnknownError(f"the write may or may not have been applied: {error}")
+    return error
+
+
+class _Dependant(Protocol):
+    def close(self) -> None: ...
 
 
 class _Session:
     """One thread's turn at a link. Its id and serial let a primary recognise a retry."""
 
     def __init__(self) -> None:
-        self.id = int.from_bytes(os.urandom(8)) >> 1 | 1
+        self.id = new_session_id()
         self.serial = 0
         self.link: BlockingLink | None = None
         self.address: Address = ("", 0)
@@ -57,12 +77,13 @@ class Connections:
         self.config = config
         self.lineage = 0
         self.opened: dict[str, int] = {}  # the lineage in which each cache in use was last seen
+        self.dependants: dict[object, _Dependant] = {}  # which are closed with it
         self._only_lineage = 0
         with between_forks:
             self._tls = config.secret().client_tls
         self._direct = DirectRoutes(config.cluster, self._tls)
         self._idle: list[_Session] = []
-        self._held = HeldCaches(lambda: self._link(_Session()), self.command)
+        self._held = HeldCaches(lambda: self.own_link()[0], self.command)
         self._pid = os.getpid()
         self._is_closed = self._takes_any_node = False
         self._known: list[Address] = []  # the node in use first, then its peers
@@ -84,12 +105,25 @@ class Connections:
     def close(self) -> None:
         self._held.close()
         self._is_closed = True
+        for dependant in list(self.dependants.values()):
+            dependant.close()
         while self._idle:
             self._idle.pop().hang_up()
 
-    def _take(self) -> _Session:
+    def check_open(self) -> None:
         if self._is_closed:
             raise NoClusterError("this CacheManager has been stopped")
+
+    def own_link(self, lost: Address | None = None) -> tuple[BlockingLink, Address]:
+        """For its taker to close. The node at which the last was lost is tried last."""
+        session = _Session()
+        if lost is not None:
+            session.address = lost
+            self._lost(session)
+        return self._link(session), session.address
+
+    def _take(self) -> _Session:
+        self.check_open()
         if self._pid != os.getpid():  # a forked child must not speak on its parent's links
             self._pid, self._idle = os.getpid(), []
         try:
@@ -140,10 +174,10 @@ class Connections:
 
     def ask(self, message: Message) -> Message:
         """For questions that do no harm if asked twice."""
-        for _ in range(_MAX_FAILOVERS):
+        for _ in range(MAX_FAILOVERS):
             with contextlib.suppress(LinkError), self.connection() as link:
                 return link.request(message)
-        raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
+        raise kept_breaking()
 
     def describe(self) -> Description:
         description = expect(self.ask(Describe()), Description)
@@ -189,7 +223,7 @@ class Connections:
         self._held.release(name)
 
     def command(self, action: CacheAction) -> None:
-        if isinstance(action, Create):
+        if isinstance(action, Create | KeepHistory):
             reply = self.ask(AskCommand(action))
         else:
             try:
@@ -237,11 +271,8 @@ class Connections:
                 self._learn_routes(session, request, replies)
         except BaseException as error:
             session.hang_up()
-            may_show = request.resent and not request.is_read and not fill_of(request.cache)
-            if may_show and isinstance(error, GridError):
-                raise OutcomeUnknownError(
-                    f"the write may or may not have been applied: {error}"
-                ) from None
+            if isinstance(error, GridError):
+                raise in_doubt(request, error) from None
             raise
         self._give_back(session)
         return replies
@@ -259,7 +290,7 @@ class Connections:
             request.pin.fill_in(self.lineage)
         if request.pin is not None or not request.is_read:
             self._drop_if_ended(session)  # a loss from before it began is none of its concern
-        for tries_left in reversed(range(_MAX_FAILOVERS)):
+        for tries_left in reversed(range(MAX_FAILOVERS)):
             lineage = 0
             try:
                 link, lineage = self._link(session), self.lineage
@@ -275,7 +306,7 @@ class Connections:
                 self._lost(session)
             if request.pin is not None:
                 request.pin.fill_in(lineage)
-        raise NoClusterError(f"the connection to the cluster broke {_MAX_FAILOVERS} times")
+        raise kept_breaking()
 
     def turn_to_majority(self) -> bool:
         if not self._takes_any_node:

@@ -44,7 +44,6 @@ MAGIC_OF_ALL = MAGIC + b"2\n"
 _FORMAT = b"1"
 _MALFORMED = ValueError, TypeError, LookupError, msgpack.UnpackException
 _BATCH_BYTES = 2 << 20
-_PYTHON = f"{VERSION.python_major}.{VERSION.python_minor}"
 
 Progress = Callable[[int], None]
 Batches = Callable[[int], Iterator[Batch]]  # given the version for their payloads
@@ -93,7 +92,9 @@ def _write_entries(cache: CacheReader, on_progress: Progress, file: IO[bytes]) -
         if not has_code and b"cloudpickle" in packed:
             has_code = any(map(has_unlabelled_code, batch.payloads))
         on_progress(count)
-    ending: Any = msgpack.packb(["end", count, _PYTHON if has_code else None, digest.digest()])
+    ending: Any = msgpack.packb(
+        ["end", count, VERSION.python if has_code else None, digest.digest()]
+    )
     file.write(ending)
     return count
 
@@ -161,9 +162,9 @@ def _read_entries(
                 has_more = is_last and unpacker.read_bytes(1)
                 if (part[1], part[3]) != (count, digest.digest()) or has_more:
                     break
-                if part[2] not in (None, _PYTHON):
+                if part[2] not in (None, VERSION.python):
                     raise InputError(
-                        f"{label} holds code of Python {part[2]}, but this is {_PYTHON}"
+                        f"{label} holds code of Python {part[2]}, but this is {VERSION.python}"
                     )
                 return
             packed: Any = msgpack.packb(part)

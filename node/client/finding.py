@@ -62,7 +62,7 @@ def _addresses(
             continue
         if not heard.authentic:
             problems[:] = [RefusedError(f"{who} has another cluster key (see keyFile)")]
-        elif heard.version != VERSION:
+        elif heard.version.protocol != VERSION.protocol:
             problems[:] = [version_mismatch(heard.version, who)]
         elif heard.role == Role.MEMBER or time.monotonic() - began > _MEMBER_PREFERENCE_S:
             yield heard.address

@@ -13,6 +13,7 @@ from ...transport.encoding.entry import keys_of, value_of
 from ...transport.encoding.keys import encode_key, encode_keys, keys_by_segment, segment_of
 from ...transport.errors import CacheChangedError, GridError
 from ..operations import LONG_REPLY_BYTES, CountSegment, Get, Operation, R, Scan
+from .recipes import Recipe, read
 
 _KEYS_PER_REQUEST = 10_000
 _KEY_BYTES_PER_REQUEST = 8 << 20
@@ -66,11 +67,19 @@ class CacheReader(Mapping[Any, Any]):
         segment = segment_of(encoded_key, self._segment_count)
         return self._perform({segment: operation}, self._pin)[segment]
 
+    def _follow(self, encoded_key: bytes, recipe: Recipe[T]) -> T:
+        result = None
+        while True:
+            try:
+                step = recipe.send(result)
+            except StopIteration as end:
+                return end.value
+            result = (
+                self._do(encoded_key, step) if isinstance(step, Operation) else time.sleep(step)
+            )
+
     def _payload(self, encoded_key: bytes) -> bytes | None:
-        found = self._do(encoded_key, Get([encoded_key]))
-        while not found.payloads:  # with some room to spare, in case the value is growing
-            found = self._do(encoded_key, Get([encoded_key], found.next_bytes * 9 // 8))
-        return found.payloads[0]
+        return self._follow(encoded_key, read(encoded_key))
 
     def __getitem__(self, key: Any) -> Any:
         payload = self._payload(encode_key(key))

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...membership.timing import Timing
-from ...membership.view import Layout, Settings
+from ...membership.view import Bound, Layout, Settings
 from ...transport.errors import printable
 from ...transport.network.sockets import Network
 from .document import Document
@@ -77,7 +77,7 @@ def _build(root: dict[str, Any], checker: Checker, file: Path) -> Config:
 
 
 def _settings(container: dict[str, Any], checker: Checker) -> Settings:
-    layouts = {}
+    layouts, bounds = {}, {}
     for name, kinds in container.get("caches", {}).items():
         if len(kinds) > 1:
             raise checker.error(
@@ -86,13 +86,23 @@ def _settings(container: dict[str, Any], checker: Checker) -> Settings:
         options = next(iter(kinds.values()), {})
         owners = 0 if "replicatedCache" in kinds else options.get("owners")
         layouts[name] = Layout(**_present(segment_count=options.get("segments"), owners=owners))
+        if memory := options.get("memory"):
+            where = f"{_CONTAINER}.caches.{name}.{next(iter(kinds))}.memory"
+            bounds[name] = _bound(memory, where, checker)
     default = container.get("defaultCache")
     if default is not None and layouts and default not in layouts:
         problem = f"{default!r} is not among the caches: {', '.join(layouts)}"
         raise checker.error(f"{_CONTAINER}.defaultCache", problem)
     default = default or (next(iter(layouts)) if len(layouts) == 1 else "default")
     is_persistent = container.get("persistence", {}).get("enabled", True)
-    return Settings(default, {default: Layout()} | layouts, is_persistent)
+    return Settings(default, {default: Layout()} | layouts, is_persistent, bounds=bounds)
+
+
+def _bound(memory: dict[str, Any], where: str, checker: Checker) -> Bound:
+    if ("maxCount" in memory) == ("maxSize" in memory):
+        raise checker.error(where, "needs either maxCount or maxSize")
+    limit = memory.get("maxSize") or memory["maxCount"]
+    return Bound(limit, "maxSize" in memory, memory.get("whenFull") == "REMOVE")
 
 
 def _capacity(container: dict[str, Any], checker: Checker) -> float:

@@ -21,7 +21,12 @@ _ADDRESSING = {
     "external_addr": text,
     "external_port": whole(1, 65535),
 }
-_CACHE = {"mode": values.synchronous, "segments": whole(1, 16384), "statistics": NO_EFFECT}
+_CACHE = {
+    "mode": values.synchronous,
+    "segments": whole(1, 16384),
+    "memory": {"maxCount": whole(1, 10**12), "maxSize": size("1K"), "whenFull": values.when_full},
+    "statistics": NO_EFFECT,
+}
 
 
 def _without_effect(*names: str) -> dict[str, Any]:

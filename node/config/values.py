@@ -79,6 +79,12 @@ def synchronous(value: Any) -> str:
     return "SYNC"
 
 
+def when_full(value: Any) -> str:
+    if text(value).upper() not in ("EXCEPTION", "REMOVE"):
+        raise ValueError("EXCEPTION or REMOVE")
+    return text(value).upper()
+
+
 def log_format(value: Any) -> str:
     if text(value).lower() not in ("plain", "json"):
         raise ValueError("plain or json")

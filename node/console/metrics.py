@@ -17,6 +17,7 @@ _CACHE_COUNTERS = {
     "misses": "Reads that found none",
     "stores": "Entries written",
     "removes": "Entries removed",
+    "evictions": "Entries evicted",
 }
 
 

@@ -19,7 +19,7 @@ class _Admitted:
 
 
 class Admission:
-    """A link has one request at a time. The first in line is let in, however long it is."""
+    """A link with such a request has no other. The first in line is let in, however long it is."""
 
     def __init__(self) -> None:
         self._admitted: dict[Link, _Admitted] = {}

@@ -8,7 +8,7 @@ from ...membership.catalog import CacheAction, Remove
 from ...membership.pins import pinned_cache
 from ...transport.errors import NoQuorumError
 from ...transport.wire.frames import PARTIAL, REPLY, Done, Message, expect
-from ...transport.wire.link import Link
+from ...transport.wire.link import MAX_OPEN_CALLS, Link, too_many_calls
 from ..console.monitored import Latency
 from ..messages import Description
 from ..operations import Misrouted, Request, Routes
@@ -26,7 +26,7 @@ class CacheService:
         self.latencies = {"read": Latency(), "write": Latency()}  # of callers' requests
         self._driver, self._async_core, self._fills = driver, async_core, fills
         self._admission = admission
-        self._tickets: dict[Link, int] = {}  # of the request that each has open
+        self._tickets: dict[Link, dict[int, int]] = {}  # of each one's open requests, by call
         self._held: dict[Link, list[str]] = {}  # the caches that go with each
 
     def submit(self, link: Link, call: int, request: Request, is_callers: bool = True) -> None:
@@ -51,21 +51,28 @@ class CacheService:
     ) -> None:
         if link.closed:  # while it waited its turn
             return
+        if len(self._tickets.get(link, ())) >= MAX_OPEN_CALLS:
+            self._reply(link, call, too_many_calls())
+            return
         latency = self.latencies["read" if request.is_read else "write"]
 
         def on_reply(reply: Reply) -> None:
             if not reply.is_last:
                 link.write(PARTIAL, call, reply.message)
                 return
-            self._tickets.pop(link, None)
+            self._forget(link, call)
             self._reply(link, call, reply.message)
-            if is_callers:
+            if is_callers and not request.is_poll:
                 latency.add(now() - began)
 
         self._admission.note_stage(link, is_with_cluster=True)
         ticket = self._driver.submit(request, on_reply)
         if self._driver.is_open(ticket):
-            self._tickets[link] = ticket
+            self._tickets.setdefault(link, {})[call] = ticket
+
+    def _forget(self, link: Link, call: int) -> None:
+        if (tickets := self._tickets.get(link)) and tickets.pop(call, 0) and not tickets:
+            del self._tickets[link]
 
     def _reply(self, link: Link, call: int, message: Message) -> None:
         link.write(REPLY, call, message)
@@ -78,7 +85,8 @@ class CacheService:
 
     def cancel(self, link: Link) -> None:
         """A caller that hung up has tried elsewhere, so its operation must not be sent on late."""
-        self._driver.cancel(self._tickets.pop(link, 0))
+        for ticket in self._tickets.pop(link, {}).values():
+            self._driver.cancel(ticket)
         self._admission.release(link)
         for name in self._held.pop(link, ()):
             self._async_core.begin_command(Remove(name), lambda: None)

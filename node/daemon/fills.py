@@ -18,15 +18,16 @@ from ...membership.catalog import (
     staging_name,
 )
 from ...membership.pins import Pin, restarted
-from ...membership.view import CacheInfo, View
+from ...membership.view import Bound, CacheInfo, View
 from ...transport.errors import (
     GridError,
     LinkError,
+    MemoryFullError,
     NoSuchCacheError,
     OutcomeUnknownError,
     UnavailableError,
 )
-from ..operations import Compare
+from ..operations import Compare, Weigh
 from .async_core import AsyncCore
 
 
@@ -107,6 +108,9 @@ class NodeFill:
             else:
                 await core.command(Seal(self.id, spec.destination))
                 continue
+            how = "replace" if destination is None else self._how(duplicates)
+            if bound := view.settings.bounds.get(spec.destination):
+                await self._check_bound(bound, staged, how)
             receipt = self.receipt()
             await core.command(CommitFill(self.id, spec.destination, self._how(duplicates)))
             if is_committed(core.latest_view(), receipt):
@@ -120,6 +124,20 @@ class NodeFill:
         if self._spec.mode == "replace":
             return "replace"
         return "overwrite" if duplicates and self._spec.on_duplicate == "last" else "add"
+
+    async def _check_bound(self, bound: Bound, staged: CacheInfo, how: str) -> None:
+        cache, weigh = self._spec.destination, Weigh(staged.generation, how == "overwrite")
+        if how == "replace":
+            cache, weigh = self.staging.cache, Weigh()
+        operations = dict.fromkeys(range(staged.layout.segment_count), weigh)
+        counts = (await self._core.perform(cache, operations, None)).values()
+        weight = sum(each.size if bound.is_in_bytes else each.entries for each in counts)
+        if weight > bound.limit:
+            raise MemoryFullError(
+                f"the cache {self._spec.destination!r} would hold {weight:,} "
+                f"{'bytes' if bound.is_in_bytes else 'entries'}, which is past its "
+                f"{bound.setting}; it is left as it was"
+            )
 
     async def _compare(self, destination: CacheInfo, staged: CacheInfo) -> int:
         """The seal keeps the answer true until the commit."""

@@ -23,6 +23,7 @@ class _Arriving:
             self._store.add_to(self.replica, part.write, now - part.sent_at)
         for retry in part.retries or ():
             self.replica.remember(retry, now)
+        self._store.history.adopt(self.replica, part.feeds, now)
         return part.retries is not None
 
 

@@ -13,6 +13,7 @@ class CacheCounters:
     misses: int = 0
     stores: int = 0
     removes: int = 0
+    evictions: int = 0
 
     def note_read(self, found: Found) -> None:
         misses = found.payloads.count(None)

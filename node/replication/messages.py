@@ -2,6 +2,7 @@
 
 from ...transport.wire.frames import Failure, Message
 from ..operations import AnyOperation, AnyResult
+from ..storage.history import FeedCopy
 from ..storage.log import Change, RetryRecord, Write
 
 
@@ -43,6 +44,21 @@ class NotHeld(Message):
     round: int
 
 
+class AskWeight(InTopology):
+    """Of a bounded cache, from one of its primaries to another."""
+
+    generation: int
+    round: int
+    evict_to: int | None  # the weight to come down to first
+
+
+class Weight(InTopology):
+    generation: int
+    round: int
+    weight: int  # with what it is about to admit
+    oldest_age_s: float  # since its least recently used entry was; negative if it has none
+
+
 class Replicate(InTopology):
     changes: list[Change]
     sent_at: float  # on the clock that the expiries go by, which is the sender's own
@@ -61,6 +77,7 @@ class SnapshotPart(InTopology):
     write: Write | None
     retries: list[RetryRecord] | None  # only the last part has a list
     sent_at: float
+    feeds: list[FeedCopy] = []  # likewise
 
 
 class SnapshotAck(InTopology):

@@ -1,4 +1,4 @@
-"""Carries out operations on the slots that this node is the primary of."""
+"""Takes the operations on the slots that this node is the primary of, each when its time comes."""
 
 from collections import OrderedDict
 
@@ -7,40 +7,26 @@ from msgspec.structs import replace
 from ...membership.effects import Effect, Send, Wake
 from ...membership.standing import Standing
 from ...membership.view import CacheInfo, View
-from ...transport.encoding.batch import Batch
-from ...transport.encoding.block import check
-from ...transport.errors import DamagedDataError, DiskFullError, MemoryFullError
+from ...transport.errors import DamagedDataError, DiskFullError, MemoryFullError, WatchError
 from ...transport.wire.frames import Failure
 from .. import operations
-from ..operations import (
-    AnyOperation,
-    AnyResult,
-    Compare,
-    CountSegment,
-    Found,
-    Get,
-    Merge,
-    Put,
-    Scan,
-    Swap,
-    Written,
-)
+from ..operations import Found, Get, Poll
 from ..storage.disk_blocks import UnreadableError
-from ..storage.log import RetryRecord, Write
-from ..storage.segment import Segment
 from ..storage.store import Store
+from .bounds import Bounds
 from .counters import CacheCounters, Counters
 from .lease_wait import LeaseWaits
-from .messages import Ack, Forward, Inquiry, NotHeld, Outcome, SnapshotAck
+from .messages import Ack, AskWeight, Forward, Inquiry, NotHeld, Outcome, SnapshotAck, Weight
+from .performer import Performer, Work
+from .polls import Polls
 from .reads import Reading
 from .replicator import Asker, Replicator
 from .segments import Segments
 from .turn import NotYetError, Turn
 from .write_room import WriteRoom
-from .writes import plan_merge, plan_write
 
 _REFUSALS_KEPT = 10_000
-_CHECKED_BYTES_PER_UNIT = 512  # a bulk write is checked, and copied on its way to the backups
+_POLL_S = 1.0
 
 
 class Primary:
@@ -66,7 +52,11 @@ class Primary:
         self._refusals: OrderedDict[Asker, Failure] = OrderedDict()  # the oldest first
         self._caches: dict[int, tuple[CacheInfo, CacheCounters]] = {}  # by generation
         self._segments, self._turn = Segments(store, self._replicator), Turn()
-        self._room = WriteRoom(standing, store, self._segments)
+        self._bounds = Bounds(standing.me.id, store, self._replicator)
+        room = WriteRoom(standing, store, self._segments)
+        self._performer = Performer(store, self._replicator, self._segments, room)
+        poll_s = min(_POLL_S, standing.timing.operation_timeout_s / 3)
+        self._polls = Polls(view, store, self._replicator, poll_s)
         self._has_moved = False
         self._effects: list[Effect] = []
 
@@ -90,12 +80,16 @@ class Primary:
 
     @property
     def has_effects(self) -> bool:
-        return bool(self._effects) or self._replicator.has_sends
+        if self._effects or self._replicator.news or self._replicator.has_sends:
+            return True
+        return bool(self._bounds) and self._bounds.has_effects
 
     def take_effects(self, now: float) -> list[Effect]:
         effects, self._effects = self._effects, []
         effects += self._replicator.flush(now)
-        return effects
+        if self._replicator.news:
+            effects += self._polls.wake(now)
+        return effects + self._bounds.take_effects() if self._bounds else effects
 
     def enter(self, view: View, counters: Counters, now: float) -> None:
         """For each view of its topology: bring the slots in line with the caches."""
@@ -103,6 +97,8 @@ class Primary:
         self._replicator.enter(view)
         self._caches = {c.generation: (c, counters[name]) for name, c in view.caches.items()}
         self._segments.enter(view, now)
+        self._polls.enter(view)
+        self._bounds.enter(view, counters)
 
     def on_ack(self, node: int, ack: Ack | SnapshotAck, now: float) -> None:
         if not isinstance(ack, Ack):
@@ -112,6 +108,11 @@ class Primary:
         if self._view.moving and not self._has_moved:
             self._effects.append(Wake())
 
+    def on_census(self, node: int, message: AskWeight | Weight, now: float) -> None:
+        if bounded := self._bounds.get(message.generation):
+            bounded.on_message(node, message)
+            self.resume(now)
+
     def on_synced(self, slots: list[int], now: float) -> None:
         self._replicator.on_synced(slots)
         if self._held:
@@ -119,15 +120,19 @@ class Primary:
 
     def tick(self, now: float) -> None:
         self._replicator.tick(now)
+        self._effects += self._polls.time_out(now)
         self._turn = Turn()
         self.resume(now)
 
     def sweep(self, now: float) -> None:
         self._segments.sweep(now)
+        for bounded in self._bounds.values():
+            bounded.sweep()
         self.resume(now)
 
     def resume(self, now: float) -> None:
         """It begins a new turn only at a tick, since several events may come in one."""
+        self._bounds.advance(self._turn, now)
         held, self._held = self._held, {}
         for (origin, _), forward in held.items():
             self.execute(origin, forward, now)
@@ -157,11 +162,13 @@ class Primary:
             return None
         else:
             counters.hits += 1
+            if bounded := self._bounds.get(info.generation):
+                bounded.touch(slot, get.keys, now)
         return Found([payload])
 
     def on_inquiry(self, origin: int, inquiry: Inquiry) -> None:
         asker = origin, inquiry.ticket
-        if asker not in self._held and not self._replicator.owes(asker):
+        if not (asker in self._held or self._polls.holds(asker) or self._replicator.owes(asker)):
             self._effects.append(Send(origin, NotHeld(inquiry.ticket, inquiry.round)))
 
     def execute(self, origin: int, forward: Forward, now: float) -> None:
@@ -174,20 +181,26 @@ class Primary:
         if not self._standing.has_lease(now):  # another primary may have taken over
             self._held[asker] = forward
             return
-        reading, later = Reading(forward.hidden), {}
+        bounded, later = self._bounds.get(forward.generation), {}
+        work = Work(
+            forward, self._view, Reading(forward.hidden), cache[1], bounded, self._turn, now
+        )
         for slot, operation in forward.operations.items():
             try:
                 if self._lease_waits.blocks(slot, now):  # a former primary may still answer reads
                     raise NotYetError
+                if type(operation) is Poll:
+                    self._effects += self._polls.serve(asker, slot, operation, cache[0], now)
+                    continue
                 segment = self._segments.ready_for(operation, slot, cache[0], self._turn, now)
-                result = self._perform(slot, segment, forward, operation, reading, now)
+                result = self._performer.perform(slot, segment, operation, work)
                 if self._store.replicas[slot].is_damaged:
                     raise UnreadableError
             except NotYetError:
                 later[slot] = operation
             except UnreadableError:  # the next view has another primary
                 later[slot] = operation
-            except (MemoryFullError, DiskFullError, DamagedDataError) as error:
+            except (MemoryFullError, DiskFullError, DamagedDataError, WatchError) as error:
                 self._refuse(asker, Failure.of(error))
                 return
             else:
@@ -204,69 +217,3 @@ class Primary:
         if len(self._refusals) > _REFUSALS_KEPT:
             self._refusals.popitem(last=False)
         self._effects.append(Send(origin, Outcome(ticket, {}, failure)))
-
-    def _perform(
-        self,
-        slot: int,
-        segment: Segment,
-        forward: Forward,
-        operation: AnyOperation,
-        reading: Reading,
-        now: float,
-    ) -> AnyResult:
-        turn = self._turn
-        if type(operation) is Get:
-            if len(operation.keys) > 1:
-                turn.spend(2 * segment.search_units(len(operation.keys)))
-            found = reading.get(segment, operation)
-            self._caches[forward.generation][1].note_read(found)
-            return found
-        if type(operation) is Put or type(operation) is Swap:
-            return self._write(slot, segment, forward, operation, now)
-        match operation:  # which is slower, so it is for the rarer ones
-            case CountSegment(is_exact):
-                if is_exact:
-                    self._segments.resolve(segment, turn)
-                turn.spend(segment.most_entries // 4 if is_exact and forward.hidden else 0)
-                return reading.count(segment, operation)
-            case Scan():
-                turn.spend(segment.loose_entries + segment.most_entries // 4)
-                return reading.scan(segment, operation, now)
-            case Compare():
-                staged = self._store.replicas[slot].segment(operation.staged)
-                self._segments.resolve(segment, turn)
-                turn.spend(segment.search_units(min(segment.most_entries, staged.most_entries)))
-                return reading.compare(segment, staged)
-            case Merge():
-                turn.spend(2 * segment.search_units(len(operation.batch)))
-                write, conflicts = plan_merge(segment, forward.generation, operation, now)
-                self._replicator.log(slot, write, now)
-                return conflicts
-        raise AssertionError(f"no primary performs {operation}")
-
-    def _write(
-        self, slot: int, segment: Segment, forward: Forward, operation: Put | Swap, now: float
-    ) -> Written:
-        last = self._store.replicas[slot].last_write(forward.session)
-        if last is not None and last.serial >= forward.serial:
-            return Written(last.is_applied)  # a retry, or a late copy that nobody awaits
-        edit = plan_write(segment, forward.generation, operation, now)
-        if self._replicator.is_log_full(slot):
-            raise NotYetError
-        if isinstance(edit, Write) and (size := edit.batch.size):
-            if edit.batch.blocks or len(edit.batch.keys) > 1:
-                self._spend_on(edit.batch, segment, size)
-            self._room.check(self._view, self._replicator.backups_of(slot), size, self._turn, now)
-        if edit is not None:
-            self._caches[forward.generation][1].note_edit(edit)
-        # A swap that failed is logged as well, or a late duplicate of it might succeed.
-        retry = RetryRecord(forward.session, forward.serial, edit is not None)
-        self._replicator.log(slot, edit, now, retry if retry.session else None)
-        return Written(retry.is_applied)
-
-    def _spend_on(self, batch: Batch, segment: Segment, size: int) -> None:
-        searches = segment.search_units(len(batch.keys))
-        evictions = len(batch) // 4 if segment.loose_entries else 0
-        self._turn.spend(32 + searches + evictions + size // _CHECKED_BYTES_PER_UNIT)
-        for block in batch.blocks:
-            check(block)

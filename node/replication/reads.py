@@ -5,6 +5,7 @@ from ...transport.encoding.entry import without_value
 from ...transport.encoding.pages import page_of, without_values
 from .. import operations
 from ..operations import Counted, CountSegment, Found, Get, Overlap, Page, Scan
+from ..storage.recency import weights_of
 from ..storage.segment import Hidden, Segment
 
 _KEYS_PER_GET = 4096
@@ -32,15 +33,22 @@ class Reading:
         entries = segment.count(self._hidden) if count.is_exact else segment.most_entries
         return Counted(entries, segment.size)
 
-    def scan(self, segment: Segment, scan: Scan, now: float) -> Page:
+    def scan(
+        self, segment: Segment, scan: Scan, now: float, keys: list[bytes] | None = None
+    ) -> Page:
         if self._reply_bytes > operations.LONG_REPLY_BYTES // 2:
             return Page(Batch(), scan.from_hash)
-        entries = segment.read(self._hidden)
+        entries = segment.read(self._hidden, keys)
         page, next_hash = page_of(entries, scan.from_hash, operations.LONG_REPLY_BYTES)
         if not scan.with_values:
             page = without_values(page)
         self._reply_bytes += page.size
         return Page(page.shifted(-now), next_hash)
+
+    def weigh(self, segment: Segment, staged: Segment, overwrites: bool) -> Counted:
+        old, new = (weights_of(each.read(), is_in_bytes=True) for each in (segment, staged))
+        weights = old | new if overwrites else new | old
+        return Counted(len(weights), sum(weights.values()))
 
     def compare(self, segment: Segment, staged: Segment) -> Overlap:
         duplicates = segment.common_keys(staged)

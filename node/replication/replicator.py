@@ -44,6 +44,7 @@ class Replicator:
     def __init__(
         self, me: int, view: View, store: Store, former: "Replicator | None", now: float
     ) -> None:
+        self.news: set[int] = set()  # watched slots where more is stable; its reader empties it
         self._view, self._store = view, store
         self._first_position = first_position(view.topology_id)
         self._progress: dict[int, SlotProgress] = {}  # of the slots that it is the primary of
@@ -88,6 +89,9 @@ class Replicator:
         progress = self._progress.get(slot)
         return progress is not None and progress.stable == progress.position
 
+    def stable_position(self, slot: int) -> int:
+        return self._progress[slot].stable
+
     def is_log_full(self, slot: int) -> bool:
         """Writes must wait for a transfer, which needs all that was logged since it began."""
         return bool(self._transfers) and self._progress[slot].kept_bytes > _KEPT_FOR_TRANSFER_BYTES
@@ -116,6 +120,8 @@ class Replicator:
             self._changes_for[node].append(change)
         if not self._progress[change.slot].is_settled:
             self._unsettled.add(change.slot)
+        elif self._store.replicas[change.slot].feeds:
+            self.news.add(change.slot)
 
     def answer(self, asker: Asker, slot: int, result: AnyResult) -> None:
         """Once every owner has the state that it was found in, so that no failover can undo it."""
@@ -159,6 +165,8 @@ class Replicator:
 
     def _release(self, slot: int, progress: SlotProgress) -> None:
         unstable = self._unstable.get(slot)
+        if self._store.replicas[slot].feeds:
+            self.news.add(slot)
         if progress.is_settled:
             self._unsettled.discard(slot)
         while unstable and unstable[0].position <= progress.stable:

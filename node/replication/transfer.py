@@ -3,6 +3,7 @@
 import itertools
 
 from ...membership.view import View
+from ..storage.history import copy_of
 from ..storage.log import UNKNOWN, Change
 from ..storage.replica import Replica
 from ..storage.store import Store
@@ -18,6 +19,7 @@ class Transfer:
         self._number = number
         self._view, self._slot, self._position = view, slot, replica.position
         self._retries = replica.retry_records()
+        self._feeds = list(map(copy_of, replica.feeds.values()))
         # All of it is read now, as the replica goes on changing.
         self._writes = itertools.chain(*map(replica.contents, replica.generations))
         self._write, self._next_write = next(self._writes, None), next(self._writes, None)
@@ -27,9 +29,9 @@ class Transfer:
     def part(self, now: float) -> SnapshotPart:
         """The one to send."""
         view, self._sent_at = self._view, now
-        retries = self._retries if self._next_write is None else None
+        retries, feeds = (self._retries, self._feeds) if self._next_write is None else (None, [])
         where = self._slot, self._position, self._number, self._index
-        return SnapshotPart(view.cluster, view.number, *where, self._write, retries, now)
+        return SnapshotPart(view.cluster, view.number, *where, self._write, retries, now, feeds)
 
     def on_ack(self, ack: SnapshotAck) -> bool:
         """True if the next part is due."""

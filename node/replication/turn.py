@@ -24,3 +24,7 @@ class Turn:
         if self._units_left <= 0:
             raise NotYetError
         self._units_left -= units
+
+    def overdraw(self, units: int) -> None:
+        """For work that is done already."""
+        self._units_left -= units

@@ -2,27 +2,49 @@
 
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.entry import encoded_value, version_of
-from ..operations import Conflicts, Merge, Put, Swap
+from ...transport.encoding.numbers import encoded_sum, with_value
+from ..operations import Conflicts, Increment, Merge, Put, Swap
 from ..storage.log import Removal, Write
 from ..storage.segment import Segment
 
 
 def plan_write(
-    segment: Segment, generation: int, operation: Put | Swap, now: float
-) -> Write | Removal | None:
-    """None for a swap that finds another version."""
-    if isinstance(operation, Put):
-        return Write(generation, operation.batch.shifted(now), operation.files)
-    current = segment.get(operation.key)
+    segment: Segment, generation: int, operation: Put | Swap | Increment, now: float
+) -> tuple[Write | Removal | None, bytes]:
+    """The edit, or None if the operation does not apply; and the value that it returns."""
+    if type(operation) is Increment:
+        return _plan_increment(segment, generation, operation, now)
+    if isinstance(operation, Swap):
+        return _plan_swap(segment, generation, operation, now), b""
+    assert isinstance(operation, Put)
+    return Write(generation, operation.batch.shifted(now), operation.files), b""
+
+
+def _plan_swap(segment: Segment, generation: int, swap: Swap, now: float) -> Write | Removal | None:
+    current, keys = segment.get(swap.key), [swap.key]
     version = 0 if current is None else version_of(current)
-    if operation.version is None and current is None:
+    if swap.version is None and current is None:
         return None
-    if operation.version is not None and operation.version != version:
+    if swap.version is not None and swap.version != version:
         return None
-    if operation.payload is None:
-        return Removal(generation, [operation.key])
-    batch = Batch.lasting([operation.key], [operation.payload], operation.lifespan_s)
-    return Write(generation, batch.shifted(now))
+    if swap.payload is None:
+        return Removal(generation, keys)
+    if swap.keeps_lifespan:
+        return Write(generation, Batch(keys, [swap.payload], segment.expiries_of(keys)))
+    return Write(generation, Batch.lasting(keys, [swap.payload], swap.lifespan_s).shifted(now))
+
+
+def _plan_increment(
+    segment: Segment, generation: int, increment: Increment, now: float
+) -> tuple[Write | None, bytes]:
+    current, keys, added = segment.get(increment.key), [increment.key], increment.payload
+    if current is None:
+        batch = Batch.lasting(keys, [added], increment.lifespan_s).shifted(now)
+        return Write(generation, batch), bytes(encoded_value(added))
+    if (total := encoded_sum(current, added)) is None:
+        return None, b""
+    batch = Batch(keys, [with_value(added, total)], segment.expiries_of(keys))
+    return Write(generation, batch), total
 
 
 def plan_merge(

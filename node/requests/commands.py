@@ -12,6 +12,7 @@ from ...membership.catalog import (
     CommitFill,
     Create,
     DeclareDead,
+    KeepHistory,
     MergeSent,
     Remove,
     ResumeMerge,
@@ -30,11 +31,14 @@ from .availability import disk_full_error, no_quorum_error
 from .effects import Propose, Reply
 
 # It does no harm to carry these out twice, so their outcome is never in doubt.
-_REPEATABLE = Create, BeginFill, Seal, AbortFill, DeclareDead, ResumeMerge, MergeSent, Shutdown
+_REPEATABLE = (
+    *(Create, KeepHistory, BeginFill, Seal, AbortFill),
+    *(DeclareDead, ResumeMerge, MergeSent, Shutdown),
+)
 # These change what a cache holds, and so wait for a merge: its keys would outlive a clear.
 _CHANGING_ENTRIES = Remove, Clear, AcceptLoss, CommitFill
 # These make views larger, and are refused while disks are too full to save votes.
-_GROWING = Create, BeginFill
+_GROWING = Create, KeepHistory, BeginFill
 
 
 @dataclass

@@ -77,7 +77,7 @@ class DurableStore(Store):
                 self._let_go(place, replica, is_only_copy=True)
         self.size = sum(replica.size for replica in self._replicas.values())
         self._changed = set(self._replicas)
-        self._count_retries()
+        self._count_others()
         return source
 
     def _place(self, slot: int) -> Place:
@@ -207,7 +207,7 @@ class DurableStore(Store):
     @property
     def is_full(self) -> bool:
         """Its memory, with the index of what is on disk."""
-        taken = self._index_bytes + self._retry_bytes
+        taken = self._index_bytes + self._other_bytes
         # While upkeep is at work, it may yet make the index smaller.
         return taken >= self.memory_bytes * (2 if self._untidy else 1)
 
@@ -244,7 +244,7 @@ class DurableStore(Store):
         self._fit_cache()
 
     def _fit_cache(self) -> None:
-        rest = self.memory_bytes - self._loose_bytes - self._index_bytes - self._retry_bytes
+        rest = self.memory_bytes - self._loose_bytes - self._index_bytes - self._other_bytes
         self._cache.limit_bytes = max(rest, int(_LEAST_CACHE_SHARE * self.memory_bytes))
         self._cache.make_room(0)
 

@@ -147,8 +147,9 @@ class Journal:
         """Returns the record's size."""
         segments = {g: _segment_record(replica.segment(g).image()) for g in replica.generations}
         where = replica.epoch, replica.position
+        retries, heads = replica.retry_records(), [feed.head for feed in replica.feeds.values()]
         record = records.encode(
-            CheckpointRecord(*where, replica.retry_records(), segments, self.to_unix_s), place
+            CheckpointRecord(*where, retries, segments, self.to_unix_s, heads), place
         )
         old, new = self.footprints.get(place, Footprint()), Footprint()
         new.checkpoint_bytes, new.blocks = len(record), _blocks_in(replica)

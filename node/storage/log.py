@@ -4,7 +4,7 @@ A position in the log is a topology's id and a count within that topology, in on
 topology's primary gives them out, so two replicas at one position hold the same.
 """
 
-from typing import final
+from typing import Literal, final
 
 from msgspec import Struct
 
@@ -32,6 +32,7 @@ class Write(_Edit):
 class Removal(_Edit):
     generation: int
     keys: list[bytes]
+    cause: Literal["remove", "expire", "evict"] = "remove"
 
 
 class MoveIn(_Edit):
@@ -47,7 +48,15 @@ class Drop(_Edit):
     generations: list[int]  # which no cache has any more
 
 
-Edit = Write | Removal | MoveIn | Drop
+class Track(_Edit):
+    """A watched cache has this generation from here on. Unless it is the first, that is a reset."""
+
+    generation: int
+    feed: int  # the id of its history
+    resets: int
+
+
+Edit = Write | Removal | MoveIn | Drop | Track
 
 
 class RetryRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -56,6 +65,7 @@ class RetryRecord(Struct, frozen=True, array_like=True, gc=False):
     session: int
     serial: int
     is_applied: bool
+    value: bytes = b""
 
 
 class Change(Struct, array_like=True, gc=False):

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_digest
 from ...transport.encoding.batch import Batch
 from .disk import Place
 from .disk_blocks import UnreadableError
+from .feed import Head
 from .log import Change, RetryRecord
 
 _DIGEST_BYTES = 8
@@ -51,6 +52,7 @@ class CheckpointRecord(Struct, array_like=True):
     retries: list[RetryRecord]
     segments: dict[int, SegmentRecord]  # by generation
     to_unix_s: float
+    feeds: list[Head] = []
 
 
 R = TypeVar("R", LogRecord, CheckpointRecord)

@@ -4,6 +4,7 @@ from ...transport.encoding.block import Block, Rows
 from . import records
 from .disk import Disk, Place
 from .disk_blocks import BlockCache, DiskBlocks, Stored, UnreadableError
+from .feed import Feed
 from .journal import Footprint, Journal, unpacked
 from .log import UNKNOWN
 from .records import BlockRecord, CheckpointRecord, LogRecord, SegmentRecord
@@ -48,6 +49,7 @@ class Recovery:
             footprint.blocks += map(self._stored_as, [*segment.blocks, *segment.shelved])
         for retry in checkpoint.retries:
             replica.remember(retry, self._now)
+        replica.feeds = {head.generation: Feed(head) for head in checkpoint.feeds}
         footprint.checkpoint_bytes = len(data)
         for data in self._disk.log(place, UNKNOWN):
             self._replay(records.decode(data, place, LogRecord), len(data), replica, footprint)

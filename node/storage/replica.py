@@ -6,7 +6,9 @@ from collections.abc import Iterator, KeysView, Mapping
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.block import Block
 from .disk_blocks import DiskBlocks
-from .log import UNKNOWN, Change, Drop, Edit, MoveIn, Removal, RetryRecord, Write
+from .feed import Feed, advance
+from .log import UNKNOWN, Change, Drop, Edit, MoveIn, Removal, RetryRecord, Track, Write
+from .recency import Recency
 from .segment import Segment
 
 _PART_BYTES = 1 << 20
@@ -17,13 +19,19 @@ _EMPTY = Segment()
 class Replica:
     """Nothing but its log changes it, so all owners that are at one position hold the same."""
 
-    __slots__ = ("_retries", "_segments", "disk_blocks", "epoch", "position", "synced")
+    __slots__ = (
+        *("_retries", "_segments", "disk_blocks", "epoch", "feeds"),
+        *("position", "recency", "retry_bytes", "synced"),
+    )
 
     def __init__(self, epoch: int, position: int, disk_blocks: DiskBlocks | None = None) -> None:
         self.epoch, self.position, self.disk_blocks = epoch, position, disk_blocks
         self.synced = UNKNOWN  # how much of its log is on disk
         self._segments: dict[int, Segment] = {}  # by generation
         self._retries: dict[int, tuple[RetryRecord, float]] = {}  # by session, the oldest first
+        self.retry_bytes = 0
+        self.feeds: dict[int, Feed] = {}  # by generation
+        self.recency: dict[int, Recency] = {}  # likewise; no part of what owners share
 
     @property
     def size(self) -> int:
@@ -34,16 +42,15 @@ class Replica:
         return self.disk_blocks is not None and self.disk_blocks.is_damaged
 
     @property
-    def retry_bytes(self) -> int:
-        return _RETRY_RECORD_BYTES * len(self._retries)
-
-    @property
     def generations(self) -> KeysView[int]:
         return self._segments.keys()
 
     def segment(self, generation: int) -> Segment:
         """For reading."""
         return self._segments.get(generation, _EMPTY)
+
+    def feed(self, feed_id: int) -> Feed | None:
+        return next((feed for feed in self.feeds.values() if feed.head.id == feed_id), None)
 
     def last_write(self, session: int) -> RetryRecord | None:
         return self._retries[session][0] if session in self._retries else None
@@ -64,7 +71,21 @@ class Replica:
         self.position = change.position
         if change.retry is not None:
             self.remember(change.retry, now)
+        if self.feeds or type(change.edit) is Track:
+            advance(self.feeds, change)
+        if self.recency and isinstance(change.edit, Write | Removal | MoveIn):
+            self._note_use(change.edit, now)
         return 0 if change.edit is None else self.edit(change.edit, clock_lead_s)
+
+    def _note_use(self, edit: Write | Removal | MoveIn, now: float) -> None:
+        if (recency := self.recency.get(edit.generation)) is None:
+            return
+        if isinstance(edit, Write):
+            recency.put(edit.batch, now)
+        elif isinstance(edit, Removal):
+            recency.remove(edit.keys)
+        else:
+            recency.is_current = False
 
     def shelve_large(self, change: Change, large: Mapping[int, Block]) -> int:
         """After that change. Returns the growth in bytes."""
@@ -78,6 +99,8 @@ class Replica:
 
     def edit(self, edit: Edit, clock_lead_s: float) -> int:
         """Outside `apply`, only for a copy that follows no log: a snapshot, or a merge's source."""
+        if isinstance(edit, Track):
+            return 0
         if type(edit) is Drop:
             # A snapshot leaves out empty segments, so one that the log names may be missing.
             return -sum(self._segments.pop(each, _EMPTY).size for each in edit.generations)
@@ -111,9 +134,14 @@ class Replica:
         return segment.size - before
 
     def remember(self, retry: RetryRecord, now: float) -> None:
-        self._retries.pop(retry.session, None)
+        last = self._retries.pop(retry.session, None)
+        self.retry_bytes += len(retry.value) + (
+            -len(last[0].value) if last else _RETRY_RECORD_BYTES
+        )
         self._retries[retry.session] = retry, now
 
     def forget_sessions(self, before: float) -> None:
         if self._retries and next(iter(self._retries.values()))[1] < before:
             self._retries = {key: last for key, last in self._retries.items() if last[1] >= before}
+            records = self.retry_records()
+            self.retry_bytes = sum(_RETRY_RECORD_BYTES + len(retry.value) for retry in records)

@@ -7,7 +7,7 @@ With a disk, upkeep *shelves* those two kinds in blocks apart. Readers still get
 
 import itertools
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from typing import NamedTuple, cast
 
 from ...transport.encoding import block
@@ -34,6 +34,24 @@ class Image(NamedTuple):
     blocks: list[Rows]
     shelved: list[Rows]
     shelved_expiries: dict[bytes, float]
+
+
+class Frozen(NamedTuple):
+    """A segment's entries as they were, without their expiries. No block is copied."""
+
+    loose: Batch
+    blocks: list[tuple[Rows, bytes | None]]  # each with the rows that were alive
+    is_resolved: bool
+    without: Set[bytes]  # keys that do not count
+    size: int
+
+    def read(self) -> Batch:
+        blocks = tuple(Block(rows.data, alive) for rows, alive in self.blocks)
+        batch = Batch(self.loose.keys, self.loose.payloads, None, blocks, self.is_resolved)
+        if not self.without:
+            return batch
+        batch = batch.unpacked()
+        return batch.take(n for n, key in enumerate(batch.keys) if key not in self.without)
 
 
 class Segment:
@@ -149,6 +167,11 @@ class Segment:
 
         return in_order()
 
+    def frozen(self, without: Set[bytes] = frozenset()) -> Frozen:
+        loose = Batch(list(self._loose), list(self._loose.values()))
+        blocks = [(rows, rows.alive) for rows in self.all_blocks() if rows.living]
+        return Frozen(loose, blocks, self.is_resolved, without, self.size)
+
     def all_blocks(self) -> list[Rows]:
         return [*self._blocks, *self._shelved]
 
@@ -245,6 +268,9 @@ class Segment:
             self._upkeep = None
 
     # Expiry. An entry stays until it is removed.
+
+    def expiries_of(self, keys: list[bytes]) -> list[float | None] | None:
+        return self._expiries.of(keys)
 
     def has_expired_entries(self, now: float) -> bool:
         return self._expiries.is_any_due(now)

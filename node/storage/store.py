@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 
+from .history import History, events_of
 from .log import Change, Drop, Write, first_position
 from .replica import Replica
 from .segment import Segment
@@ -25,8 +26,9 @@ class Store:
         self.limit_bytes = self.memory_bytes = limit_bytes
         self.size = 0  # of the entries
         self.snapshots_received = self.bytes_received = 0
+        self.history = History()
         self._replicas: dict[int, Replica] = {}
-        self._retry_bytes = 0
+        self._other_bytes = 0  # of retry records, and of the order in which entries were used
         self._untidy: deque[tuple[int, int]] = deque()  # each segment's slot and generation
         self._dropped: list[Segment] = []  # to free millions of objects at once takes too long
 
@@ -38,7 +40,7 @@ class Store:
     @property
     def used_bytes(self) -> int:
         """What counts against the limit."""
-        return self.size + self._retry_bytes
+        return self.size + self._other_bytes
 
     @property
     def is_full(self) -> bool:
@@ -105,22 +107,28 @@ class Store:
                 self._drop(replica, replica.generations)
         self._replicas = kept
         self.size = sum(replica.size for replica in kept.values())
-        self._count_retries()
+        self._count_others()
 
     def leave_cluster(self, keeps_data: bool) -> dict[int, Replica]:
         """Returns all that it had."""
         self._untidy.clear()
         replicas, self._replicas = self._replicas, {}
-        self.size = self._retry_bytes = 0
+        self.size = self._other_bytes = 0
         return replicas
 
     def apply(self, change: Change, now: float, clock_lead_s: float = 0) -> None:
         replica = self._replicas[change.slot]
         if type(change.edit) is Drop:
             self._drop(replica, change.edit.generations)
+        if replica.feeds and (events := events_of(replica, change, now)):
+            self.history.add(*events)
+            self.trim_history(now)
         retry_bytes = replica.retry_bytes
         self.size += replica.apply(change, now, clock_lead_s)
-        self._retry_bytes += replica.retry_bytes - retry_bytes
+        self._other_bytes += replica.retry_bytes - retry_bytes
+
+    def trim_history(self, now: float) -> None:
+        self.history.trim(self.memory_bytes, self.limit_bytes - self.used_bytes, now)
 
     def add_to(self, snapshot: Replica, write: Write, clock_lead_s: float) -> None:
         snapshot.edit(write, clock_lead_s)
@@ -137,17 +145,20 @@ class Store:
         self._drop(old, old.generations)
         self._replicas[slot] = snapshot
         self.size += snapshot.size - old.size
-        self._retry_bytes += snapshot.retry_bytes - old.retry_bytes
+        self._other_bytes += snapshot.retry_bytes - old.retry_bytes
         self.snapshots_received += 1
         self.bytes_received += snapshot.size
 
     def forget_sessions(self, before: float) -> None:
         for replica in self._replicas.values():
             replica.forget_sessions(before)
-        self._count_retries()
+        self._count_others()
 
-    def _count_retries(self) -> None:
-        self._retry_bytes = sum(replica.retry_bytes for replica in self._replicas.values())
+    def _count_others(self) -> None:
+        self._other_bytes = sum(
+            replica.retry_bytes + sum(each.size for each in replica.recency.values())
+            for replica in self._replicas.values()
+        )
 
     def _drop(self, replica: Replica, generations: Iterable[int]) -> None:
         for segment in map(replica.segment, generations):

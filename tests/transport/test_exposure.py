@@ -139,7 +139,8 @@ def test_another_version_is_refused_naming_both(cluster, theirs):
         sys.argv[1:] = %r
         main()
     """
-    for arguments in (["--name", "B"], ["status"]):
+    is_only_python = theirs.protocol == VERSION.protocol  # which a caller may have another of
+    for arguments in [["--name", "B"]] + [["status"]] * (not is_only_python):
         refusal = cluster.script(pretence % arguments, check=False)
         assert refusal.returncode == 1
         assert str(theirs) in refusal.stderr and str(VERSION) in refusal.stderr

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridnode import mapreduce
+from gridnode.mapreduce.worker.importer.unpacking import load_pieces
+from gridnode.transport.encoding.code import dump_code
 from gridnode.transport.encoding.entry import make_payload, value_of
 from gridnode.transport.encoding.values import (
     ClassScope,
-    dump_code,
     dump_value,
     has_unlabelled_code,
-    load_code,
     load_value,
     snapshot,
 )
@@ -59,7 +59,7 @@ def test_a_local_class_keeps_its_identity():
 
 
 def shipped(code):
-    return load_code(dump_code(code, code)[0]).code
+    return load_pieces(dump_code(code, code).pieces, [], {}).code
 
 
 def test_two_jobs_do_not_share_a_class():

@@ -15,7 +15,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
@@ -103,8 +103,8 @@ def _is_of_script(obj: Any) -> bool:
 class CodePickler(cloudpickle.Pickler):
     """Pickles a job's functions and classes, and notes what they refer to."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, PROTOCOL)
+    def __init__(self, file: Any, take_buffer: Callable[[Any], bool] | None = None) -> None:
+        super().__init__(file, PROTOCOL, take_buffer)
         self.classes: dict[bytes, type] = {}
         self.code_objects: list[CodeType] = []
         self.module_names: set[str] = set()
@@ -168,34 +168,14 @@ class _MigratingUnpickler(pickle.Unpickler):
 def _load_class(data: bytes) -> type:
     unpickler = _MigratingUnpickler(io.BytesIO(data))
     cls = unpickler.load()
-    for token, each in unpickler.load().items():
-        _scope.add(token, each)
+    add_classes(unpickler.load())
     return cls
 
 
-class LoadedCode(NamedTuple):
-    code: Any
-    generators: list[Any]
-    of_script: dict[str, Any]
-
-
-def dump_code(code: Any, captor: Any) -> tuple[bytes, CodePickler]:
-    """`captor` is the part of the code whose random number generators are to be listed."""
-    file = io.BytesIO()
-    pickler = CodePickler(file)
-    pickler.dump(captor)
-    generators = pickler.generators.copy()
-    pickler.dump(code)
-    pickler.dump((dict(pickler.classes), generators, dict(pickler.of_script)))
-    return file.getvalue(), pickler
-
-
-def load_code(data: bytes) -> LoadedCode:
-    unpickler = pickle.Unpickler(io.BytesIO(data))
-    _captor, code, (classes, generators, of_script) = (unpickler.load() for _ in range(3))
+def add_classes(classes: dict[bytes, type]) -> None:
+    """Those that have come by value, by their tokens."""
     for token, cls in classes.items():
         _scope.add(token, cls)
-    return LoadedCode(code, generators, of_script)
 
 
 def _find_class(token: bytes, module: str, name: str, definition: bytes) -> type:

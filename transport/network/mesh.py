@@ -270,7 +270,7 @@ class Mesh:
             self._tune(link, 2 * self._failure_timeout_s)
             link.outbox.let_urgent_frames_pass()
             hello = expect(await link.request(self._hello()), Hello)
-            check_hello(hello, self._cluster, who)
+            check_hello(hello, self._cluster, who, is_between_nodes=True)
         except BaseException:
             link.abort()
             raise
@@ -296,9 +296,8 @@ class Mesh:
         hello.local = self._events.local_socket(to_peer=bool(message.node))
         link.reply(call, hello)  # also to a stranger, who can then name the difference
         try:
-            check_hello(
-                message, self._cluster, f"node {message.name}" if message.node else "a client"
-            )
+            who = f"node {message.name}" if message.node else "a client"
+            check_hello(message, self._cluster, who, is_between_nodes=bool(message.node))
         except RefusedError as error:
             warn_rarely("version", f"refused: {error}")
             link.transport.close()

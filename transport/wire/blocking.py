@@ -58,7 +58,7 @@ def _broken(error: OSError) -> LinkError:
 
 class BlockingLink:
     def __init__(self, sock: socket.socket, codec: Codec) -> None:
-        self.socket = sock
+        self.socket, self.timeout_s = sock, 0.0
         widen(sock)
         self._codec = codec
         self._reader = FrameReader()
@@ -69,6 +69,7 @@ class BlockingLink:
 
     def set_timeout(self, seconds: float) -> None:
         """For each read and write."""
+        self.timeout_s = seconds
         if self.socket.family != socket.AF_UNIX:
             self.socket.settimeout(seconds)
             return
@@ -207,7 +208,8 @@ def dial(
 ) -> tuple[BlockingLink, Hello]:
     link, hello = greet(address, cluster, tls, codec, timeout_s)
     try:
-        check_hello(hello, cluster, f"the node at {show_address(address)}")
+        who = f"the node at {show_address(address)}"
+        check_hello(hello, cluster, who, is_between_nodes=False)
     except RefusedError:
         link.close()
         raise

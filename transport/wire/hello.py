@@ -16,11 +16,15 @@ class Version(NamedTuple):
     python_major: int
     python_minor: int
 
+    @property
+    def python(self) -> str:
+        return f"{self.python_major}.{self.python_minor}"
+
     def __str__(self) -> str:
-        return f"protocol {self.protocol} on Python {self.python_major}.{self.python_minor}"
+        return f"protocol {self.protocol} on Python {self.python}"
 
 
-VERSION = Version(2, *sys.version_info[:2])
+VERSION = Version(3, *sys.version_info[:2])
 
 
 class LocalSocket(Struct, array_like=True):
@@ -45,14 +49,17 @@ class Hello(Message):
 
 
 def version_mismatch(theirs: Version, who: str) -> RefusedError:
-    return RefusedError(
-        f"{who} runs {theirs}, but this process runs {VERSION}; "
-        "code travels as bytecode, so they must be the same"
-    )
+    remedy = "install the same release of gridnode"
+    if theirs.protocol == VERSION.protocol:
+        remedy = "code travels as bytecode, so all nodes need the same Python"
+    return RefusedError(f"{who} runs {theirs}, but this process runs {VERSION}; {remedy}")
 
 
-def check_hello(hello: Hello, cluster: str, who: str) -> None:
-    if hello.version != VERSION:
+def check_hello(hello: Hello, cluster: str, who: str, is_between_nodes: bool) -> None:
+    """A caller may run another Python, for all but jobs."""
+    if hello.version.protocol != VERSION.protocol or (
+        is_between_nodes and hello.version != VERSION
+    ):
         raise version_mismatch(hello.version, who)
     if hello.cluster != cluster:
         raise RefusedError(f"{who} belongs to the cluster {hello.cluster!r}, not {cluster!r}")

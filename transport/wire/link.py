@@ -38,6 +38,10 @@ MAX_OPEN_CALLS = 10_000
 Handler = Callable[["Link", int, Message], None]
 
 
+def too_many_calls() -> Failure:
+    return Failure("LimitError", f"more than {MAX_OPEN_CALLS} open requests")
+
+
 class Link(asyncio.Protocol):
     def __init__(self, codec: Codec, handler: Handler) -> None:
         self._handler = handler
@@ -199,7 +203,7 @@ class Link(asyncio.Protocol):
         """Reply with what `work` returns or raises. The work ends when the link does."""
         if len(self._serving) >= MAX_OPEN_CALLS:
             work.close()
-            self.reply(call, Failure("LimitError", f"more than {MAX_OPEN_CALLS} open requests"))
+            self.reply(call, too_many_calls())
             return
 
         def finished(task: asyncio.Task[None]) -> None:

@@ -1,15 +1,15 @@
 """Gathers the user's own modules, which other hosts lack."""
 
-import hashlib
 import operator
 import os
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
+from ....transport.encoding.pieces import Blob, blob_of
 from ....transport.errors import LimitError
 from ...shipping.inheritance import Bundle, Module
 from ...shipping.installed import file_of, is_own
@@ -21,14 +21,8 @@ MAX_BUNDLE_BYTES = 64 << 20
 _SETTLED_NS = 50_000_000  # a file that is younger could change again without a new time
 
 
-class Blob(NamedTuple):
-    content: bytes
-    digest: str
-
-    @classmethod
-    def of(cls, value: object) -> "Blob":
-        content = msgspec.msgpack.encode(value)
-        return cls(content, hashlib.sha256(content).hexdigest())
+def _blob(value: Any) -> Blob:
+    return blob_of([msgspec.msgpack.encode(value)])
 
 
 class OwnModules:
@@ -41,12 +35,12 @@ class OwnModules:
         # Cached values may be instances of the loaded ones' classes, so they go in any case.
         own = [name for name, module in loaded.items() if is_own(name, file_of(module))]
         self.bundle = bundle = _bundle([*own, *named])
-        self.blobs = {MODULES: Blob.of(bundle)} if bundle.modules else {}
+        self.blobs = {MODULES: _blob(bundle)} if bundle.modules else {}
         files = [os.fsdecode(module.file) for module in bundle.modules.values()]
         paths = [*files, *map(os.path.dirname, files), *(entry or "." for entry in sys.path)]
         # A private cluster sees this host's folders, and needs copies only of what is in a zip.
         if contents := files_of([t for t in bundle.trees if not (is_private and t.witness)], paths):
-            self.blobs[TREES] = Blob.of(contents)
+            self.blobs[TREES] = _blob(contents)
         self._paths = list(dict.fromkeys(paths))
         self._stamps = list(map(_stamp, self._paths))
         self._is_settled = all(changed_at < began - _SETTLED_NS for changed_at, _ in self._stamps)

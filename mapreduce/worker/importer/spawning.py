@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from ....transport.encoding.values import load_code
 from ...spec import MODULES, TREES, JobSpec
 from .modules import JobModules
+from .unpacking import load_pieces
 
 
 class _MainName(str):
@@ -37,5 +37,5 @@ def _load_in_child(encoded: bytes, paths: dict[str, str], path: list[str]) -> st
     sys.path[:] = path
     decimal.setcontext(pickle.loads(job.code.inheritance.decimal))
     JobModules(paths.get(MODULES), paths.get(TREES), job.code.inheritance.module_state).enter()
-    become_main(load_code(job.code.pickled).of_script, job, paths)
+    become_main(load_pieces(job.code.pieces, job.code.buffers, paths).of_script, job, paths)
     return "__main__"  # which `multiprocessing` takes as nothing to import
