@@ -17,8 +17,9 @@ from ..core import Core
 from ..durability import WriteCommit
 from ..host import HostReport
 from ..operations import Request
-from ..replication.messages import InTopology, NotHeld, Outcome
+from ..replication.messages import InTopology, NotHeld, Outcome, Replicate
 from ..requests.effects import Reply
+from .coalescer import Coalescer
 from .host_share import HostShare
 from .persistence import Persistence
 from .state_dir import StateDir
@@ -56,7 +57,7 @@ class CoreDriver:
         self._on_reply: dict[int, Callable[[Reply], None]] = {}  # by ticket
         self._waiters: list[_Waiter] = []
         self._wakes_due: set[bool] = set()  # by whether they are at once
-        self._persistence = persistence
+        self._persistence, self._coalescer = persistence, Coalescer(mesh)
         self.stops_now = False  # with no handover
         if persistence:
             persistence.start(self._on_synced, self._fail)
@@ -68,6 +69,8 @@ class CoreDriver:
             effect = agenda.popleft()
             if type(effect) is Send and effect.node == self._me:
                 agenda += self.core.receive(self._me, effect.message, now())
+            elif type(effect) is Send and type(effect.message) is Replicate:
+                self._coalescer.send(effect.node, effect.message)
             elif type(effect) is Send:
                 is_about_data = isinstance(effect.message, _ABOUT_DATA)
                 self._mesh.send(effect.node, effect.message, is_urgent=not is_about_data)

@@ -9,6 +9,7 @@ from . import (
     durable,
     entries,
     files,
+    live,
     mixed,
     numeric,
     overload,
@@ -25,6 +26,7 @@ SECTIONS = {
     for section in (
         *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort, files.files),
         *(durable.synced, durable.restart, durable.outgrow),
+        *(live.counters, live.watches, live.eviction, live.grid_search),
         *(tables.streams, tables.stream_scaling),
         *(mixed.mixed, overload.overload),
         *(numeric.kmeans, bulk.spill, recovery.faults, recovery.failover, size.size),
