@@ -53,6 +53,9 @@ class BoundedCache:
         self._step = self._bound.limit // (_CREDITS_PER_LIMIT * max(1, len(self._primaries)))
         if not self._bound.is_in_bytes:
             self._step = min(self._step, _EVICTED_AT_ONCE // 2)
+        self._limit = self._bound.limit
+        if not self._bound.evicts:  # the segments that are out of reach keep their share
+            self._limit = self._limit * sum(view.primaries[s] != 0 for s in slots) // len(slots)
         self._recency: dict[int, Recency] = {}  # by slot
         for slot in (slot for slot in slots if slot in replicator.slots):
             known = store.replicas[slot].recency
@@ -154,7 +157,7 @@ class BoundedCache:
 
     def _conclude(self, census: _Census, now: float) -> None:
         answers, self._census = census.answers, None
-        room = self._bound.limit - sum(answer.weight for answer in answers.values())
+        room = self._limit - sum(answer.weight for answer in answers.values())
         if room < 0 and self._bound.evicts:
             oldest = max(answers, key=lambda node: answers[node].oldest_age_s)
             excess = self._step - room

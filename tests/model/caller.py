@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gridnode.node import CacheManager
 from gridnode.node.cli.main import main
 from gridnode.transport.wire.blocking import BlockingLink
+from gridnode.transport.wire.shared import SharedLink
 
 from .steps import step
 
@@ -164,7 +165,12 @@ def _trace(interrupter):
             step("caller sends", message)
             write(link, kind, call, message)
 
+    def traced_request(link, message):
+        step("caller sends", message)
+        return request(link, message)
+
     BlockingLink.read, BlockingLink.write = traced_read, traced_write
+    request, SharedLink.request = SharedLink.request, traced_request
 
 
 def _live(pipe, orders, environment, node, perform, given, is_awaited):

@@ -70,6 +70,27 @@ def model_pop(state, given):
     return state["source"].pop(1, None)
 
 
+def increment(session, given):
+    return session.call(session.source, "increment", 1, given.value)
+
+
+def compute(session, given):
+    return session.call(session.source, "compute", 1, lambda old: old + given.value, 0)
+
+
+def model_add(state, given):
+    state["source"][1] = state["source"].get(1, 0) + given.value
+    return state["source"][1]
+
+
+def mirror(session, given):
+    """Up to a write of its own, which a watch of that key alone must tell of after all else."""
+    with session.source.watch([1], initial=True) as watch:
+        session.call(session.source, "put", 1, given.value)
+        events = list(iter(lambda: watch.get(50), ("put", 1, given.value)))
+    assert len(set(events)) == len(events), events
+
+
 def clear(session, given):
     session.call(session.source, "clear")
 
@@ -218,6 +239,9 @@ OPERATIONS = {
     "put": Operation(put, model_put, _SOURCE, "key"),
     "put_if_absent": Operation(put_if_absent, model_put_if_absent, _SOURCE, "key"),
     "pop": Operation(pop, model_pop, _SOURCE, "key"),
+    "increment": Operation(increment, model_add, _SOURCE, "key"),
+    "compute": Operation(compute, model_add, _SOURCE, "key"),
+    "watch": Operation(mirror, model_put, _SOURCE, "key"),
     "clear": Operation(clear, model_clear, _SOURCE, "key"),
     "put_all": Operation(put_all, model_put_all, _SOURCE, "keys"),
     "get_all": Operation(get_all, model_get_all, _SOURCE, "read"),

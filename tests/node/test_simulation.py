@@ -11,7 +11,8 @@ from simulator.clients import Session
 from simulator.durable_bugs import DURABLE_BUGS
 from simulator.history import Event, is_linearizable
 from simulator.lasting_run import LASTING_FAULTS
-from simulator.seeds import FIRST_DURABLE, run_seed
+from simulator.live_bugs import LIVE_BUGS
+from simulator.seeds import FIRST_DURABLE, FIRST_LIVE, run_seed
 from simulator.world import Violation, World
 
 SEEDS = range(200)
@@ -55,6 +56,15 @@ DURABLE_REACH = {
     "failed syncs": 3,
     "power cuts in a merge": 2,
     "slots caught up from a log on disk": 400,
+}
+
+LIVE_SEEDS = range(FIRST_LIVE, FIRST_LIVE + 63)
+LIVE_REACH = {
+    "increments that were sent again": 50,
+    "mirrors that equal their caches": 20,
+    "full caches within their bounds": 5,
+    "watches that could not be resumed": 10,
+    **{f"watched: {kind}": 8 for kind in ("put", "remove", "expire", "evict", "clear")},
 }
 
 # What each bug is reported as, and the seeds to try first. Any change to the protocols can make
@@ -108,10 +118,23 @@ DURABLE_CATCHES = {
     "damage_is_never_reported": ("was given up|no stable view", 234),
     "checkpoints_let_their_blocks_go": ("was given up", 6),
 }
+LIVE_CATCHES = {
+    "increments_apply_again": ("linearizable|tells twice", 3),
+    "watches_tell_what_is_unstable": ("watch", 24),
+    "refills_are_only_clears": ("mirror|missed a write|not there", 4),
+    "snapshots_leave_the_history_behind": ("nothing explains", 17),
+    "a_clear_waits_for_no_other_segment": ("watch", 32),
+    "initial_entries_come_twice": ("tells twice|not there|out of order", 35),
+    "primaries_count_only_their_own": ("a full cache", 8),
+}
+FIRST_SEEDS = dict.fromkeys(DURABLE_BUGS, FIRST_DURABLE) | dict.fromkeys(LIVE_BUGS, FIRST_LIVE)
+ALL_BUGS = BUGS | DURABLE_BUGS | LIVE_BUGS
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("seeds", "reach"), [(SEEDS, REACH), (DURABLE_SEEDS, DURABLE_REACH)])
+@pytest.mark.parametrize(
+    ("seeds", "reach"), [(SEEDS, REACH), (DURABLE_SEEDS, DURABLE_REACH), (LIVE_SEEDS, LIVE_REACH)]
+)
 def test_seeds(seeds, reach):
     tally = Counter()
     for seed in seeds:
@@ -122,7 +145,7 @@ def test_seeds(seeds, reach):
     assert {name: tally[name] for name, least in reach.items() if tally[name] < least} == {}
 
 
-@pytest.mark.parametrize("seed", [4, 6, 7, 8, 13, *DURABLE_SEEDS[:4]])
+@pytest.mark.parametrize("seed", [4, 6, 7, 8, 13, *DURABLE_SEEDS[:4], *LIVE_SEEDS[:4]])
 def test_a_seed_replays_exactly(seed):
     first, second = [], []
     run_seed(seed, first.append)
@@ -131,15 +154,15 @@ def test_a_seed_replays_exactly(seed):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("bug", BUGS | DURABLE_BUGS)
+@pytest.mark.parametrize("bug", ALL_BUGS)
 def test_a_planted_bug_is_caught(bug):
-    report, *likely = (CATCHES | DURABLE_CATCHES)[bug]
+    report, *likely = (CATCHES | DURABLE_CATCHES | LIVE_CATCHES)[bug]
     with contextlib.ExitStack() as stack:
-        for patch in (BUGS | DURABLE_BUGS)[bug]():
+        for patch in ALL_BUGS[bug]():
             stack.enter_context(patch)
         for seed in dict.fromkeys([*likely, *range(1000)]):
             try:
-                run_seed(seed + FIRST_DURABLE * (bug in DURABLE_BUGS))
+                run_seed(seed + FIRST_SEEDS.get(bug, 0))
             except Violation as violation:
                 if re.search(report, str(violation)):
                     return

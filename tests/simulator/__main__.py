@@ -11,9 +11,10 @@ from collections import Counter
 
 from .bugs import BUGS as MEMORY_BUGS
 from .durable_bugs import DURABLE_BUGS
-from .seeds import FIRST_DURABLE, run_seed
+from .live_bugs import LIVE_BUGS
+from .seeds import FIRST_DURABLE, FIRST_LIVE, run_seed
 
-BUGS = MEMORY_BUGS | DURABLE_BUGS
+BUGS = MEMORY_BUGS | DURABLE_BUGS | LIVE_BUGS
 
 
 def attempt(seed, bug, trace=None):
@@ -31,9 +32,8 @@ def attempt(seed, bug, trace=None):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000, help="how many (default: 10000)")
-    parser.add_argument(
-        "--first", type=int, default=0, help=f"those from {FIRST_DURABLE} on have persistence"
-    )
+    kinds = f"from {FIRST_DURABLE} on they have persistence, and from {FIRST_LIVE} live state"
+    parser.add_argument("--first", type=int, default=0, help=kinds)
     parser.add_argument("--processes", type=int, help="default: one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED")
     parser.add_argument("--plant", choices=BUGS, help="plant this bug, which must be caught")

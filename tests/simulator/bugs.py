@@ -20,6 +20,7 @@ from gridnode.node.replication import reads
 from gridnode.node.replication.backup import Backup
 from gridnode.node.replication.lease_wait import LeaseWaits
 from gridnode.node.replication.merge import MergeSource
+from gridnode.node.replication.performer import Performer
 from gridnode.node.replication.primary import Primary
 from gridnode.node.replication.replicator import Replicator
 from gridnode.node.replication.segments import Segments
@@ -253,17 +254,17 @@ def disks_stay_full():
 
 
 def stores_what_it_refuses():
-    write, check = Primary._write, WriteRoom.check
+    write, check = Performer._write, WriteRoom.check
 
-    def checks_afterwards(self, slot, segment, forward, operation, now):
-        written = write(self, slot, segment, forward, operation, now)
+    def checks_afterwards(self, slot, segment, operation, work):
+        written = write(self, slot, segment, operation, work)
         if isinstance(operation, Put):
-            check(self._room, self._view, self._replicator.backups_of(slot), 0, self._turn, now)
+            check(self._room, work.view, self._replicator.backups_of(slot), 0, work.turn, work.now)
         return written
 
     return [
         mock.patch.object(WriteRoom, "check", lambda *_: None),
-        mock.patch.object(Primary, "_write", checks_afterwards),
+        mock.patch.object(Performer, "_write", checks_afterwards),
     ]
 
 

@@ -58,7 +58,8 @@ class Commands(Workload):
         if not (view := node.standing.joined):
             return
         dead = tuple(n for n in view.listed if self.world.nodes[n].state == "crashed")
-        if dead and not (yield from self._command(DeclareDead(dead), node)):
+        is_for_good = dead and not view.settings.is_persistent
+        if is_for_good and not (yield from self._command(DeclareDead(dead), node)):
             later = [v for v in self.world.decided.values() if v.number > view.number]
             if not any(v.ended or v.listed.keys().isdisjoint(dead) for v in later):
                 raise Violation(f"{view.names(dead)} were declared dead, and are still awaited")

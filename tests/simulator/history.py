@@ -9,6 +9,7 @@ UNKNOWN = object()
 @dataclass
 class Event:
     kind: str  # get, put, swap (if it is `expected`), remove (if there is one), add (if not)
+    # or increment, whose state is the count
     began: float
     value: object = None  # what it writes; None is absence
     expected: object = None
@@ -22,6 +23,9 @@ def _step(event, state):
         return state if event.result == state else UNKNOWN
     if event.kind == "put":
         return event.value
+    if event.kind == "increment":
+        count = (state or 0) + 1
+        return count if event.result in (UNKNOWN, count) else UNKNOWN
     if event.kind == "add":
         return event.value if state is None else state
     succeeds = state is not None if event.kind == "remove" else state == event.expected

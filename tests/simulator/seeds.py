@@ -5,18 +5,20 @@ from random import Random
 from unittest import mock
 
 from gridnode.node import operations
-from gridnode.node.replication import merge, replicator, transfer, turn
-from gridnode.node.storage import blocks, journal, replica, segment, store
+from gridnode.node.replication import merge, polls, replicator, transfer, turn
+from gridnode.node.storage import blocks, history, journal, replica, segment, store
 from gridnode.transport.encoding import block, pages
 
 from .durable_run import run_durable, run_durable_merge
 from .full_run import run_full
 from .grid_run import run_grid
 from .lasting_run import run_lasting
+from .live_run import run_live
 from .merge_run import run_merge
 
 _RUNS = [run_grid] * 6 + [run_full, run_lasting, run_merge, run_merge]
 FIRST_DURABLE = 1_000_000  # seeds from here on have persistence
+FIRST_LIVE = 2_000_000  # and from here on counters, watches and eviction, with or without it
 
 # With these, a few dozen entries of 30 bytes reach what otherwise takes megabytes.
 _SMALL_LIMITS = [
@@ -55,6 +57,13 @@ def run_seed(seed, trace=None):
         limits = _SMALL_LIMITS + _SMALL_DISK_LIMITS * (seed >= FIRST_DURABLE)
         for module, name, choices in limits if chooser.random() < 0.75 else ():
             stack.enter_context(mock.patch.object(module, name, chooser.choice(choices)))
+        if seed >= FIRST_LIVE:
+            limit_bytes = chooser.choice([3000, *[history.MAX_BYTES] * 4])
+            stack.enter_context(mock.patch.object(history, "MAX_BYTES", limit_bytes))
+            stack.enter_context(
+                mock.patch.object(polls, "_EVENTS_PER_REPLY", chooser.choice([2, 99]))
+            )
+            return run_live(seed, trace, has_short_history=limit_bytes == 3000)
         if seed >= FIRST_DURABLE:
             return (run_durable if seed % 6 else run_durable_merge)(seed, trace)
         return _RUNS[seed % len(_RUNS)](seed, trace)
