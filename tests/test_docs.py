@@ -13,6 +13,7 @@ import pytest
 
 import gridnode.mapreduce
 import gridnode.node
+from gridnode.membership.view import Bound
 from gridnode.node.config.loading import load_config
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,13 @@ def blocks(page, language):
 )
 def test_the_first_example_of_a_page(cluster, page, printed):
     assert cluster.script(blocks(page, "python")[0]).stdout == printed + "\n"
+
+
+@pytest.mark.parametrize(
+    "recipe", blocks("docs/live.md", "python"), ids=["limiter", "mirror", "sweep"]
+)
+def test_a_recipe_prints_what_it_says(cluster, recipe):
+    assert cluster.script(recipe).stdout == recipe.rpartition("  # ")[2]
 
 
 def test_the_readmes_examples(cluster):
@@ -69,6 +77,8 @@ def test_the_job_file(trio, new_cache):
 def test_the_configuration(cluster):
     config = load_config(cluster.write("hosts.yaml", blocks("docs/operations.md", "yaml")[0]))
     assert config.network.initial_hosts == (("grid1", 7800), ("grid2", 7800))
+    config = load_config(cluster.write("pages.yaml", blocks("docs/live.md", "yaml")[0]))
+    assert config.settings.bounds == {"pages": Bound(10000, is_in_bytes=False, evicts=True)}
 
 
 def run_shell(cluster, host, commands):
