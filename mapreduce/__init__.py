@@ -12,7 +12,7 @@ from .client.packaging.import_order import watch_imports as _watch_imports
 
 if TYPE_CHECKING:
     from .client.executor import DistributedExecutor
-    from .client.joblib_backend import JoblibBackend
+    from .client.joblib_backend import JoblibBackend as JoblibBackend
     from .client.stream.stream import Stream
     from .client.task import MapReduceTask
     from .formats.input import read_records
@@ -31,6 +31,7 @@ __getattr__, __dir__ = lazy_names(
     LocalRunner=".runners.local",
 )
 
+# Without JoblibBackend: each worker imports all of these, and joblib would bring numpy along.
 __all__ = [
     "Collator",
     "Collector",
@@ -44,7 +45,6 @@ __all__ = [
     "JobCancelledError",
     "JobError",
     "JobTimeoutError",
-    "JoblibBackend",
     "LocalRunner",
     "MapReduceTask",
     "Mapper",

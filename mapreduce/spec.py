@@ -29,6 +29,7 @@ class FromFiles(Struct, frozen=True, tag=True):
 
     split_sizes: list[int]
     first: int = 0  # the index of its first split, among all of the job's
+    memos: list[int] = []  # the indices of those that are memos, and so little work
 
 
 class Call(Struct, frozen=True, tag=True):
@@ -128,6 +129,20 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     sample: int = 0  # if set, map only so many records of each segment or split
 
 
+class MemoStage(Struct, frozen=True):
+    steps: int  # so many of a stream's steps come before the memo
+    classes: list[bytes]  # the tokens of those that travel by value, in the same order in each run
+
+
+class Memoizing(Struct, frozen=True):
+    """What the workers of an incremental job need to make memos, and to replay them."""
+
+    stages: dict[int, MemoStage]  # those that have a source
+    feeding: list[int]  # the stages on whose work memos rest: those, and what they join
+    own_modules: list[str]  # which a memo's name covers
+    imports: list[str]  # the other top-level modules that the code names
+
+
 class Pins(Struct, frozen=True):
     """Which data a job reads. Its first master fixes that, and any later one keeps to it."""
 
@@ -152,6 +167,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     code: ShippedCode = ShippedCode()
     settings: JobSettings = JobSettings()
     pins: Pins = Pins()
+    memoizing: Memoizing | None = None
 
     @property
     def call(self) -> Call | None:

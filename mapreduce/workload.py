@@ -1,17 +1,20 @@
 """Between a caller and a runner, which takes the place of the grid."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .api.shapes import JobCode
 from .formats.parsing import InputRecords
 from .formats.sources import Source
 from .formats.split import Split
+from .messages.caller import MemoTaken, PutMemo
 from .messages.tasks import TaskDone
 from .spec import FromCache, JobSpec, SideFile
+
+T = TypeVar("T")
 
 
 class Workload(Protocol):
@@ -26,6 +29,8 @@ class Workload(Protocol):
         ...
 
     def entries(self, source: FromCache) -> Iterator[InputRecords]: ...
+
+    def put_memo(self, piece: PutMemo) -> MemoTaken: ...
 
     def copy_side_files(self, folder: Path) -> dict[str, str]:
         """Returns their paths, by name."""
@@ -50,6 +55,10 @@ class OffGrid(ABC):
     """Its caches are dicts, with `batches`, `check_fill` and `fill`."""
 
     ships_code = is_private = False
+
+    @abstractmethod
+    def call_everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        """The results of the workers that have one. The function is one of gridnode's own."""
 
     @abstractmethod
     def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport | StartOver]:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from ...transport.errors import GridError, JobError
 from ...transport.wire.frames import Done, Failure, Message, expect
 from ...transport.wire.link import Handler, Link
-from ..messages.caller import ReadSplit, SplitData
+from ..messages.caller import MemoTaken, PutMemo, ReadSplit, SplitData
 from ..messages.worker import (
     AskExtents,
     Extent,
@@ -18,7 +18,7 @@ from ..messages.worker import (
 )
 from .feeds import Feed, OutputLostError
 
-Errand = NextInput | ReadSplit | PutChunks | AskExtents | ExtentGone | ExtentUnwritten
+Errand = NextInput | ReadSplit | PutMemo | PutChunks | AskExtents | ExtentGone | ExtentUnwritten
 
 
 class Errands:
@@ -67,6 +67,8 @@ class Errands:
                     return await anext(self._feeds[index])
                 case ReadSplit():
                     return expect(await self._ask_master(request), SplitData)
+                case PutMemo():
+                    return expect(await self._ask_master(request), MemoTaken)
                 case PutChunks(chunks):
                     await self._put_chunks(chunks)
                     return Done()

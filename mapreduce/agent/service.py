@@ -25,7 +25,7 @@ from ..master.calls import CallBalancer, CallMaster
 from ..master.driver import MasterDriver
 from ..master.history import JobLog
 from ..master.job import JobMaster
-from ..messages.caller import JobDone, Printed, ReadFile, ReadSplit, ResultChunk
+from ..messages.caller import JobDone, Printed, PutMemo, ReadFile, ReadSplit, ResultChunk
 from ..messages.status import (
     Activity,
     CancelJob,
@@ -105,11 +105,11 @@ class Service:
                 self._served[job].agent.drop_output(attempt)
             case Release(job) if job in self._served:
                 return await self._release(self._served.pop(job).agent)
-            case ResultChunk() | ReadSplit() if message.job not in self._led:
+            case ResultChunk() | ReadSplit() | PutMemo() if message.job not in self._led:
                 raise LinkError("the job is over")
             case ResultChunk(job):
                 await self._led[job].driver.forward_result(message)
-            case ReadSplit(job):
+            case ReadSplit(job) | PutMemo(job):
                 return await self._led[job].driver.ask_caller(message)
             case ReadFile():
                 return await self._files.read(message)

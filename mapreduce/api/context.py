@@ -87,6 +87,8 @@ class TaskContext:
         self.params: dict[str, Any] = {}
         self.counts: dict[str, int] = {}  # of the running task alone
         self.is_in_fork = False
+        self.may_read_caches = True
+        self.refusal: JobError | None = None  # it stands, even if the code has caught it
         self._cache_name, self._open_cache = cache_name, open_cache
         self._caches: dict[str, Mapping[Any, Any]] = {}
 
@@ -99,9 +101,18 @@ class TaskContext:
 
     def get_cache(self, name: str) -> Mapping[Any, Any]:
         """Any cache, read-only."""
+        self.check_may_read_cache()
         if name not in self._caches:
             self._caches[name] = ReadOnlyCache(self._open_cache(name))
         return self._caches[name]
+
+    def check_may_read_cache(self) -> None:
+        if not self.may_read_caches:
+            self.refusal = JobError(
+                "an incremental job cannot read a cache in its first stage, as a change to that "
+                "would go unnoticed; pass the data as a side file or a parameter"
+            )
+            raise self.refusal
 
     def file(self, name: str) -> Path:
         """A side file, or the folder that an archive was unpacked into."""
@@ -135,6 +146,12 @@ def _on_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_on_fork)
+
+
+def check_may_read_cache() -> None:
+    """For a manager that a task has made itself."""
+    if (context := _current.get(None)) is not None:
+        context.check_may_read_cache()
 
 
 def current_task() -> TaskContext:

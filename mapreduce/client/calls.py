@@ -62,10 +62,10 @@ class CallThreads:
             return self._pools[os.getpid()]
 
     def start(self, submission: Submission[bytearray], retries: int) -> Future[Any]:
-        return fail_in_forks(self.pool.submit(_result_of, submission, retries))
+        return fail_in_forks(self.pool.submit(result_of, submission, retries))
 
 
-def _result_of(submission: Submission[bytearray], retries: int) -> Any:
+def result_of(submission: Submission[bytearray], retries: int) -> Any:
     parts, outcome = submission.run(restarts=retries)
     if not isinstance(outcome, TaskRaised):
         return load_value(memoryview(parts[0]))

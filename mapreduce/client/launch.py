@@ -1,17 +1,19 @@
 """A job as it was when it was started, on its way to wherever it runs."""
 
+import contextlib
 import contextvars
 import copy
 import decimal
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from ...transport.errors import GridError, JobTimeoutError
+from ...transport.errors import GridError, InputError, JobError, JobTimeoutError
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import Failure, Message
 from ..api.aggregates import Sum
@@ -24,7 +26,7 @@ from ..formats.sources import Source
 from ..formats.split import Split
 from ..grid import Gateway
 from ..master.tally import Tally
-from ..messages.caller import JobDone, ReadSplit, SplitData
+from ..messages.caller import JobDone, MemoTaken, PutMemo, ReadSplit, SplitData
 from ..messages.tasks import TaskRaised
 from ..spec import (
     FromCache,
@@ -37,11 +39,16 @@ from ..spec import (
     ToCaller,
 )
 from ..workload import OffGrid, StartOver
-from .options import Options
+from .options import Incremental, Options
 from .packaging.package import Package
 from .results import add_chunk, joined
+from .side_files import LocalFile
 from .stop import Stop
 from .submission import Submission, new_job, new_job_id
+
+if TYPE_CHECKING:
+    from .incremental.causes import JobCauses
+    from .incremental.reuse import Reuse
 
 _SAMPLED_PER_SEGMENT = 16
 _SAMPLED_FROM_FILES = 4096
@@ -73,13 +80,35 @@ class Launch:
         self.variables.run(decimal.setcontext, decimal.getcontext().copy())
         gateway: Gateway | OffGrid = layout.gateway
         self._gateway, self._output, self._settings = gateway, output, settings
-        self._side_files = list(options.files.values())
-        self._layout = layout
+        self._layout, self._stages = layout, layout.stages
         self._options = options
         self._pins = Pins()
         self._package: Package | None = None
+        self._side_files: dict[LocalFile, Source] = {}  # where they do not travel
         if not isinstance(gateway, OffGrid) or gateway.ships_code:
-            self._package = Package(code, code, gateway.is_private, self._side_files)
+            self._package = Package(code, code, gateway.is_private, list(options.files.values()))
+        else:
+            self._side_files = {file: file.source.pinned() for file in options.files.values()}
+        self._causes = self._find_causes() if options.incremental else None
+        self._reuse: Reuse | None = None
+
+    def _find_causes(self) -> "JobCauses":
+        from .incremental.causes import Circumstances, JobCauses
+
+        if self._layout.caches:
+            raise JobError(
+                "an incremental job reads files, and this one reads a cache or a persisted stream, "
+                "whose changes would go unnoticed; leave out incremental(), or use files"
+            )
+        package, may_skip = self._package, self._settings.skip_limit > 0
+        if package is None:
+            files = [file.describe(pinned) for file, pinned in self._side_files.items()]
+            around = Circumstances(files, may_skip)
+        else:
+            around = Circumstances(
+                package.side_files, may_skip, package.bundle, package.module_state
+            )
+        return JobCauses(self.code, self._layout.stages, around)
 
     def check_stop(self) -> None:
         self.stop.check()
@@ -89,13 +118,17 @@ class Launch:
 
     def copy_side_files(self, folder: Path) -> dict[str, str]:
         return {
-            file.name: str(file.usable_path(folder / str(number)))
-            for number, file in enumerate(self._side_files)
+            file.name: str(file.usable_path(pinned, folder / str(number)))
+            for number, (file, pinned) in enumerate(self._side_files.items())
         }
 
     def content_of(self, file: SideFile) -> bytes:
         assert self._package is not None
         return self._package.content(file)
+
+    def put_memo(self, piece: PutMemo) -> MemoTaken:
+        assert self._reuse is not None
+        return self._reuse.put(piece)
 
     def as_dict(self) -> tuple[dict[Any, Any], JobDone]:
         parts, done = self.run(dict[Any, Any], add_chunk)
@@ -112,19 +145,48 @@ class Launch:
             timer.daemon = True
             timer.start()
         try:
-            partitioner = self.code.partitioner
-            if isinstance(partitioner, RangePartitioner) and partitioner.sample is None:
-                self._take_sample()
-            return self._run(self._job(self._output, self._settings), start, add)
+            if options.incremental:
+                return self._run_incrementally(options.incremental, start, add)
+            return self._sample_and_run(start, add)
         finally:
             timer.cancel()
 
+    def _run_incrementally(
+        self, options: Incremental, start: Callable[[], T], add: Callable[[T, bytes], None]
+    ) -> tuple[list[T], JobDone]:
+        from .incremental.reuse import Reuse
+        from .incremental.survey import survey
+
+        assert self._causes is not None
+        layout, ask = self._layout, functools.partial(survey, self._gateway, self.stop)
+        self._reuse = reuse = Reuse(options, self._causes, layout.stages, layout.splits)
+        with contextlib.closing(reuse):
+            reuse.prepare(self._options.title, ask, self.stop.check)
+            while True:  # at most thrice, as the last try uses no memos
+                self.splits, self._stages = reuse.splits, reuse.stages
+                try:
+                    return self._sample_and_run(start, add)
+                except InputError:
+                    if not reuse.give_up_lost():
+                        raise
+
+    def _sample_and_run(
+        self, start: Callable[[], T], add: Callable[[T, bytes], None]
+    ) -> tuple[list[T], JobDone]:
+        partitioner = self.code.partitioner
+        if isinstance(partitioner, RangePartitioner) and partitioner.sample is None:
+            self._take_sample()
+        job = self._job(self._output, self._settings)
+        return self._run(
+            replace(job, memoizing=self._causes and self._causes.memoizing), start, add
+        )
+
     def _job(self, output: Output, settings: JobSettings) -> JobSpec:
-        job = new_job(self._options.title, self._layout.stages, self._package)
+        job = new_job(self._options.title, self._stages, self._package)
         return replace(job, output=output, settings=settings, pins=self._pins)
 
     def _check_input(self) -> None:
-        check_unchanged(self.splits)
+        check_unchanged(self._layout.splits)
         for check in self._layout.checks:
             check()
 
@@ -145,7 +207,10 @@ class Launch:
             skip_limit=self._settings.skip_limit,
         )
         self._use(probe)
-        parts, _ = self._run(self._job(ToCaller(), settings), dict[Any, Any], add_chunk)
+        try:
+            parts, _ = self._run(self._job(ToCaller(), settings), dict[Any, Any], add_chunk)
+        finally:
+            self.code = code
         code.partitioner = RangePartitioner.from_counts(joined(parts))
         self._use(code)
 
@@ -157,7 +222,14 @@ class Launch:
             return self._run_off_grid(gateway, job, start, add)
         assert self._package is not None
         submission = Submission(
-            gateway, self._package, job, self.stop, start, add, self._read_split, self._check_input
+            gateway,
+            self._package,
+            job,
+            self.stop,
+            start,
+            add,
+            self._serve_splits,
+            self._check_input,
         )
         parts, outcome = submission.run()
         self._pins = submission.pins  # after a sample, the job proper reads the same data
@@ -189,15 +261,18 @@ class Launch:
         self._check_input()
         return parts, tally.summary([])
 
-    def _read_split(self, request: ReadSplit) -> Message:
+    def _serve_splits(self, request: ReadSplit | PutMemo) -> Message:
+        if isinstance(request, PutMemo):
+            return self.put_memo(request)
         split, source = self.splits[request.index]
+        told = split if request.offset is None and request.found is None else None
         offset = split.start if request.offset is None else request.offset
         length = 0 if split.is_shared else min(request.length, split.stop - offset)
         try:
             if request.found is not None:
                 source.note_read(request.found)
             if length and request.boot and request.boot == boot_id():
-                return SplitData(split, b"", source.whereabouts())
-            return SplitData(split, source.read(offset, length) if length else b"")
+                return SplitData(told, b"", source.whereabouts())
+            return SplitData(told, source.read(offset, length) if length else b"")
         except GridError as error:
             return Failure.of(error)

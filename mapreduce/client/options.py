@@ -8,7 +8,10 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import platformdirs
 
 from ...transport.encoding.values import dump_value
 from ...transport.errors import JobError
@@ -19,9 +22,16 @@ from ..spec import JobSettings
 from .side_files import LocalFile
 
 MAX_PARTITIONS = 10_000
+USUAL_MEMO_BYTES = 10 << 30
 
 Location = str | os.PathLike[str]
 Hook = Callable[[Any], None] | None
+
+
+class Incremental(NamedTuple):
+    folder: Path
+    max_bytes: int
+    is_verbose: bool
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Options:
     skip_limit: int = 0
     speculates: bool = True
     shows_progress: bool = False
+    incremental: Incremental | None = None
 
     def settings(self, code: JobCode, **more: bool) -> JobSettings:
         return JobSettings(
@@ -118,6 +129,26 @@ class Configurable(ABC):
 
     def backup_tasks(self, enabled: bool = True) -> Self:
         return self._changed(speculates=bool(enabled))
+
+    def incremental(
+        self,
+        enabled: bool = True,
+        *,
+        folder: Location | None = None,
+        max_bytes: int = USUAL_MEMO_BYTES,
+        verbose: bool = False,
+    ) -> Self:
+        """Keep what the first stage makes of each split of the files, and reuse that next time.
+
+        You vouch that it depends only on its records, code, parameters and side files.
+        """
+        if not isinstance(enabled, bool):
+            raise TypeError(f"incremental takes True or False, or folder=; not {enabled!r}")
+        if not isinstance(max_bytes, int) or max_bytes < 0:
+            raise ValueError(f"max_bytes is a whole number, zero or more, not {max_bytes!r}")
+        parent = platformdirs.user_cache_path("gridnode") if folder is None else Path(folder)
+        options = Incremental(parent.expanduser().absolute() / "incremental", max_bytes, verbose)
+        return self._changed(incremental=options if enabled else None)
 
     def skip_bad_records(self, limit: int) -> Self:
         """Leave out, and report, up to `limit` records that raise or kill their worker."""

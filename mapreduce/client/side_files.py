@@ -48,19 +48,20 @@ class LocalFile:
         if source.size > MAX_FILE_BYTES:
             raise InputError(f"the side file {source.label} is past the limit of 16 GiB")
 
-    def usable_path(self, spare_folder: Path) -> Path:
+    def usable_path(self, pinned: Source, spare_folder: Path) -> Path:
         """For a job that runs in this process. A copy, as on a node: the original may change."""
         if self._kind == "archive":
             from ..formats.archives import unpack
 
             with self.source.opened() as file:
                 unpack(file, spare_folder, self.source.label)
+            pinned.note_read([])
             return spare_folder
         path = spare_folder / self._base_name
         try:
             spare_folder.mkdir()
             with path.open("wb") as copy:
-                copy.writelines(self._pieces(self.source.pinned()))
+                copy.writelines(self._pieces(pinned))
             path.chmod(0o400)
             mark_copy(path, self.source.origin)
         except OSError as error:

@@ -26,6 +26,7 @@ from ..messages.caller import (
     Pinned,
     Printed,
     Progress,
+    PutMemo,
     ReadFile,
     ReadSplit,
     ResultChunk,
@@ -81,13 +82,13 @@ class Submission(Generic[T]):
         stop: Stop,
         start: Callable[[], T],
         add: Callable[[T, bytes], None],
-        read_split: Callable[[ReadSplit], Message] | None = None,
+        serve_splits: Callable[[ReadSplit | PutMemo], Message] | None = None,
         check_input: Callable[[], None] = lambda: None,
     ) -> None:
         """`check_input` is called before any outcome counts, and may raise."""
         self._gateway, self._package, self._job, self._stop = gateway, package, job, stop
         self._start, self._add = start, add
-        self._read_split, self._check_input = read_split, check_input
+        self._serve_splits, self._check_input = serve_splits, check_input
         self._parts: dict[int, T] = {}  # by attempt
         self._commit = Commit(gateway, stop)
         self._stored: JobDone | None = None
@@ -155,8 +156,8 @@ class Submission(Generic[T]):
                     self._bar.show(phase, done, total)
                 case ReadFile():
                     link.write(REPLY, call, self._package.read(message))
-                case ReadSplit() if self._read_split:
-                    link.write(REPLY, call, self._read_split(message))
+                case ReadSplit() | PutMemo() if self._serve_splits:
+                    link.write(REPLY, call, self._serve_splits(message))
                 case Pinned(pins):
                     self._job = replace(self._job, pins=pins)
                 case MayStore(receipt, done):

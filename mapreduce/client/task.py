@@ -215,7 +215,7 @@ class MapReduceTask(Configurable):
     def _layout(self) -> Layout:
         source = self._source
         if isinstance(source, FileInput):
-            splits = source.plan()
+            splits = source.plan(is_steady=self._options.incremental is not None)
             stages = map_and_reduce(FromFiles([split.size for split, _ in splits]))
             return Layout(self._gateway, stages, splits, {})
         stages = map_and_reduce(FromCache(source.name, self._keys))

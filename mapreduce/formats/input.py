@@ -1,9 +1,10 @@
 """`FileInput`: files in place of a cache, and their cutting into splits."""
 
+import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, cast
 
 from msgspec.structs import replace
@@ -39,6 +40,7 @@ _USUAL_SPLITS, _MAX_SPLITS = 64, 8192
 _LARGEST_USUAL_SPLIT = 4 << 20
 _PARQUET_FACTOR = 4  # it is read so much more quickly than text
 _PEEK_BYTES = 16 << 10
+_STEADY_GROWTH = 128  # so that a huge file has not too many splits, each is this share of the past
 
 
 class FileInput:
@@ -89,8 +91,8 @@ class FileInput:
         more = f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
         return f"{self.sources[0].label}{more}"
 
-    def plan(self) -> Splits:
-        return self.cut(self.pin())
+    def plan(self, is_steady: bool = False) -> Splits:
+        return self.cut(self.pin(), is_steady=is_steady)
 
     def pin(self) -> Splits:
         """Each file as it is now, whole. A table that has not even a header is left out."""
@@ -106,8 +108,12 @@ class FileInput:
         files: Splits,
         columns: Sequence[str] | None = None,
         filters: Sequence[Expression] = (),
+        is_steady: bool = False,
     ) -> Splits:
-        """Parquet's row groups are left out if no row of theirs could pass all the filters."""
+        """Parquet's row groups are left out if no row of theirs could pass all the filters.
+
+        If `is_steady`, each cut depends only on what comes before it in its own file.
+        """
         groups: dict[Source, list[Split]] = {}
         if any(whole.parquet for whole, _ in files):
             from . import parquet
@@ -116,14 +122,20 @@ class FileInput:
                 s: parquet.row_group_splits(w, columns, filters) for w, s in files if w.parquet
             }
         total = sum(each.size for whole, source in files for each in groups.get(source, [whole]))
-        usual = min(max(total // _USUAL_SPLITS, READ_BYTES // 4), _LARGEST_USUAL_SPLIT)
         splits = []
         for whole, source in files:
-            factor = _PARQUET_FACTOR if whole.parquet else 1
-            step = max(self._split_size or usual * factor, total // _MAX_SPLITS)
+            step = functools.partial(self._step, whole, None if is_steady else total)
             parts = _merged(groups[source], step) if whole.parquet else _parts(whole, source, step)
             splits += [(split, source) for split in parts]
         return splits
+
+    def _step(self, whole: Split, total: int | None, offset: int) -> int:
+        """The size of a split that begins at this offset."""
+        factor = _PARQUET_FACTOR if whole.parquet else 1
+        if total is None:
+            return max(self._split_size or _LARGEST_USUAL_SPLIT * factor, offset // _STEADY_GROWTH)
+        usual = min(max(total // _USUAL_SPLITS, READ_BYTES // 4), _LARGEST_USUAL_SPLIT)
+        return max(self._split_size or usual * factor, total // _MAX_SPLITS)
 
     def records(self, plan: Splits) -> Iterator[tuple[Any, Any]]:
         """Read here, in order. Call `check_unchanged` after the last."""
@@ -220,7 +232,7 @@ def _by_content(whole: Split, source: Source, name: str) -> Format:
     return whole.format
 
 
-def _merged(splits: list[Split], step: int) -> Iterator[Split]:
+def _merged(splits: list[Split], step: Callable[[int], int]) -> Iterator[Split]:
     """Neighbouring row groups, until they have so many bytes."""
     held: Split | None = None
     for split in splits:
@@ -231,21 +243,21 @@ def _merged(splits: list[Split], step: int) -> Iterator[Split]:
             start, stop = min(held.start, split.start), max(held.stop, split.stop)
             part = replace(held.parquet, row_groups=groups, size=size)
             split = replace(held, start=start, stop=stop, parquet=part)
-        held = split if split.size < step else None
+        held = split if split.size < step(split.start) else None
         if held is None:
             yield split
     if held is not None:
         yield held
 
 
-def _parts(whole: Split, source: Source, step: int) -> Iterator[Split]:
+def _parts(whole: Split, source: Source, step: Callable[[int], int]) -> Iterator[Split]:
     is_one = whole.format in ("whole", "reader", "json")
     if whole.compression or is_one or not can_be_cut(whole.encoding):
         yield whole
         return
     start, size = whole.table.data_start if whole.table else whole.skipped_bytes, whole.stop
     while start < size:
-        stop = _line_end(source, start + step - 1, size)
+        stop = _line_end(source, start + step(start) - 1, size)
         if whole.table and stop < size:
             stop = _row_end(replace(whole, start=start), source, stop)
         yield replace(whole, start=start, stop=stop)

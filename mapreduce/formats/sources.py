@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from ...transport.errors import InputError
+from .seals import seal_of
 from .split import Origin, Whereabouts
 
 _END_BYTES = 4096
@@ -36,6 +37,7 @@ class Source:
         self._seen = self._status()
         self._ends: list[Digest] = []
         self._pieces: set[Digest] = set()
+        self._seals: dict[tuple[int, int], bytes] = {}  # by start and stop
         self._was_touched = False
 
     @property
@@ -57,6 +59,7 @@ class Source:
         """For one run, which holds to the file as it is now: later lines are left out."""
         run = copy.copy(self)
         run._seen, run._pieces, run._was_touched = self._status(), set(), False
+        run._seals = {}
         if self.path:
             starts = {0, max(0, run.size - _END_BYTES)}
             length = min(run.size, _END_BYTES)
@@ -71,6 +74,21 @@ class Source:
         self.note_read([digest_of(offset, data)])
         return data
 
+    def seal(self, start: int, stop: int) -> bytes:
+        """From any thread."""
+        self._seals[start, stop] = seal = self._seal_now(start, stop)
+        self.note_read([])
+        return seal
+
+    def _seal_now(self, start: int, stop: int) -> bytes:
+        if (spool := self._spool) is not None:
+            return seal_of(spool.file.fileno(), spool.start + start, spool.start + stop)
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                return seal_of(file.fileno(), start, stop)
+        except OSError as error:
+            raise InputError(f"cannot read {self.label}: {error.strerror}") from None
+
     def whereabouts(self) -> Whereabouts:
         path, start = self.identity, 0
         if self._spool is not None:
@@ -84,7 +102,7 @@ class Source:
         now, seen = self._status(), self._seen
         is_rewritten = now.st_size <= seen.st_size and now.st_mtime_ns != seen.st_mtime_ns
         if is_rewritten or now.st_size < seen.st_size or now.st_ino != seen.st_ino:
-            raise self._changed()
+            raise changed(self.label)
         if (now.st_size, now.st_ctime_ns) != (seen.st_size, seen.st_ctime_ns):
             self._was_touched = True
             self._compare(self._ends)
@@ -93,14 +111,13 @@ class Source:
         """After the last read. Only the bytes can tell a file that grew from one written anew."""
         if self._was_touched:
             self._compare(sorted({*self._pieces, *self._ends}))
+            if any(self._seal_now(*span) != seal for span, seal in self._seals.items()):
+                raise changed(self.label)
 
     def _compare(self, pieces: list[Digest]) -> None:
         for offset, length, digest in pieces:
             if xxh3_64_intdigest(read_at(self.path, offset, length)) != digest:
-                raise self._changed()
-
-    def _changed(self) -> InputError:
-        return InputError(f"{self.label} changed while it was being read")
+                raise changed(self.label)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
@@ -112,6 +129,10 @@ class Source:
         with file:
             file.seek(0)
             yield file
+
+
+def changed(label: str) -> InputError:
+    return InputError(f"{label} changed while it was being read")
 
 
 def digest_of(offset: int, data: bytes) -> Digest:

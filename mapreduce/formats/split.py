@@ -4,8 +4,9 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-Format = Literal["text", "whole", "csv", "tsv", "jsonl", "json", "parquet", "reader", "batch"]
-FORMATS = get_args(Format)[:-2]  # that users may name
+NamedFormat = Literal["text", "whole", "csv", "tsv", "jsonl", "json", "parquet"]  # by users
+Format = NamedFormat | Literal["reader", "batch", "memo"]
+FORMATS = get_args(NamedFormat)
 # Whether the file is a part of a job's output: with gridnode's marker beside it, or without. That
 # of a stream is a table, with a header.
 Origin = Literal["", "own", "own table", "unmarked"]
@@ -64,6 +65,17 @@ class Whereabouts(Struct):
     start: int  # a temporary copy is a stretch of a larger file
 
 
+class MemoSummary(Struct):
+    """A memo is what a stage made of one split in an earlier run. This is all but its output."""
+
+    input_bytes: int
+    counters: dict[str, int]
+    skipped: list[tuple[str, str]]  # each record's key, and the reason
+    packages: dict[str, str]  # the digests of those that the worker had imported
+    classes: list[bytes]  # the tokens by which the output names the job's classes
+    sees_path: bool  # if not, it serves the same content under any name
+
+
 class Split(Struct):
     label: bytes  # the path in keys and messages; as bytes, since a file's name may not be text
     path: bytes
@@ -78,6 +90,10 @@ class Split(Struct):
     is_shared: bool = False  # the worker opens `path` itself
     parquet: ParquetPart | None = None
     typing: Typing = Typing()
+    # In an incremental job:
+    number: int = 0  # among all of the job's
+    seal: bytes | None = None  # the digests of its blocks
+    summary: MemoSummary | None = None  # if it is a memo, in place of a split
 
     @property
     def columns(self) -> list[str] | None:

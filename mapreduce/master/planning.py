@@ -10,6 +10,7 @@ from ..spec import FromCache, FromFiles, JobSettings, JobSpec
 from .stages import PartitionWork, SourceWork, StageWork
 
 _SPLIT_OVERHEAD_BYTES = 10_000.0  # what fetching a split costs, however small it is
+_MEMO_WEIGHT = 0.25  # of a byte, beside one that must be mapped
 # A large job gets more partitions than workers: small ones sort faster, and seldom spill.
 _INPUT_BYTES_PER_PARTITION = 4 << 20
 _LARGE_JOB_FACTOR = 4
@@ -52,8 +53,10 @@ def survey_cache(source: FromCache, segment_count: int, counts: dict[int, Segmen
 
 def survey_files(source: FromFiles) -> Survey:
     sizes = source.split_sizes
+    memos = set(source.memos)
     weights = {
-        index: size + _SPLIT_OVERHEAD_BYTES for index, size in enumerate(sizes, source.first)
+        index: size * (_MEMO_WEIGHT if index in memos else 1) + _SPLIT_OVERHEAD_BYTES
+        for index, size in enumerate(sizes, source.first)
     }
     return Survey(weights, sum(sizes))
 

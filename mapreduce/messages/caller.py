@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...transport.wire.frames import Message
 from ..fills import FillReceipt
-from ..formats.split import Split, Whereabouts
+from ..formats.split import MemoSummary, Split, Whereabouts
 from ..spec import JobSpec, Pins, SideFile
 from .tasks import Skipped
 
@@ -85,6 +85,20 @@ class ReadSplit(Message):
 
 
 class SplitData(Message):
-    split: Split
+    split: Split | None  # only in the first reply
     data: bytes
     whereabouts: Whereabouts | None = None
+
+
+class PutMemo(Message):
+    """The next piece of one. It takes the way of `ReadSplit`, and the reply is `MemoTaken`."""
+
+    job: str
+    split: int
+    draft: int  # a random number, as two attempts may map one split at once
+    data: bytes
+    summary: MemoSummary | None = None  # with the last piece
+
+
+class MemoTaken(Message):
+    wants_more: bool

@@ -7,10 +7,10 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from ..formats.output import mark_copy
 from ..formats.sources import Digest, SharedFile, Source
 from ..formats.split import Split
 from ..formats.streams import OpenSplit
+from ..messages.caller import MemoTaken, PutMemo
 from ..messages.tasks import TaskDone
 from ..spec import TO_ALL, FromCache, FromFiles, JobSpec, Plan, SideFile, Stage
 from ..worker.feeding import Piece
@@ -36,6 +37,7 @@ _MAX_RESTARTS = 3
 _WAIT_FOR_WORKERS_S = 30
 _READ_BYTES = 1 << 30  # no read returns much more at once
 
+T = TypeVar("T")
 _Part = tuple[bytes, list[bytes]]  # an attempt's id, and its chunks of one partition
 _Given = tuple[Split | None, bytes]  # of a source: a split and its bytes, or pickled entries
 _Output = tuple[Any, bytes]  # a task's future, and its attempt's id
@@ -52,6 +54,7 @@ class _Report(NamedTuple):
     attempt: bytes
     seen: list[bytes]  # the attempts whose output it read
     digests: list[Digest]
+    memo: list[PutMemo]
 
 
 class _LostError(Exception):
@@ -123,11 +126,16 @@ def _task(
         if split or data:
             yield OpenSplit(split, fetch) if split else load_value(data)
 
+    def put_memo(piece: PutMemo) -> MemoTaken:
+        memo.append(piece)
+        return MemoTaken(wants_more=True)
+
+    memo: list[PutMemo] = []
     with _turn, _entered(job := _load(kit)):
-        done = run_task(job, stage, partition, inputs, pieces())
+        done = run_task(job, stage, partition, inputs, pieces(), put_memo)
     outputs = [] if plan.job.is_final(stage) else by_partition(done, plan.partitions)
     seen = [each for _, (each, _) in parts]
-    report = _Report(job.worker.node_name, done, attempt, seen, shared.pieces)
+    report = _Report(job.worker.node_name, done, attempt, seen, shared.pieces, memo)
     return report, *((attempt, chunks) for chunks in outputs)
 
 
@@ -170,6 +178,11 @@ class DaskRunner(Runner):
     def stop(self) -> None:
         super().stop()
         self._client.close()
+
+    def call_everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        with contextlib.suppress(OSError):
+            return list(self._client.run(function, *arguments, on_error="ignore").values())
+        return []
 
     def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport | StartOver]:
         # Dask cannot make scattered input again, so a job that has lost any starts over.
@@ -231,6 +244,8 @@ class DaskRunner(Runner):
                 raise _LostError("a task was run again")  # which need not emit the same
             if source is not None and report.digests:
                 source.note_read(report.digests)
+            for piece in report.memo:
+                workload.put_memo(piece)
             outputs[number].append((future, report.attempt))
             return TaskReport(report.node, report.done, plan.job.is_final(number))
 

@@ -4,9 +4,9 @@ import decimal
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...transport.encoding.values import snapshot
 from ...transport.errors import NoSuchCacheError
@@ -20,6 +20,8 @@ from .base import Runner, partitions_of, plan_for, splits_of
 from .standalone import by_partition, clean_up, run_task, standalone_environment
 
 NODE = "local"
+
+T = TypeVar("T")
 
 
 class _Copies(Mapping[Any, Any]):
@@ -49,6 +51,9 @@ class LocalRunner(Runner):
             raise NoSuchCacheError(f"there is no cache {name!r}")
         return _Copies(name, self.caches[name].pinned())
 
+    def call_everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        return [function(*arguments)]
+
     def run(self, workload: Workload, job: JobSpec) -> Iterator[TaskReport]:
         variables = workload.variables.copy()
         variables.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
@@ -72,7 +77,9 @@ def _run_stages(workload: Workload, job: LoadedJob) -> Iterator[TaskReport]:
                 wanted = TO_ALL if exchange.is_broadcast else partition
                 tasks = [task for earlier in exchange.stages for task in outputs[earlier]]
                 inputs.append([chunk for task in tasks for chunk in task[wanted]])
-            report = run_task(job, number, partition, inputs, _pieces(workload, stage))
+            report = run_task(
+                job, number, partition, inputs, _pieces(workload, stage), workload.put_memo
+            )
             if not (is_final := plan.job.is_final(number)):
                 outputs[number].append(by_partition(report, plan.partitions))
             yield TaskReport(NODE, report, is_final)

@@ -1,16 +1,17 @@
 """The worker's own code for tasks, without a node around it."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ...transport.wire.frames import Done, Message
 from ..failures import TaskError, describe
+from ..messages.caller import MemoTaken, PutMemo
 from ..messages.tasks import RunTask, TaskDone
 from ..messages.worker import Chunks, Extents, NextInput, PutChunks
 from ..worker.environment import OpenCache, WorkerEnvironment
 from ..worker.feeding import Piece
+from ..worker.incremental_map import map_task
 from ..worker.job import LoadedJob, ending_forks
-from ..worker.map_task import MapTask
 from ..worker.marks import Marks
 from ..worker.memory import NoBudget
 from ..worker.reduce_task import ReduceTask
@@ -25,7 +26,12 @@ def standalone_environment(name: str, open_cache: OpenCache) -> WorkerEnvironmen
 
 
 def run_task(
-    job: LoadedJob, stage: int, partition: int, inputs: list[list[bytes]], pieces: Iterable[Piece]
+    job: LoadedJob,
+    stage: int,
+    partition: int,
+    inputs: list[list[bytes]],
+    pieces: Iterable[Piece],
+    put_memo: Callable[[PutMemo], MemoTaken],
 ) -> TaskDone:
     """`pieces` are of its stage's source. All of the task's chunks are in the report."""
     task, sent = Task(job, RunTask(job="", attempt=0, stage=stage, partition=partition), None), []
@@ -33,6 +39,8 @@ def run_task(
     def as_node(message: Message) -> Message:
         if isinstance(message, NextInput) and message.index is not None:
             return Chunks([*inputs[message.index]], is_last=True)
+        if isinstance(message, PutMemo):
+            return put_memo(message)
         if not isinstance(message, PutChunks):
             return Extents([])
         sent.extend(message.chunks)
@@ -55,7 +63,7 @@ def run_task(
 
 def _work(task: Task, pieces: Iterable[Piece]) -> None:
     if task.stage.phase == "map":
-        MapTask(task).run_over(pieces)
+        map_task(task).run_over(pieces)
     elif task.stage.phase == "stream":
         stream_task(task).run_over(pieces)
     else:

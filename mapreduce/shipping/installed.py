@@ -16,10 +16,17 @@ def _standard_library() -> str:
     return sysconfig.get_path("stdlib") + os.sep
 
 
+def _is_among_packages(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+
+def is_standard(path: str) -> bool:
+    return f"{path}{os.sep}".startswith(_standard_library()) and not _is_among_packages(path)
+
+
 def is_in_python(path: str) -> bool:
     """Within the standard library, or any Python's usual folder for packages."""
-    is_standard = f"{path}{os.sep}".startswith(_standard_library())
-    return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return is_standard(path) or _is_among_packages(path)
 
 
 def top_of(name: str, file: str) -> str:

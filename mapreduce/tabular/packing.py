@@ -37,10 +37,11 @@ def _fitting(batch: RowBatch) -> Iterator[bytes]:
 
 def _dump(batch: RowBatch) -> bytes:
     distinct = {id(column): column for column in batch.columns.values()}
-    parts = {str(key): packed(column) for key, column in distinct.items()}
+    keys = {identity: str(number) for number, identity in enumerate(distinct)}
+    parts = {keys[identity]: packed(column) for identity, column in distinct.items()}
     arrays = {key: part for key, part in parts.items() if is_arrow(part)}
     lists = {key: part for key, part in parts.items() if key not in arrays}
-    names = {name: str(id(column)) for name, column in batch.columns.items()}
+    names = {name: keys[id(column)] for name, column in batch.columns.items()}
     head = dump_value((len(batch), names, lists))
     head += bytes(-len(head) % _ALIGNMENT)
     sink = pyarrow.BufferOutputStream()

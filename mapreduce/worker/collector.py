@@ -46,7 +46,7 @@ class Buffer(Collector):
         self.has_only_atoms = True
         self._why_closed = ""
         self._flush, self._counts_values = flush, counts_values
-        self._is_grouping, self._has_judged = True, False
+        self.is_grouping, self._has_judged = True, False
         groups, note, note_all = self.groups, self.uncounted.append, self.uncounted.extend
         add_key, add_value = self.loose_keys.append, self.loose_values.append
         one, grouped_types, loose_types = 1, ATOMS, ATOMS
@@ -73,7 +73,7 @@ class Buffer(Collector):
             nonlocal one, grouped_types, loose_types
             one = self if self.is_full else 1
             loose_types = frozenset() if self.is_full or counts_values else ATOMS
-            grouped_types = loose_types if self._is_grouping else frozenset()
+            grouped_types = loose_types if self.is_grouping else frozenset()
 
         choose_paths()
         self._choose_paths = choose_paths
@@ -124,7 +124,7 @@ class Buffer(Collector):
 
     def keep_pairs_loose(self) -> None:
         """For them to be taken into columns."""
-        self._is_grouping, self._has_judged = False, True
+        self.is_grouping, self._has_judged = False, True
         self._choose_paths()
 
     def group_loose_pairs(self) -> None:
@@ -141,7 +141,7 @@ class Buffer(Collector):
         """For a job without a combiner, between records. Grouping unique keys is time lost."""
         if not self._has_judged and len(self.groups) > _KEYS_TO_JUDGE_BY:
             self._has_judged = True
-            self._is_grouping = sum(map(len, self.groups.values())) > 1.05 * len(self.groups)
+            self.is_grouping = sum(map(len, self.groups.values())) > 1.05 * len(self.groups)
             self._choose_paths()
         elif len(self.loose_keys) > _LOOSE_PAIRS_PER_FLUSH:
             self.flush()  # while they are still in the processor's cache

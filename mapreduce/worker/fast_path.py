@@ -4,6 +4,7 @@ import importlib
 import sys
 
 from ...transport.host.forks import between_forks
+from .chunks import ARROW_MARK, Columns, load_chunk
 from .task import Task
 
 _MODULE = f"{__package__}.columns.mapping"
@@ -34,3 +35,13 @@ def load(task: Task, module: str = _MODULE) -> None:
     with between_forks:  # or a child might find them half imported
         importlib.import_module(module)
     task.worker.note_libraries(max(0, task.worker.watchdog.resident_bytes() - before))
+
+
+def columns_in(task: Task, chunk: bytes) -> Columns:
+    """As lists, whichever path has made it."""
+    if not chunk.startswith(ARROW_MARK):
+        return load_chunk(chunk)
+    load(task)
+    from .columns.runs import from_chunk
+
+    return from_chunk(chunk).as_lists()

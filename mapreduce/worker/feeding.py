@@ -54,7 +54,8 @@ Piece = InputRecords | OpenSplit  # of a source
 @contextlib.contextmanager
 def opened_split(task: Task, index: int) -> Iterator[OpenSplit]:
     with contextlib.closing(_SplitBytes(task, index)) as source:
-        task.count("map_input_bytes", source.split.size)
+        summary = source.split.summary
+        task.count("map_input_bytes", summary.input_bytes if summary else source.split.size)
         yield OpenSplit(source.split, source.fetch, source.confirm)
 
 
@@ -65,6 +66,7 @@ class _SplitBytes:
         self._task, self._index = task, index
         self._unconfirmed: list[Digest] = []
         self._first = self._ask(None, FETCH_BYTES, boot=boot_id())
+        assert self._first.split is not None
         self.split, where = self._first.split, self._first.whereabouts
         self._file, self._start = (open_if_same(where), where.start) if where else (None, 0)
 
@@ -77,7 +79,8 @@ class _SplitBytes:
             return self._first.data[:length]
         else:
             return self._ask(offset, length).data
-        self._unconfirmed.append(digest_of(offset, data))
+        if self.split.seal is None:  # or else that vouches for it
+            self._unconfirmed.append(digest_of(offset, data))
         return data
 
     def confirm(self) -> None:

@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -15,9 +16,11 @@ from typing import Any, TypeVar
 
 from ...transport.encoding.generators import reseed_process
 from ...transport.encoding.values import ClassScope, enter_scope
+from ...transport.errors import JobError
 from ..api.context import Params, TaskContext, running
 from ..shipping.inheritance import Module
 from ..shipping.numpy_errors import set_numpy_errors
+from ..shipping.packages import OutdatedError, imported_digests
 from ..spec import DEPTH_VARIABLE, MODULES, TREES, Plan
 from .environment import WorkerEnvironment
 from .importer.modules import JobModules
@@ -51,6 +54,8 @@ class LoadedJob:
         self.broadcasts: tuple[Any, dict[int, Any]] = None, {}  # see `Task.once_for_the_stage`
         self._variables = variables  # with the contexts of decimal and numpy
         self._phases: list[str] = []
+        self._began_ns, self._is_outdated = time.time_ns(), False
+        self._packages: tuple[int, dict[str, str]] = 0, {}  # and how many modules were loaded then
 
     def run(self, work: Callable[[], T]) -> T:
         return self._variables.run(self._run, work)
@@ -75,16 +80,35 @@ class LoadedJob:
             for setup in self.code.hooks(phase, "setup"):
                 setup(self.context)
 
+    def packages(self) -> dict[str, str] | None:
+        """For a memo. None if those on disk may not be the ones that this process runs."""
+        memoizing, count = self.plan.job.memoizing, len(sys.modules)
+        assert memoizing is not None
+        if count != self._packages[0] and not self._is_outdated:
+            own = set(memoizing.own_modules)
+            try:
+                self._packages = count, imported_digests(own, memoizing.imports, self._began_ns)
+            except OutdatedError:
+                self._is_outdated = True
+        return None if self._is_outdated else self._packages[1]
+
     def explain(self, error: BaseException) -> None:
         """Adds what may have caused an error that the caller's process would not have had."""
 
     def clean_up(self) -> None:
+        self.context.may_read_caches = True
         for phase in self._phases:
             if phase == "call":
                 continue
+            counts = self.context.counts.copy()
             for cleanup in self.code.hooks(phase, "cleanup"):
                 with ending_forks():
                     cleanup(self.context)
+            if self.plan.job.memoizing and phase != "reduce" and self.context.counts != counts:
+                raise JobError(
+                    "in an incremental job it cannot count, as it knows nothing of the splits "
+                    "that are reused; count in the mapper"
+                )
 
 
 class ShippedJob(LoadedJob):
@@ -131,6 +155,7 @@ class ShippedJob(LoadedJob):
         is_patched = leftovers.is_patched(self._modules_used - self._modules.names)
         return (
             self._modules.cannot_be_unloaded()
+            or self._is_outdated
             or is_patched
             or is_librarys_setting(self._settings_named)
             or leftovers.has_users_thread()

@@ -21,9 +21,9 @@ from ..messages.tasks import Release, TaskDone, WorkerTask
 from ..messages.worker import Spoiled, WorkerReady
 from ..spec import JobSpec
 from .environment import WorkerEnvironment
+from .incremental_map import map_task
 from .isolation import process_state
 from .job import ShippedJob, ending_forks
-from .map_task import MapTask
 from .marks import Marks
 from .memory import Watchdog
 from .node_link import NodeLink
@@ -129,7 +129,7 @@ def _run(task: Task, garbage: list[object]) -> Message:
             task.prepare()
             began = time.monotonic()
             if task.stage.phase == "map":
-                mapping = MapTask(task)
+                mapping = map_task(task)
                 garbage.append(mapping)
                 segments = mapping.run()
             elif task.stage.phase == "reduce":

@@ -1,37 +1,28 @@
-"""What becomes of a mapper's pairs: they are buffered, combined, partitioned and sent."""
+"""What becomes of a mapper's pairs: they are buffered and combined, and go to an outlet."""
 
-import functools
 import itertools
-import operator
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
-from ...transport.encoding.keys import check_keys, encode_keys, segments_of
 from ...transport.encoding.values import ATOMS, snapshot
-from ...transport.errors import JobError
 from ..api.aggregates import BUILTIN_FOLDS, Sum, partial_sums
-from ..api.ordering import RangePartitioner, sole_natural_type
 from ..api.shapes import JobCode, reduce_function
 from . import fast_path
-from .chunks import Chunker
-from .claims import send_claims
+from .chunks import ARROW_MARK, Columns, groups_of, load_chunk
 from .collector import Buffer, Groups
+from .outlets import Form, Outlet
 from .task import NO_KEY, Task
 
-_CHUNK_BYTES = 1 << 20
 _COLUMN_BYTES = 96 << 20  # held at most
 _LEAST_FOR_A_COLUMN = 4096  # pairs
 _PAIRS_PER_GROUP = 4  # a guess, as counting them would slow `emit`
 
 
 class MapOutput:
-    def __init__(self, task: Task) -> None:
-        self._task, self._plan = task, task.job.plan
+    def __init__(self, task: Task, outlet: Outlet) -> None:
+        self._task, self._outlet = task, outlet
         self._code: JobCode = task.job.code
         self.buffer = Buffer(self._flush, self._code.counts_values)
-        self._chunker = Chunker(_CHUNK_BYTES)
         self._columns: Any = None  # a `HeldColumns`, once they are worthwhile
         self._pairs_seen = 0  # about so many, until then
 
@@ -55,12 +46,13 @@ class MapOutput:
         if self._code.combiner is None:
             buffer.adapt()
 
-    def _begin_columns(self) -> None:
+    def _begin_columns(self) -> Any:
         fast_path.load(self._task)
         from .columns.mapping import HeldColumns
 
         self._columns = HeldColumns(self._code.combiner)
         self.buffer.keep_pairs_loose()
+        return self._columns
 
     def _fill_columns(self, least: int) -> None:
         buffer = self.buffer
@@ -77,24 +69,17 @@ class MapOutput:
                 buffer.group_loose_pairs()
 
     def _send_columns(self) -> None:
-        from ...transport.encoding.arrays import to_list
-        from .columns.mapping import partitioned, release_memory
+        from .columns.mapping import release_memory
 
         task, buffer = self._task, self.buffer
         task.component, task.key = "mapper", NO_KEY
         for runs in self._columns.take(buffer.counts, buffer.groups):
-            parts = [(0, runs)]
-            if self._plan.partitions > 1 or self._code.partitioner is not None:
-                parts = partitioned(runs, self._partitions_of(to_list(runs.keys)))
-            for partition, part in parts:
-                self._send_chunks(partition, part.chunks(_CHUNK_BYTES))
+            self._outlet.send_runs(runs)
         if buffer.is_full:
             release_memory()
 
-    def _send_chunks(self, partition: int, chunks: Iterable[bytes]) -> None:
-        for chunk in chunks:
-            self._task.count("shuffle_bytes", len(chunk))
-            self._task.send(partition, chunk)
+    def _count(self, pairs: int) -> None:
+        self._task.count("map_output_records", pairs)
 
     def _flush(self, buffer: Buffer) -> None:
         task, combiner = self._task, self._code.combiner
@@ -105,13 +90,13 @@ class MapOutput:
             self._fill_columns(1)
         buffer.count()
         grouped = sum(ones.values()) + sum(map(len, groups.values()))
-        task.count("map_output_records", grouped + len(buffer.loose_keys))
+        self._count(grouped + len(buffer.loose_keys))
         self._pairs_seen += len(buffer.loose_keys)
         if self._columns is not None:
-            task.count("map_output_records", self._columns.pairs)
+            self._count(self._columns.pairs)
             self._send_columns()
         if combiner is None:
-            self._chunker.is_flat = buffer.has_only_atoms
+            self._outlet.chunker.is_flat = buffer.has_only_atoms
             self._send(buffer.loose_keys, buffer.loose_values, "values")
             self._send(list(ones), list(ones.values()), "ones")
             self._send(list(groups), list(groups.values()), "lists")
@@ -159,59 +144,33 @@ class MapOutput:
         self._send(list(totals), list(totals.values()), "values")
         self._send(list(terms), list(terms.values()), "lists")
 
-    def _send(
-        self, keys: list[Any], items: list[Any], form: Literal["ones", "lists", "values"]
-    ) -> None:
-        """Each key's item is its count of ones, its list of values, or its one value."""
-        task = self._task
-        task.component, task.key = "mapper", NO_KEY
-        for partition, (some_keys, some) in self._partitioned(keys, items):
-            counts: Iterable[int] | None = None
-            values: Iterable[Any] = some
-            if form == "ones":
-                counts, values = some, itertools.repeat(1, sum(some))
-            elif form == "lists":
-                values = itertools.chain.from_iterable(some)
-                if sum(map(len, some)) > len(some):
-                    counts = map(len, some)
-            self._send_chunks(partition, self._chunker.cut(some_keys, counts, values))
+    def _send(self, keys: list[Any], items: list[Any], form: Form) -> None:
+        self._task.component, self._task.key = "mapper", NO_KEY
+        self._outlet.send(keys, items, form)
 
-    def _partitioned(
-        self, keys: list[Any], items: list[Any]
-    ) -> Iterable[tuple[int, tuple[list[Any], list[Any]]]]:
-        count = self._plan.partitions
-        if not keys or (count == 1 and self._code.partitioner is None):
-            check_keys(keys)
-            return [(0, (keys, items))]
-        columns: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
-        add_key = [some_keys.append for some_keys, _ in columns]
-        add_item = [some_items.append for _, some_items in columns]
-        for partition, key, item in zip(self._partitions_of(keys), keys, items, strict=True):
-            add_key[partition](key)
-            add_item[partition](item)
-        return enumerate(columns)
 
-    def _partitions_of(self, keys: Sequence[Any]) -> Iterable[int]:
-        task, partitioner, count = self._task, self._code.partitioner, self._plan.partitions
-        if partitioner is None:
-            table = self._plan.partition_table
-            return map(table.__getitem__, segments_of(encode_keys(keys), len(table)))
-        check_keys(keys)
-        if isinstance(partitioner, RangePartitioner):
-            bounds = partitioner.bounds(count)
-            if sole_natural_type(itertools.chain(keys, bounds)):
-                return map(functools.partial(bisect_right, bounds), keys)
-        task.component = "partitioner"
-        partitions = []
-        for key in keys:
-            task.key = key
-            partition = operator.index(partitioner(key, count))
-            if not 0 <= partition < count:
-                raise JobError(f"it gave partition {partition}, but they run from 0 to {count - 1}")
-            partitions.append(partition)
-        task.component, task.key = "mapper", NO_KEY
-        # With no reducer, every pair is written wherever it goes.
-        could_reduce_apart = count > 1 and self._code.reducer is not None
-        if could_reduce_apart and type(partitioner) is not RangePartitioner:
-            send_claims(task, keys, partitions)
-        return partitions
+class MergedOutput(MapOutput):
+    """Takes the chunks of many splits' memos, so that a task sends no more than a plain one."""
+
+    def add(self, chunk: bytes) -> None:
+        if not chunk.startswith(ARROW_MARK):
+            self._add_columns(load_chunk(chunk))
+        else:
+            (self._columns or self._begin_columns()).add_chunk(chunk)
+        self.gather()
+        if self.buffer.is_full:
+            self.buffer.flush()
+
+    def _add_columns(self, columns: Columns) -> None:
+        (keys, counts, values), buffer = columns, self.buffer
+        are_atoms = ATOMS.issuperset(map(type, values))
+        buffer.has_only_atoms &= are_atoms
+        if are_atoms and counts is None and not buffer.is_grouping:
+            buffer.loose_keys += keys
+            buffer.loose_values += values
+        else:
+            for key, some in groups_of(columns):
+                buffer.groups[key] += some
+
+    def _count(self, pairs: int) -> None:
+        """They were counted when they were emitted."""

@@ -1,6 +1,7 @@
 """A map task: as many whole segments as fit a slice of time."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,30 +10,34 @@ from ...transport.encoding.entry import keys_of, value_of
 from ...transport.encoding.keys import encode_keys
 from ..api.shapes import JobCode, check_map_result, map_function, maps_batches
 from ..formats.parsing import InputRecords, value_or_error
+from ..formats.streams import OpenSplit
 from ..messages.tasks import SLICE_S
 from ..spec import FromCache
 from .collector import RecordBuffer
+from .fast_path import columns_in
 from .feeding import Piece, opened_split, read_split, records_in, segment_batches
 from .map_output import MapOutput
+from .memos import chunks_in
+from .outlets import Outlet
 from .task import NO_KEY, Task
 
 _GATHER_EVERY = 8192  # pairs; few enough to be still in the processor's cache
 
 
 class MapTask:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, outlet: Outlet) -> None:
         self._task, self._plan = task, task.job.plan
         self._code: JobCode = task.job.code
         self._map = map_function(self._code.mapper)
         self._in_batches = maps_batches(self._code.mapper)
-        self._output = MapOutput(task)
+        self._output = MapOutput(task, outlet)
         self._buffer = self._output.buffer
         self._until_check = 1
 
     def run(self) -> list[int]:
         """Returns the segments, or splits, that it mapped."""
         done, began = [], time.monotonic()
-        self._task.watch_memory(self._buffer.mark_full)
+        self._task.watch_memory(self._mark_full)
         reads_cache = isinstance(self._task.stage.source, FromCache)
         mapped = self._map_segments() if reads_cache else self._map_splits()
         for number in mapped:
@@ -46,6 +51,9 @@ class MapTask:
         for piece in pieces:
             self._map_piece(piece)
         self._finish()
+
+    def _mark_full(self) -> None:
+        self._buffer.mark_full()
 
     def _finish(self) -> None:
         self._task.component, self._task.key = "mapper", NO_KEY
@@ -77,6 +85,8 @@ class MapTask:
         task, settings = self._task, self._plan.job.settings
         task.component, task.key = "reader", NO_KEY
         is_read = isinstance(piece, InputRecords)
+        if not is_read and piece.split.summary is not None:
+            return self._sample_memo(piece)
         batches = [piece] if is_read else read_split(piece, self._code.reader, settings)
         for keys, values in batches:
             task.component = "mapper"
@@ -85,6 +95,12 @@ class MapTask:
             else:
                 self._map_all(keys, values)
             task.component = "reader"
+
+    def _sample_memo(self, memo: OpenSplit) -> None:
+        """For the job that only samples an incremental one's keys."""
+        for chunk in itertools.islice(chunks_in(memo), 1):
+            keys = columns_in(self._task, chunk)[0]
+            self._buffer.emit_all(keys[:: len(keys) // self._plan.job.settings.sample + 1], 1)
 
     def _map_all(self, keys: list[Any], values: list[Any]) -> None:
         self._task.count("map_input_records", len(keys))

@@ -15,7 +15,7 @@ from ..api.shapes import JobCode, ReduceFunction, reduce_function
 from ..formats.rendering import render
 from ..spec import ToCache, ToCaller, ToText
 from . import fast_path
-from .chunks import ARROW_MARK, Chunker, Columns, iterators_of, load_chunk
+from .chunks import ARROW_MARK, Chunker, iterators_of
 from .claims import without_claims
 from .entries import EntryOutput
 from .external_sort import Grouping
@@ -78,17 +78,9 @@ class ReduceTask:
         if self._can_add_up() and self._add_up(chunks):
             return
         for chunk in chunks:
-            grouping.add(self._load(chunk), len(chunk))
+            grouping.add(fast_path.columns_in(self._task, chunk), len(chunk))
         task.count("reduce_input_records", grouping.values)
         self._reduce_all(self._groups(grouping))
-
-    def _load(self, chunk: bytes) -> Columns:
-        if not chunk.startswith(ARROW_MARK):
-            return load_chunk(chunk)
-        fast_path.load(self._task)
-        from .columns.runs import from_chunk
-
-        return from_chunk(chunk).as_lists()
 
     def _reduce_in_columns(self, chunks: deque[bytes]) -> bool:
         """False, with nothing done, if they are not all of one kind, or are too many."""
@@ -129,7 +121,7 @@ class ReduceTask:
         """`Sum` of ints at C speed. For other values, or too many, grouping takes over."""
         totals, count, size = self._totals, 0, 0
         for chunk in chunks:
-            columns = self._load(chunk)
+            columns = fast_path.columns_in(self._task, chunk)
             keys, counts, values = columns
             size += len(chunk)
             is_whole = counts is None and set(map(type, values)) <= {int}

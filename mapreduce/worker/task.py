@@ -49,7 +49,7 @@ class Task:
         self._key_is, self._is_blamed = "key", False
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
         self._first_input = first_input
-        self._skipped: list[Skipped] = []
+        self.skipped: list[Skipped] = []
         self._unsent: list[tuple[int, bytes]] = []
         self._unsent_bytes = self._sent_bytes = 0
         self._may_write = True  # into its node's files
@@ -57,7 +57,13 @@ class Task:
     def prepare(self) -> None:
         if (made_for := self.job.broadcasts[0]) and made_for[0] != self.order.stage:
             self.job.broadcasts = None, {}
+        memoizing, context = self.job.plan.job.memoizing, self.job.context
+        context.may_read_caches = memoizing is None or self.order.stage not in memoizing.feeding
         self.job.prepare(self.stage.phase, self._note_component)
+
+    def check_refusal(self) -> None:
+        if self.job.context.refusal is not None:
+            raise self.job.context.refusal
 
     def _note_component(self, component: str) -> None:
         self.component = component
@@ -144,7 +150,7 @@ class Task:
         except _OUTAGES:
             raise
         except (Exception, SystemExit) as error:
-            if len(self._skipped) >= limit:
+            if len(self.skipped) >= limit:
                 if limit:
                     error.add_note(f"more than {limit} records are bad")
                 raise
@@ -153,14 +159,18 @@ class Task:
             self.worker.marks.clear()
         counts.clear()
         counts.update(before)
-        self._skipped.append(Skipped(self.stage.name, show_key(key), reason, self.worker.node_name))
+        self.note_skipped(show_key(key), reason)
         return False
 
+    def note_skipped(self, key: str, reason: str) -> None:
+        self.skipped.append(Skipped(self.stage.name, key, reason, self.worker.node_name))
+
     def done(self, segments: list[int], seconds: float) -> TaskDone:
+        self.check_refusal()
         counts = dict(self.job.context.counts)
         if too_large := [name for name, count in counts.items() if abs(count) >= 2**62]:
             raise JobError(f"the counter {too_large[0]!r} has passed 2**62")
-        return TaskDone(segments, counts, self._skipped, self._unsent, seconds)
+        return TaskDone(segments, counts, self.skipped, self._unsent, seconds)
 
     def raised(self, error: BaseException) -> TaskRaised:
         key = None if self.key is NO_KEY else show_key(self.key)

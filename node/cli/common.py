@@ -24,16 +24,19 @@ def connect(options: Namespace) -> CacheManager:
     return CacheManager.connect(config_of(options), options.node)
 
 
-def input_options(options: Namespace) -> dict[str, Any]:
+def size_option(flag: str, given: str | None) -> int | None:
     try:
-        split_size = options.split_size and size("1")(options.split_size)
+        return None if given is None else size("1")(given)
     except ValueError as error:
-        raise ConfigError(f"--split-size: expected {error}, not {options.split_size!r}") from None
+        raise ConfigError(f"{flag}: expected {error}, not {given!r}") from None
+
+
+def input_options(options: Namespace) -> dict[str, Any]:
     return {
         "format": options.format,
         "encoding": options.encoding,
         "delimiter": {"\\t": "\t", "tab": "\t"}.get(options.delimiter, options.delimiter),
-        "split_size": split_size,
+        "split_size": size_option("--split-size", options.split_size),
         "skip_lines": options.skip_lines,
         "columns": options.columns,
         "quotes": not options.no_quotes,

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask, Stream
+from ...mapreduce.client.options import USUAL_MEMO_BYTES
 from ...mapreduce.client.stream.stream import stream_of_files
 from ...mapreduce.formats.input import FileInput
 from ...mapreduce.messages.status import Activity, CancelJob, ListActivity
@@ -20,7 +21,7 @@ from ...transport.wire.frames import Done, expect
 from ..client.cache import Cache
 from ..client.manager import CacheManager, existing_cache
 from ..config.resources import usable_resources
-from .common import connect, input_options, print_table, say
+from .common import connect, input_options, print_table, say, size_option
 from .job_file import JobFile
 from .output import print_result
 
@@ -34,10 +35,12 @@ _NEEDS = dict.fromkeys(
         "columns",
         "no_quotes",
         "types",
+        "incremental",
     ],
     "input",
 )
 _NEEDS |= dict.fromkeys(["output_format", "overwrite"], "output")
+_NEEDS |= dict.fromkeys(["incremental_dir", "incremental_size"], "incremental")
 
 C = TypeVar("C", MapReduceTask, Stream)
 
@@ -84,6 +87,9 @@ def _configured(job: C, options: Namespace) -> C:
     job = job.timeout(options.timeout).skip_bad_records(options.skip_bad_records)
     if options.partitions:
         job = job.partitions(options.partitions)
+    if options.incremental:
+        size = size_option("--incremental-size", options.incremental_size) or USUAL_MEMO_BYTES
+        job = job.incremental(folder=options.incremental_dir, max_bytes=size, verbose=True)
     for path in options.cache_file:
         job = job.add_cache_file(path)
     for path in options.cache_archive:

@@ -239,6 +239,9 @@ def _add_job_commands(command: Any) -> None:
     add("--partitions", type=_count, metavar="N")
     add("--skip-bad-records", type=_limit, default=0, metavar="LIMIT")
     add("--timeout", type=seconds, metavar="SECONDS")
+    add("--incremental", action="store_true", help="map only what has changed since the last run")
+    add("--incremental-dir", metavar="DIR", help="where that is kept (default: ~/.cache/gridnode)")
+    add("--incremental-size", metavar="SIZE", help="how much, at most (default: 10GiB)")
     add = command("jobs", "jobs", "list the running jobs").add_argument
     add("--json", action="store_true")
     add = command("cancel", "jobs", "stop a running job").add_argument

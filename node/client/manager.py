@@ -9,6 +9,7 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from ...mapreduce.api.context import check_may_read_cache
 from ...mapreduce.formats.input import FileInput
 from ...mapreduce.messages.status import Activity, ListActivity
 from ...mapreduce.spec import TEMPORARY_CACHE
@@ -128,6 +129,7 @@ class CacheManager:
 
     def get_cache(self, name: str | None = None) -> Cache:
         """The cache of this name, made if need be; with no name, the default cache."""
+        check_may_read_cache()
         description = self.gateway.describe()
         name = description.default_cache if name is None else check_cache_name(name)
         if name.startswith(TEMPORARY_CACHE):

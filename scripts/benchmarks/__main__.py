@@ -15,6 +15,7 @@ from . import (
     overload,
     recovery,
     report,
+    reruns,
     size,
     speed,
     tables,
@@ -27,7 +28,7 @@ SECTIONS = {
         *(speed.jobs, speed.scaling, entries.rates, entries.footprint, bulk.sort, files.files),
         *(durable.synced, durable.restart, durable.outgrow),
         *(live.counters, live.watches, live.eviction, live.grid_search),
-        *(tables.streams, tables.stream_scaling),
+        *(tables.streams, tables.stream_scaling, reruns.reruns),
         *(mixed.mixed, overload.overload),
         *(numeric.kmeans, bulk.spill, recovery.faults, recovery.failover, size.size),
     )

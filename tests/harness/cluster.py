@@ -109,7 +109,7 @@ class Cluster:
     def spawn(self, command, host=None, env=None, **options):
         home = str(self.home(host))
         own = {"GRIDNODE_CONFIG": str(self.config), "TMPDIR": home}
-        own |= dict.fromkeys(["XDG_STATE_HOME", "XDG_DATA_HOME"], home)
+        own |= dict.fromkeys(["XDG_STATE_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"], home)
         with host.entered() if host else contextlib.nullcontext():
             process = subprocess.Popen(
                 [str(part) for part in command],

@@ -100,7 +100,9 @@ def test_only_a_holder_of_the_key_can_run_code(trio, cache, tmp_path, credential
     }.get(credentials)
     sock = socket.create_connection(address_of(trio), 10)
     inheritance = Inheritance(pickle.dumps(decimal.getcontext()), {}, ModuleState(), [], [], [])
-    code = ShippedCode(pickle.dumps(Marker(marker)), [], inheritance)
+    code = ShippedCode(
+        [pickle.dumps(Marker(marker))], inheritance=inheritance, python=VERSION.python
+    )
     job = JobSpec(id="j", share="j", stages=map_and_reduce(FromCache(cache.name)), code=code)
     with contextlib.suppress(LinkError, OSError):
         if tls:

@@ -17,17 +17,17 @@ def reduce_decorated(obj: Any) -> tuple[Any, ...] | None:
     """None for any other object, and for one that its name will find."""
     if type(obj) is functools.cached_property:
         return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
-    if type(obj) is _CACHED and not _is_importable(obj):
+    if type(obj) is _CACHED and not is_importable(obj):
         state = vars(obj).copy()
         options = state.pop("cache_parameters")()
         return _cached, (obj.__wrapped__, options["maxsize"], options["typed"]), state
-    if is_dispatcher(obj) and not _is_importable(obj):
+    if is_dispatcher(obj) and not is_importable(obj):
         registry = dict(obj.registry)
         return functools.singledispatch, (obj.__wrapped__,), registry, None, None, _register
     return None
 
 
-def _is_importable(obj: Any) -> bool:
+def is_importable(obj: Any) -> bool:
     named: Any = sys.modules.get(obj.__module__)
     for part in getattr(obj, "__qualname__", "").split("."):
         named = getattr(named, part, None)

@@ -44,6 +44,10 @@ class ClassScope:
         self._by_token.setdefault(token, cls)
         self._by_name.setdefault((cls.__module__, cls.__qualname__), cls)
 
+    def succeed(self, earlier: bytes, token: bytes) -> None:
+        if cls := self._by_token.get(token) or _own_classes.get(token):
+            self._by_token[earlier] = cls
+
     def find(self, token: bytes, module: str, name: str) -> type | None:
         known = self._by_token.get(token) or _own_classes.get(token)
         if "<locals>" in name:
@@ -73,7 +77,12 @@ def enter_scope(scope: ClassScope | None) -> ClassScope:
     return outer
 
 
-def _token_of(cls: type) -> bytes:
+def succeed_class(earlier: bytes, token: bytes) -> None:
+    """What names a class by its token of an earlier run is to find the one that has this token."""
+    _scope.succeed(earlier, token)
+
+
+def token_of(cls: type) -> bytes:
     if cls not in _tokens:
         _own_classes[_tokens.setdefault(cls, os.urandom(12))] = cls
     return _tokens[cls]
@@ -134,7 +143,7 @@ class CodePickler(cloudpickle.Pickler):
                 self.of_script[obj.__qualname__] = obj
         reduced: Any = super().reducer_override(obj)
         if isinstance(obj, type) and _is_by_value(reduced):
-            self.classes[_token_of(obj)] = obj
+            self.classes[token_of(obj)] = obj
             make, (*arguments, _tracking_id, extra), *rest = reduced
             if isinstance(arguments[0], type):  # an enum's arguments hold its full name already
                 arguments[3] = {**arguments[3], "__qualname__": obj.__qualname__}
@@ -201,7 +210,7 @@ class _ValuePickler(cloudpickle.Pickler):
             if not _is_by_value(reduced):
                 return reduced
             _definitions[obj] = _dump_class(obj)
-        return _find_class, (_token_of(obj), obj.__module__, obj.__qualname__, _definitions[obj])
+        return _find_class, (token_of(obj), obj.__module__, obj.__qualname__, _definitions[obj])
 
 
 def dump_value(value: Any, file: io.BytesIO | None = None) -> bytes:

@@ -45,17 +45,17 @@ def settings_in(code: CodeType) -> Iterator[str]:
             is_in_options |= step.opname == "LOAD_ATTR" and step.argval == "options"
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 @functools.lru_cache(maxsize=4096)
 def imports_and_settings(source: bytes, package: str) -> tuple[list[str], list[str]]:
     try:
-        parts = list(_nested(compile(source, "<module>", "exec", dont_inherit=True)))
+        parts = list(nested_code(compile(source, "<module>", "exec", dont_inherit=True)))
     except (SyntaxError, ValueError):  # the worker will say so, if the job gets that far
         return [], []
     imports = {name for part in parts for name in imports_in(part, package)}

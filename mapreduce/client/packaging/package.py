@@ -43,12 +43,13 @@ class Package:
         self._take(dumped := _pickled(code, captor, arguments))
         pickler = dumped.pickler
         self._sources = {file.name: file.source.pinned() for file in files}
-        self._files = [file.describe(self._sources[file.name]) for file in files]
+        self.side_files = [file.describe(self._sources[file.name]) for file in files]
         named = {name for each in pickler.code_objects for name in imports_in(each, "")}
         named |= pickler.module_names
         modules = own_modules(frozenset(named), is_private)
         settings = {name for each in pickler.code_objects for name in settings_in(each)}
-        state = module_state(modules.bundle, named | pickler.homes)
+        self.bundle = modules.bundle
+        self.module_state = state = module_state(modules.bundle, named | pickler.homes)
         self._inheritance = _inheritance(state, sorted(named), sorted(settings), is_private)
         self._modules = modules.blobs
 
@@ -66,7 +67,7 @@ class Package:
         return package
 
     def shipped(self) -> ShippedCode:
-        files = self._files.copy()
+        files = self.side_files.copy()
         for name, blob in self._modules.items():
             files.append(SideFile(name, "modules", blob.digest, len(blob.content), "modules"))
         files += map(_as_file, self._values.values())

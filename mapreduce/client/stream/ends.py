@@ -30,9 +30,9 @@ TABLE_FORMATS = "parquet", "csv", "tsv", "jsonl"
 
 class _Run:
     def __init__(
-        self, gateway: Any, node: Node, form: ResultForm, last: Unique | None = None
+        self, gateway: Any, options: Options, node: Node, form: ResultForm, last: Unique | None
     ) -> None:
-        planner = Planner()
+        self._options, planner = options, Planner(options.incremental is not None)
         try:
             flow = planner.plan(node)
         except RecursionError:
@@ -46,7 +46,8 @@ class _Run:
             gateway, self.draft.stages, planner.splits, planner.caches, planner.checks
         )
 
-    def launch(self, options: Options, output: Output = ToCaller()) -> Launch:  # noqa: B008 (frozen)
+    def launch(self, output: Output = ToCaller()) -> Launch:  # noqa: B008 (frozen)
+        options = self._options
         code = options.completing(JobCode(stages=[each.code for each in self.draft.closed]))
         options = dataclasses.replace(options, title=options.title or "stream")
         return Launch(self._layout, code, options, output, options.settings(code))
@@ -57,13 +58,16 @@ class Ends(Configurable):
         super().__init__(options)
         self._gateway, self._node = gateway, node
 
+    def _run(self, node: Node, form: ResultForm, last: Unique | None = None) -> _Run:
+        return _Run(self._gateway, self._options, node, form, last)
+
     def _results(
         self, node: Node, form: ResultForm = "batches"
     ) -> tuple["Results", list[str] | None]:
         from .delivery import Results
 
-        run = _Run(self._gateway, node, form)
-        results = Results(run.launch(self._options))
+        run = self._run(node, form)
+        results = Results(run.launch())
         self._note(results.done)
         return results, run.columns
 
@@ -95,7 +99,7 @@ class Ends(Configurable):
         label = label_of("count_by_value")
         node = nodes.Aggregated(self._node, label, {"key": ELEMENT}, {"value": Count()}, [None])
         try:
-            results, done = _Run(self._gateway, node, "pairs").launch(self._options).as_dict()
+            results, done = self._run(node, "pairs").launch().as_dict()
         except TypeError as error:
             if "unhashable" not in str(error):
                 raise
@@ -135,8 +139,8 @@ class Ends(Configurable):
         if format not in TABLE_FORMATS:
             raise ValueError(f"the format is one of {', '.join(TABLE_FORMATS)}, not {format!r}")
         output = OutputFolder(folder, format, overwrite)
-        run = _Run(self._gateway, self._node, "tables" if format == "parquet" else format)
-        launch = run.launch(self._options)
+        run = self._run(self._node, "tables" if format == "parquet" else format)
+        launch = run.launch()
         with launch.stop.all_or_nothing("write_to"), output:
             results = Results(launch, output.draft)
             parts = write_parts(results, output, format, run.columns or ())
@@ -163,15 +167,15 @@ class Ends(Configurable):
         (one_key,) = as_one_key(keys_of(key, "store_in"))
         aggregates = {"count": Count(), "value": AnyValue()}
         node = nodes.Aggregated(before, label, {"key": one_key}, aggregates, values)
-        run = _Run(self._gateway, node, "pairs", Unique(label))
-        self._note(store(self._gateway, cache, spec, lambda to: run.launch(self._options, to)))
+        run = self._run(node, "pairs", Unique(label))
+        self._note(store(self._gateway, cache, spec, run.launch))
 
     def _persisted(self) -> nodes.Kept:
-        run, name = _Run(self._gateway, self._node, "kept"), f"{KEPT_CACHE}-{os.urandom(6).hex()}"
+        run, name = self._run(self._node, "kept"), f"{KEPT_CACHE}-{os.urandom(6).hex()}"
         cache = self._gateway.hold_cache(name)
         try:
             spec = FillSpec(name, "new")
-            self._note(store(self._gateway, cache, spec, lambda to: run.launch(self._options, to)))
+            self._note(store(self._gateway, cache, spec, run.launch))
         except BaseException:
             self._gateway.release_cache(name)
             raise
@@ -180,7 +184,7 @@ class Ends(Configurable):
 
     def explain(self) -> str:
         """Its stages, what each reads, and which of its steps run in Arrow."""
-        return explained(_Run(self._gateway, self._node, "batches").draft)
+        return explained(self._run(self._node, "batches").draft)
 
 
 def _as_entry(pair: Any) -> dict[str, Any]:

@@ -44,7 +44,8 @@ def _allow_codes(code: StageCode, node: nodes.Aggregated) -> None:
 class Planner:
     """For one run."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_incremental: bool) -> None:
+        self._is_incremental = is_incremental
         self.draft, self.schemas = Draft(), Schemas()
         self.splits: Splits = []
         self.caches: dict[str, Any] = {}
@@ -89,7 +90,7 @@ class Planner:
         columns = self.schemas.of(node)
         if columns is not None and wanted is not None:
             columns = [name for name in columns if name in wanted]
-        splits = node.files.cut(self.schemas.files(node), columns, filters)
+        splits = node.files.cut(self.schemas.files(node), columns, filters, self._is_incremental)
         origin = str(node.files)
         if columns is not None:
             origin += f"; columns: {', '.join(columns) or 'none'}"

@@ -57,7 +57,9 @@ class Stream(Ends):
                 return "<Stream>"
 
     def _repr_html_(self) -> str:
-        quiet = self._changed(timeout_s=_PREVIEW_S, shows_progress=False, title="preview")
+        quiet = self._changed(
+            timeout_s=_PREVIEW_S, shows_progress=False, title="preview", incremental=None
+        )
         try:
             return preview.table_of(quiet.take(preview.SHOWN + 1), repr(self))
         except GridError as error:
@@ -172,7 +174,7 @@ class Stream(Ends):
 
     def persist(self) -> "Stream":
         """Runs now. The result is kept in the cluster, until `unpersist` or the manager's end."""
-        kept = self._then(self._persisted())
+        kept = self._then(self._persisted()).incremental(False)
         kept.counters, kept.skipped, kept.work = self.counters, self.skipped, self.work
         return kept
 

@@ -8,11 +8,19 @@ import numpy
 import pyarrow
 
 from ....transport.encoding import arrays
-from ....transport.encoding.arrays import Array, Numbers, call, from_numbers, take, to_list
+from ....transport.encoding.arrays import (
+    Array,
+    Numbers,
+    call,
+    from_numbers,
+    take,
+    to_list,
+    to_numbers,
+)
 from ...api.aggregates import Max, Min, Sum
 from ..chunks import groups_of
 from .counting import KeyCounter
-from .runs import Runs, concatenated, from_lists
+from .runs import Runs, concatenated, from_chunk, from_lists
 
 # To combine fewer ones than this takes longer than to send them.
 _ONES_WORTH_COMBINING = 32
@@ -24,6 +32,7 @@ class HeldColumns:
     def __init__(self, combiner: Any) -> None:
         self.pairs = self.size = 0
         self._combiner = combiner
+        self._has_chunks = False
         self._ones: dict[Any, KeyCounter] = {}  # by the type of the keys
         self._runs: defaultdict[Any, list[Runs]] = defaultdict(list)  # and that of the values
 
@@ -42,6 +51,14 @@ class HeldColumns:
             self._note(len(keys), runs.size + _BYTES_PER_PAIR * len(keys))
         return runs is not None
 
+    def add_chunk(self, chunk: bytes) -> None:
+        """Of pairs that have been through here before."""
+        runs, self._has_chunks = from_chunk(chunk), True
+        if arrays.is_whole(runs.values):  # each chunk has made them as narrow as it could
+            runs = runs._replace(values=from_numbers(to_numbers(runs.values).astype(numpy.int64)))
+        self._runs[runs.keys.type, runs.values.type].append(runs)
+        self._note(len(runs.values), runs.size + _BYTES_PER_PAIR * len(runs.values))
+
     def _note(self, pairs: int, size: int) -> None:
         self.pairs += pairs
         self.size += size
@@ -56,7 +73,9 @@ class HeldColumns:
             runs = concatenated(self._runs.popitem()[1])
             assert runs is not None
             sample = runs.keys[:_KEYS_TO_JUDGE_BY]
-            if len(call("unique", sample)) < 0.99 * len(sample):  # else grouping is time lost
+            # Grouping unique keys is time lost. But a chunk's keys repeat only in other chunks.
+            is_worthwhile = self._has_chunks and self._combiner is not None
+            if is_worthwhile or len(call("unique", sample)) < 0.99 * len(sample):
                 runs = concatenated(list(runs.grouped_in_parts())) or runs
             if self._combiner is None or runs.counts is None:
                 yield runs

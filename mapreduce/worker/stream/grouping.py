@@ -51,7 +51,7 @@ def _merged(step: Combine | Finish, parts: list[RowBatch]) -> RowBatch:
     return _of_groups(step, batch, groups, states)
 
 
-def _merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> Batches:
+def merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> Batches:
     """One batch with each key once; or several, if that would not fit."""
     held, held_bytes, merge_at = list[RowBatch](), 0, _BYTES_WORTH_MERGING
     room = room_of(task) // 2  # a merge holds its keys several times over
@@ -70,11 +70,11 @@ def _merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> 
 
 
 def combine(task: Task, step: Combine, batches: Batches) -> Batches:
-    return _merging(task, step, (_started(step, batch) for batch in in_bulk(task, batches)))
+    return merging(task, step, (_started(step, batch) for batch in in_bulk(task, batches)))
 
 
 def _whole_groups(task: Task, step: Finish, states: Iterable[RowBatch], depth: int) -> Batches:
-    parts = _merging(task, step, states)
+    parts = merging(task, step, states)
     first = list(itertools.islice(parts, 2))
     if len(first) < 2:
         yield from first

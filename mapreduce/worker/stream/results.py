@@ -13,13 +13,13 @@ from ...tabular.tables import as_arrays
 from ..chunks import Chunker
 from ..entries import EntryOutput
 from ..task import Task
-from .spool import Batches, in_bulk
+from .spool import Batches, in_bulk_or_empty
 
 _CHUNK_BYTES = 1 << 20
 
 
 def deliver(task: Task, form: ResultForm, batches: Batches) -> None:
-    batches = _in_bulk_or_empty(task, (batch.without_hidden() for batch in batches))
+    batches = in_bulk_or_empty(task, (batch.without_hidden() for batch in batches))
     if form == "kept":
         batches = _as_kept(task, batches)
     entries, chunker = EntryOutput(task), Chunker(_CHUNK_BYTES)
@@ -37,22 +37,6 @@ def deliver(task: Task, form: ResultForm, batches: Batches) -> None:
                 for chunk in chunker.cut(keys, None, values):
                     task.send(0, chunk)
     entries.flush()
-
-
-def _in_bulk_or_empty(task: Task, batches: Batches) -> Batches:
-    """If there are no rows, one empty batch still tells the types of the columns."""
-    empty: list[RowBatch] = []
-
-    def noting(batch: RowBatch) -> RowBatch:
-        if not len(batch) and not batch.has_objects:
-            empty[:] = [batch]
-        return batch
-
-    is_empty = True
-    for batch in in_bulk(task, map(noting, batches)):
-        is_empty = False
-        yield batch
-    yield from empty if is_empty else ()
 
 
 def _chunks(batch: RowBatch, form: ResultForm) -> Iterator[bytes]:

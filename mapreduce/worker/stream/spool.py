@@ -33,6 +33,22 @@ def in_bulk(task: Task, batches: Iterable[RowBatch]) -> Batches:
     return gathered(batches, min(_GATHERED_BYTES, room_of(task) // 4))
 
 
+def in_bulk_or_empty(task: Task, batches: Batches) -> Batches:
+    """If there are no rows, one empty batch still tells the types of the columns."""
+    empty: list[RowBatch] = []
+
+    def noting(batch: RowBatch) -> RowBatch:
+        if not len(batch) and not batch.has_objects:
+            empty[:] = [batch]
+        return batch
+
+    is_empty = True
+    for batch in in_bulk(task, map(noting, batches)):
+        is_empty = False
+        yield batch
+    yield from empty if is_empty else ()
+
+
 class Spool:
     """It can be read any number of times. Its file has no name, and goes with it."""
 

@@ -3,20 +3,25 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from ...api import steps
 from ...api.steps import Result, StageCode
 from ...formats.parsing import InputRecords
+from ...formats.streams import OpenSplit
 from ...messages.tasks import SLICE_S
 from ...spec import FromCache
+from ...tabular.packing import chunks_of, from_chunk
 from ..feeding import Piece, opened_split, records_in, segment_batches
+from ..memos import Recording, memo_stage, replayed
 from ..task import Task
 from . import elements, grouping, joining, ordering
 from .exchange import input_batches, send_on
 from .reading import batches_in
 from .results import deliver
-from .spool import Batches
+from .spool import Batches, in_bulk_or_empty
+
+T = TypeVar("T")
 
 _PERFORMERS: dict[type, Callable[[Task, Any, Batches], Batches]] = {
     steps.Filter: elements.where,
@@ -50,24 +55,57 @@ class StreamTask:
         task, code = self._task, self._code
         task.watch_memory(None)
         if task.stage.source is None:
-            batches = self._blaming("shuffle", input_batches(task, 0))
+            batches = self._through(code.steps, self._blaming("shuffle", input_batches(task, 0)))
+        elif stage := memo_stage(task):
+            batches = self._through_memos(stage.steps, pieces)
         else:
-            batches = self._blaming("reader", self._read(pieces))
-        for are_on_objects, run in itertools.groupby(code.steps, elements.is_on_objects):
-            some = list(run)
-            if are_on_objects:
-                batches = self._blaming(some[0].label, elements.on_objects(task, some, batches))
-            for step in () if are_on_objects else some:
-                batches = self._blaming(step.label, _PERFORMERS[type(step)](task, step, batches))
+            batches = self._through(code.steps, self._blaming("reader", self._read(pieces)))
         task.component = code.sink_label
         if isinstance(code.sink, Result):
             deliver(task, code.sink.form, batches)
         else:
             send_on(task, code.sink, batches)
 
-    def _blaming(self, component: str, batches: Batches) -> Batches:
+    def _through(self, some_steps: list[steps.Step], batches: Batches) -> Batches:
+        task = self._task
+        for are_on_objects, run in itertools.groupby(some_steps, elements.is_on_objects):
+            some = list(run)
+            if are_on_objects:
+                batches = self._blaming(some[0].label, elements.on_objects(task, some, batches))
+            for step in () if are_on_objects else some:
+                batches = self._blaming(step.label, _PERFORMERS[type(step)](task, step, batches))
+        return batches
+
+    def _through_memos(self, count: int, pieces: Iterable[Piece]) -> Batches:
+        """So many steps see one split at a time. One that sums up its input then sums those up."""
+        apart, rest = self._code.steps[:count], self._code.steps[count:]
+        batches = self._blaming("reader", self._by_split(apart, pieces))
+        match apart:
+            case [*_, steps.Combine() as last]:
+                batches = self._blaming(last.label, grouping.merging(self._task, last, batches))
+            case [*_, steps.Head() | steps.Top() as last]:
+                rest = [last, *rest]
+        return self._through(rest, batches)
+
+    def _by_split(self, some_steps: list[steps.Step], pieces: Iterable[Piece]) -> Batches:
+        task = self._task
+        for piece in pieces:
+            assert isinstance(piece, OpenSplit)
+            if piece.split.summary is not None:
+                yield from map(from_chunk, replayed(task, piece))
+                continue
+            recording = Recording(task, piece)
+            read = self._blaming("reader", self._read([recording.opened]))
+            for batch in in_bulk_or_empty(task, self._through(some_steps, read)):
+                for chunk in self._blaming(self._code.sink_label, chunks_of(batch)):
+                    recording.add(chunk)
+                with recording.paused():
+                    yield batch
+            recording.finish(sees_path=self._code.read.reader is not None)
+
+    def _blaming(self, component: str, items: Iterator[T]) -> Iterator[T]:
         try:
-            yield from batches
+            yield from items
         except (Exception, SystemExit):
             self._task.blame(component)
             raise

@@ -1,0 +1,177 @@
+"""All that could change what a stage makes of a split, apart from the split itself.
+
+Each cause has a digest of its own, under the name by which a user is told that it has changed.
+"""
+
+import decimal
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from ....transport.encoding.values import token_of
+from ....transport.version import release
+from ...api import steps
+from ...api.aggregates import Sum
+from ...api.shapes import JobCode
+from ...api.steps import StageCode
+from ...shipping.inheritance import Bundle
+from ...shipping.module_state import ModuleState
+from ...shipping.numpy_errors import changed_numpy_errors
+from ...spec import Memoizing, MemoStage, SideFile, Stage
+from ..packaging.modules import own_modules
+from ..packaging.trees import files_of, read_file
+from .fingerprints import Fingerprints, OpaqueError, variables_in
+
+Causes = dict[str, bytes]
+
+_MEMO_FORMAT = 1
+
+
+class Circumstances(NamedTuple):
+    """Of a job's functions."""
+
+    side_files: list[SideFile]
+    may_skip: bool
+    bundle: Bundle | None = None  # these two as they travel, if the code does
+    module_state: ModuleState | None = None
+
+
+class StageCauses(NamedTuple):
+    causes: Causes
+    joined: list[int]  # the stages whose splits count too
+
+
+class JobCauses:
+    def __init__(self, code: JobCode, stages: list[Stage], around: Circumstances) -> None:
+        self.obstacle = ""  # why no memo can be trusted
+        self.by_stage: dict[int, StageCauses] = {}
+        self._code, self._stages, self._around = code, stages, around
+        # Of a module that is not in the bundle, a task tells if it has imported it.
+        self._bundle = around.bundle or own_modules(frozenset(), is_private=True).bundle
+        self._prints = Fingerprints(self._bundle.modules, is_shipped=around.bundle is not None)
+        shared = {name: self._digest(name, value) for name, value in self._shared()}
+        shared |= self._of_modules()
+        shared_classes, memo_stages, feeding = self._prints.classes, {}, set[int]()
+        for number in (n for n, stage in enumerate(stages) if stage.source is not None):
+            self._prints.classes = shared_classes.copy()
+            count, joined = self._reach(number)
+            own = self._of_stream(number, count, joined) if code.stages else self._of_mapper()
+            causes = {name: self._digest(name, value) for name, value in own}
+            self.by_stage[number] = StageCauses(causes | shared, joined)
+            classes = sorted(self._prints.classes.values(), key=lambda cls: cls.__qualname__)
+            memo_stages[number] = MemoStage(count, list(map(token_of, classes)))
+            feeding.update([number, *joined])
+        own_names = list(self._bundle.modules)
+        self.memoizing = Memoizing(memo_stages, sorted(feeding), own_names, self._imports())
+
+    def _digest(self, name: str, value: Any, home: str = "") -> bytes:
+        try:
+            return self._prints.of(value, home)
+        except OpaqueError as error:
+            self.obstacle = self.obstacle or f"{name} cannot be compared between runs ({error})"
+            return b""
+
+    def _imports(self) -> list[str]:
+        """Even one that is missing counts, as code may do without it until it is installed."""
+        bundled = self._bundle.modules
+        named = self._prints.modules.union(*(module.imports for module in bundled.values()))
+        tops = {name.partition(".")[0] for name in named} - sys.stdlib_module_names - set(bundled)
+        return sorted(top for top in tops if top.isidentifier() and not top.startswith("__"))
+
+    # Of all stages
+
+    def _shared(self) -> Iterator[tuple[str, Any]]:
+        code, around, context = self._code, self._around, decimal.getcontext().copy()
+        context.clear_flags()
+        yield "the version of Python", [sys.implementation.name, *sys.version_info]
+        yield "the version of gridnode", [release(), _MEMO_FORMAT]
+        yield "the runner", around.bundle is None
+        yield "the decimal context", repr(context)
+        yield "numpy.seterr", changed_numpy_errors()
+        yield "the skipping of bad records", around.may_skip
+        yield "setup", code.setup
+        for name, value in code.params.items():
+            yield f"the parameter {name!r}", value
+        for file in around.side_files:
+            yield file.title, [file.digest, file.base_name, file.kind, file.origin]
+
+    def _of_modules(self) -> Causes:
+        """All of the user's own, as code may reach any by a computed name, or through a pickle."""
+        causes, state = {}, self._around.module_state or ModuleState()
+        for name, module in self._bundle.modules.items():
+            source = module.source if module.source is not None else _compiled(module.file)
+            causes[f"the module {name}"] = xxh3_128_digest(source)
+            for variable, value in variables_in(
+                getattr(sys.modules.get(name), "__dict__", {})
+            ).items():
+                label = f"the variable {name}.{variable}"
+                causes[label] = self._digest(label, value, home=name)
+        for files in files_of(self._bundle.trees, []).values():
+            for name, (content, _) in files.items():
+                if not name.endswith(b".py"):  # a worker tells which of those it has imported
+                    causes[f"the file {os.fsdecode(name).lstrip('/')!r}"] = xxh3_128_digest(content)
+        sent = {name: sorted(variables) for name, variables in state.variables.items()}
+        label = "what your modules' imports find"
+        return causes | {label: self._digest(label, [sent, state.presets])}
+
+    # Of one stage
+
+    def _of_mapper(self) -> Iterator[tuple[str, Any]]:
+        code = self._code
+        sums_exactly = type(code.combiner) is Sum and type(code.reducer) is Sum
+        yield "the mapper, or what it uses", code.mapper
+        yield "the combiner", [code.combiner, code.counts_values, sums_exactly]
+        yield "the reader", code.reader
+
+    def _reach(self, number: int) -> tuple[int, list[int]]:
+        """How many of a stage's steps come before its memos, and the stages that those join."""
+        code, joined = self._code.stages, list[int]()
+        for count, step in enumerate(code[number].steps if code else ()):
+            if isinstance(step, steps.Join):
+                side = self._upstream(self._stages[number].inputs[step.other].stages)
+                # A limit may take other elements in each run, and all splits must meet the same.
+                limits = steps.Head | steps.Top
+                if any(isinstance(each, limits) for n in side for each in code[n].steps):
+                    return count, joined
+                joined += side
+        return len(code[number].steps) if code else 0, joined
+
+    def _upstream(self, numbers: Sequence[int]) -> list[int]:
+        """With these themselves."""
+        found, pending = set[int](), list(numbers)
+        while pending:
+            if (number := pending.pop()) not in found:
+                found.add(number)
+                pending += [n for exchange in self._stages[number].inputs for n in exchange.stages]
+        return sorted(found)
+
+    def _of_stream(self, number: int, count: int, joined: list[int]) -> Iterator[tuple[str, Any]]:
+        code = self._code.stages[number]
+        yield "the choice of columns", [code.read.columns, code.read.coded]
+        yield "the reader", code.read.reader
+        for place, step in enumerate(code.steps[:count], 1):
+            kind = re.sub(r"^step | \(.*", "", step.label)
+            yield f"step {place} ({kind}), or what it uses", _without_label(step)
+        yield "the joined side", [self._whole(each, joined) for each in joined]
+
+    def _whole(self, number: int, among: list[int]) -> Any:
+        """Its inputs go by their places, as their numbers change with the rest of the plan."""
+        code: StageCode = self._code.stages[number]
+        inputs = [list(map(among.index, each.stages)) for each in self._stages[number].inputs]
+        return [code.read, list(map(_without_label, code.steps)), code.sink, inputs]
+
+
+def _without_label(step: steps.Step) -> Any:
+    """The label has the user's line, which moves with any edit above it."""
+    return [type(step), vars(step) | {"label": ""}]
+
+
+def _compiled(file: bytes) -> bytes:
+    try:
+        return read_file(os.fsdecode(file))
+    except (OSError, KeyError):
+        return b""

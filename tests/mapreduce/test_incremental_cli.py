@@ -1,0 +1,113 @@
+"""`submit --incremental`, as from cron: no edit goes unnoticed, and it says which there was."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from harness.cluster import GRIDNODE
+
+JOB = """
+import importlib
+from gridnode.mapreduce import Sum, current_task
+from rules import spelling
+
+def mapper(place, line):
+    plugin = importlib.import_module("plug" + current_task().params["kind"])
+    import shapes
+    yield shapes.shape(plugin.change(spelling.fix(line))), 1
+
+reducer = Sum()
+"""
+SPELLING = """
+from importlib import resources
+
+def fix(word):
+    return word + resources.files("rules").joinpath("ending.txt").read_text()
+"""
+
+
+@pytest.fixture(autouse=True)
+def without_bytecode(monkeypatch):
+    """Python would take an edit within one second, and of one size, for no edit."""
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
+
+def install(cluster, body):
+    """As pip would, and always as the same version."""
+    cluster.write("site/shapes.py", f"def shape(word): return {body}")
+    cluster.write("site/shapes-1.0.dist-info/RECORD", f"shapes.py,sha256={body.encode().hex()},1\n")
+
+
+def test_each_kind_of_edit_is_noticed_and_named(cluster, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(cluster.folder / "site"))
+    files = {"job.py": JOB, "rules/__init__.py": "", "rules/spelling.py": SPELLING}
+    files |= {"rules/ending.txt": "s", "plugin.py": "change = str", "a.in": "cat", "b.in": "dog"}
+    for name, content in files.items():
+        cluster.write(name, content)
+    install(cluster, "word")
+    cluster.form("A")
+
+    def submit(*more):
+        arguments = "--input", "*.in", "--incremental", "--json", "--param", "kind=in"
+        done = cluster.run("submit", "job.py", *arguments, *more)
+        return " ".join(sorted(json.loads(done.stdout))), done.stderr.strip()
+
+    def changed(what):
+        return f"reusing 0 of 2 splits; changed: {what}"
+
+    assert submit() == ("cats dogs", "reusing 0 of 2 splits; nothing is kept of an earlier run")
+    cluster.write("b.in", "eel")
+    assert submit() == ("cats eels", "reusing 1 of 2 splits, 50% of the input")
+    cluster.write("rules/ending.txt", "z")
+    assert submit() == ("catz eelz", changed("the file 'rules/ending.txt'"))
+    cluster.write("rules/spelling.py", SPELLING.replace("word +", "word[1:] +"))
+    assert submit() == ("atz elz", changed("the module rules.spelling"))
+    cluster.write("plugin.py", "change = str.upper")
+    assert submit() == ("ATZ ELZ", changed("the imported plugin"))
+    # The worker goes on with what it has imported, so what it makes must not be kept.
+    install(cluster, "word * 2")
+    assert submit()[1] == changed("the imported shapes")
+    assert submit()[0] == "ATZATZ ELZELZ"
+    assert submit("--partitions", 3) == (
+        "ATZATZ ELZELZ",
+        "reusing 2 of 2 splits, 100% of the input",
+    )
+    assert submit("--param", "n=1")[1] == changed("the parameter 'n'")
+    assert submit("--encoding", "latin-1")[1] == changed("how the files are read")
+    cluster.write("job.py", JOB.replace("fix(line)", "fix(line[1:])"))
+    assert submit() == ("LZLZ TZTZ", changed("the mapper, or what it uses"))
+
+
+def test_a_temporary_cluster_reuses_a_pipelines_last_run(tmp_path):
+    (tmp_path / "job.py").write_text("def pipeline(rows, params): return rows.top(1, by='n')")
+    (tmp_path / "a.csv").write_text("n,m\n1,2\n")
+
+    def submit():
+        command = [*GRIDNODE, "submit", "job.py", "--input", "*.csv", "--incremental"]
+        command += ["--incremental-dir", "kept", "--incremental-size", "1MB"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        return done.stdout.split(), done.stderr.splitlines()[-1]
+
+    submit()
+    (tmp_path / "b.csv").write_text("n,m\n3,4\n")
+    assert submit() == (["n", "m", "3", "4"], "reusing 1 of 2 splits, 50% of the input")
+    assert os.listdir(tmp_path / "kept") == ["incremental"]
+
+
+def test_a_module_that_was_edited_but_not_reloaded_is_not_taken_for_the_new_one(cluster):
+    cluster.write("helper.py", "def fix(word): return word + '1'")
+    cluster.write("a.log", "cat")
+    script = """
+        import pathlib, helper
+        from gridnode.mapreduce import LocalRunner
+        pathlib.Path("helper.py").write_text("def fix(word): return word + '2'")
+        lines = LocalRunner().read("a.log").map(lambda word: helper.fix(word)).incremental()
+        print(*lines, lines.counters["gridnode.splits_reused"])
+    """
+    assert [cluster.script(script).stdout for _ in range(3)] == ["cat1 0\n", "cat2 0\n", "cat2 1\n"]
+
+
+def test_it_needs_files(trio):
+    assert "--incremental needs --input" in trio.fails("submit", "wordcount", "--incremental")
