@@ -56,6 +56,12 @@ def test_the_readmes_examples(cluster):
     ]
 
 
+def test_the_incremental_example(cluster):
+    cluster.write("logs/a.log", "one")
+    cluster.write("logs/b.log", "two")
+    assert cluster.script(blocks("docs/incremental.md", "python")[0]).stdout == "2 0\n0 2\n"
+
+
 def test_the_pipeline(trio):
     job = trio.write("delays.py", blocks("docs/streams.md", "python")[1])
     flights = trio.write("flights.csv", "carrier,delay\nUA,\nAA,20\nAA,45\n")
@@ -105,6 +111,7 @@ def test_the_readmes_commands(cluster, lan):
     printed = run_shell(cluster, host, commands + "kill %1; wait")
     word, count = Counter((ROOT / "README.md").read_text().split()).most_common(1)[0]
     assert f"{word}\t{count}\n" in printed and (cluster.home(host) / "counts/_SUCCESS").exists()
+    assert "\nmore\t" in (cluster.home(host) / "counts.tsv").read_text()
 
 
 def test_the_tutorial(cluster, lan):

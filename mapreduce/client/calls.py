@@ -19,6 +19,7 @@ from .stop import Stop
 from .submission import Submission, new_job
 
 _MAX_CALLS_AT_ONCE = 256
+_FEW_MEMBERS, _NESTING = 8, 2
 
 Invocation = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
 
@@ -77,13 +78,23 @@ def result_of(submission: Submission[bytearray], retries: int) -> Any:
 
 
 def _arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Any]:
-    yield from (*args, *kwargs.values())
+    for argument in (*args, *kwargs.values()):
+        yield from _with_members(argument, _NESTING)
     if isinstance(function, functools.partial):
         yield from _arguments(function.func, function.args, function.keywords)
     elif inspect.ismethod(function):
         yield function.__self__
     else:
         yield function
+
+
+def _with_members(argument: Any, depth: int) -> Iterator[Any]:
+    """The members first, as in `map(f, [(1, table), (2, table)])` only those are the same."""
+    if depth and type(argument) in (tuple, list, dict) and len(argument) <= _FEW_MEMBERS:
+        for member in argument.values() if type(argument) is dict else argument:
+            if type(member) not in (int, float):
+                yield from _with_members(member, depth - 1)
+    yield argument
 
 
 def _without_arguments(fn: Any) -> Any:

@@ -5,18 +5,32 @@
 
 import contextvars
 import functools
-from collections.abc import Callable
+import queue
+import weakref
 from concurrent.futures import Future
 from typing import Any
 
 from joblib._parallel_backends import AutoBatchingMixin, ParallelBackendBase, SequentialBackend
 
 from ...transport.errors import JobCancelledError
+from ...transport.host.forks import between_forks
 from ..grid import GridCache
 from ..spec import Call
 from .calls import CallThreads, check_retries, prepare_call
 from .stop import Stop
 from .submission import new_job_id
+
+
+class _Run:
+    """One call of one `Parallel`. Several may share a backend, from any threads."""
+
+    def __init__(self, parallel: Any) -> None:
+        self.id = parallel._call_id
+        # Later batches are sent from other threads, and need the caller's decimal context too.
+        self.variables = contextvars.copy_context()
+        count = parallel._cached_effective_n_jobs
+        self.at_once = 2 * count if parallel.n_jobs in (None, -1) else count  # so that none idles
+        self.open: dict[Future[Any], Stop] = {}
 
 
 class JoblibBackend(AutoBatchingMixin, ParallelBackendBase):
@@ -27,10 +41,11 @@ class JoblibBackend(AutoBatchingMixin, ParallelBackendBase):
 
     def __init__(self, cache: GridCache, retries: int = 0) -> None:
         super().__init__()
+        if not isinstance(cache, GridCache):
+            raise TypeError(f"it takes manager.get_cache(), not a {type(cache).__name__}")
         self._cache, self._retries, self._share = cache, check_retries(retries), new_job_id()
         self._threads = functools.cache(CallThreads)  # by how many calls run at once
-        self._at_once, self._variables = 1, contextvars.copy_context()
-        self._open: dict[Future[Any], Stop] = {}
+        self._runs = weakref.WeakKeyDictionary[Any, _Run]()  # by their `Parallel`
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
@@ -41,40 +56,51 @@ class JoblibBackend(AutoBatchingMixin, ParallelBackendBase):
         return max(2, workers + 1 + (n_jobs or -1))  # with one, joblib would run them itself
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, *_: Any, **__: Any) -> int:
-        count, self.parallel = self.effective_n_jobs(n_jobs), parallel
-        self._at_once = 2 * count if n_jobs in (None, -1) else count  # so that none waits for work
-        return count
-
-    def start_call(self) -> None:
-        # Later batches are sent from other threads, and need the caller's decimal context too.
-        self._variables = contextvars.copy_context()
+        self.parallel = parallel
+        return self.effective_n_jobs(n_jobs)
 
     def get_nested_backend(self) -> tuple[Any, None]:
         """Each core has a worker already."""
         return SequentialBackend(nesting_level=(self.nesting_level or 0) + 1), None
 
-    def submit(self, func: Any, callback: Callable[[Any], object] | None = None) -> Future[Any]:
+    def submit(self, func: Any, callback: Any = None) -> Future[Any]:
+        """Under the lock of its `Parallel`. The first batch comes from the caller's thread."""
+        parallel = callback.parallel
+        with between_forks:
+            if (run := self._runs.get(parallel)) is None or run.id != parallel._call_id:
+                run = self._runs[parallel] = _Run(parallel)
         call, stop = Call(self._cache.name, retries=self._retries), Stop()
         parts = self._cache.gateway, call, self._share, (func, (), {}), stop, func.items
         try:
-            submission = self._variables.copy().run(prepare_call, *parts)
-            future = self._threads(self._at_once).start(submission, self._retries)
+            submission = run.variables.copy().run(prepare_call, *parts)
+            future = self._threads(run.at_once).start(submission, self._retries)
         except Exception as error:  # raised in a callback, it would reach nobody
             future = Future[Any]()
             future.set_exception(error)
-        self._open[future] = stop
-        future.add_done_callback(self._open.pop)
-        if callback is not None:
-            future.add_done_callback(callback)
+
+        def report(done: Future[Any]) -> None:
+            # joblib would take a late word of a call that has failed for one of its next call.
+            with parallel._lock:
+                if run.open.pop(done, None):
+                    callback(done)
+
+        run.open[future] = stop
+        future.add_done_callback(report)
         return future
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        for future, stop in self._open.copy().items():
-            if not future.cancel():
-                stop(JobCancelledError("joblib has given up the calls of this Parallel"))
+        with between_forks:
+            aborting = [(each, run) for each, run in self._runs.items() if each._aborting]
+        for parallel, run in aborting:
+            with parallel._lock:
+                given_up, run.open = run.open, {}
+                parallel._ready_batches = queue.Queue()  # or its next call would begin with those
+            for future, stop in given_up.items():
+                if not future.cancel():
+                    stop(JobCancelledError("joblib has given up the calls of this Parallel"))
 
     def terminate(self) -> None:
         self.reset_batch_stats()

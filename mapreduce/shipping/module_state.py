@@ -58,7 +58,7 @@ class Part(Struct, array_like=True):
     problem: str = ""
     length: int | None = None  # of a container that is refused
     address: str | None = None  # of a connection
-    content: str | None = None  # of a connection, as a digest
+    content: str | None = None  # of a connection or a large array, as a digest
     provenance: Provenance = Provenance.MODULE
 
 

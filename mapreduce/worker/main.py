@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...transport.encoding.pieces import check_shipped_size
+from ...transport.encoding.pieces import ResultFile
 from ...transport.encoding.values import dump_value
 from ...transport.errors import LinkError
 from ...transport.wire.frames import NOTICE, REPLY, Codec, Done, Message
@@ -150,8 +150,7 @@ def _run(task: Task, garbage: list[object]) -> Message:
 def _call(task: Task) -> None:
     task.component = "function"
     function, arguments, keywords = task.job.code
-    result = dump_value(function(*arguments, **keywords))
-    check_shipped_size(len(result), "the function's result is")
+    result = dump_value(function(*arguments, **keywords), ResultFile())
     for start in range(0, len(result), FILE_PIECE_BYTES):
         task.send(0, result[start : start + FILE_PIECE_BYTES])
 

@@ -105,7 +105,10 @@ class Examination:
             fix = "if it should belong here, give both the same transport.cluster"
             self.problem(f"{who} has another cluster name: {hello.cluster!r}", fix)
         elif hello.version != VERSION:
-            fix = "install the same gridnode everywhere; nodes and jobs also need the same Python"
+            fix = "install the same gridnode everywhere"
+            if hello.version.protocol == VERSION.protocol:
+                python = hello.version.python
+                fix = f"caches work as it is; for jobs, or a node on this host, use Python {python}"
             self.problem(f"{who} runs {hello.version}, but this is {VERSION}", fix)
         elif hello.has_quorum:
             self.members += 1

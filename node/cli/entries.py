@@ -59,7 +59,7 @@ def get(options: Namespace) -> None:
         sys.stdout.buffer.write(value)
         return
     is_text = isinstance(value, str) and not options.json
-    text = str(value) if is_text else json.dumps(jsonable(value), ensure_ascii=False)
+    text = str(value) if is_text else _as_json(value)
     sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
 
 
@@ -79,24 +79,32 @@ def watch(options: Namespace) -> None:
         with cache.watch(keys, options.initial) as events:
             say(f"watching the cache {cache.name!r}")
             while True:
-                line = json.dumps(_next_shown(events), ensure_ascii=False) + "\n"
-                sys.stdout.buffer.write(line.encode(errors="backslashreplace"))
+                sys.stdout.buffer.write(
+                    _next_line(events).encode(errors="backslashreplace") + b"\n"
+                )
                 sys.stdout.buffer.flush()
 
 
-def _next_shown(events: Watch) -> dict[str, Any]:
+def _as_json(value: Any) -> str:
+    try:
+        return json.dumps(jsonable(value), ensure_ascii=False)
+    except (ValueError, RecursionError) as error:  # an int of thousands of digits, or a cycle
+        raise UnsupportedValueError(f"it cannot be shown as JSON: {error}") from None
+
+
+def _next_line(events: Watch) -> str:
     """One value that cannot be shown does not end the watch."""
-    shown: dict[str, Any] = {}
+    shown: dict[str, str] = {}
     try:
         event = events.get()
-        shown["kind"] = event.kind
+        shown["kind"] = _as_json(event.kind)
         if event.kind != "clear":
-            shown["key"] = jsonable(event.key)
+            shown["key"] = _as_json(event.key)
         if event.kind == "put":
-            shown["value"] = jsonable(event.value)
+            shown["value"] = _as_json(event.value)
     except (UnsupportedValueError, JobError) as error:
-        shown["error"] = str(error)
-    return shown
+        shown["error"] = _as_json(str(error))
+    return "{" + ", ".join(f'"{name}": {text}' for name, text in shown.items()) + "}"
 
 
 def _caches_with_entries(manager: CacheManager) -> list[str]:
@@ -117,7 +125,8 @@ def dump(options: Namespace) -> None:
     if options.file == "-" and sys.stdout.isatty():
         raise ConfigError("a dump is not text; name a file for it")
     if options.file != "-" and path.exists() and not (options.overwrite and path.is_file()):
-        raise InputError(f"{path} exists already; name another file, or pass --overwrite")
+        remedy = ", or pass --overwrite" if path.is_file() else ", or - for stdout"
+        raise InputError(f"{path} exists already; name another file{remedy}")
     with connect(options) as manager, contextlib.closing(Bar(sys.stderr.isatty())) as bar:
         manager.gateway.refuse_restarts()
         caches = _to_dump(manager, options)

@@ -1,6 +1,7 @@
 """`cache.aio`: the operations of a cache, for an event loop."""
 
 import asyncio
+import functools
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
 from typing import Any, Self, TypeVar
@@ -8,12 +9,13 @@ from typing import Any, Self, TypeVar
 from ...transport.encoding.entry import value_of
 from ...transport.encoding.keys import encode_key, segment_of
 from ...transport.encoding.numbers import Number
-from ..operations import Operation, R
+from ..operations import Events, Operation, Poll, R, Regrouped
 from . import recipes
 from .blocking_cache import BlockingCache, put_of
-from .channel import channel_of
-from .recipes import ABSENT, Lifespan, Recipe
-from .watch import Watch, WatchEvent
+from .channel import channel_for_polls, channel_of
+from .loop_pump import LoopPump
+from .recipes import ABSENT, Lifespan, Recipe, timeout_seconds
+from .watch import Watch, WatchEvent, begin_watch
 
 T = TypeVar("T")
 
@@ -51,9 +53,9 @@ class AsyncWatch:
     async def __anext__(self) -> WatchEvent:
         return await anext(await self._begun())
 
-    async def get(self, timeout: float | None = None) -> WatchEvent:  # noqa: ASYNC109 (as in Watch)
+    async def get(self, timeout: Lifespan = None) -> WatchEvent:  # noqa: ASYNC109 (as in Watch)
         watch = await self._begun()
-        async with asyncio.timeout(timeout):
+        async with asyncio.timeout(timeout_seconds(timeout)):
             return await anext(watch, None) or watch.get(0)  # which raises that it is closed
 
     def close(self) -> None:
@@ -129,7 +131,9 @@ class AsyncCache:
     async def compute(self, key: Any, function: Callable[[Any], T], default: Any = None) -> T:
         """The function is a plain one, and runs on the loop."""
         encoded = encode_key(key)
-        return await self._follow(encoded, recipes.compute(encoded, key, function, default))
+        # In turns, or each of one loop's would spoil the tries of all the others.
+        async with channel_of(self._cache.gateway).lock_for(self._cache.name, encoded):
+            return await self._follow(encoded, recipes.compute(encoded, key, function, default))
 
     # Many keys
 
@@ -146,7 +150,16 @@ class AsyncCache:
         await self._in_thread(self._cache.clear)
 
     def watch(self, keys: Iterable[Any] | None = None, initial: bool = False) -> AsyncWatch:
-        return AsyncWatch(lambda: self._in_thread(self._cache.watch, keys, initial))
+        def begin() -> Awaitable[Watch]:
+            cache = self._cache.gateway, self._cache.name, self._segment_count
+            make_pump = functools.partial(LoopPump, asyncio.get_running_loop(), self._poll)
+            return self._in_thread(begin_watch, *cache, keys, initial, make_pump)
+
+        return AsyncWatch(begin)
+
+    async def _poll(self, poll: Poll) -> Events | Regrouped:
+        channel = channel_for_polls(self._cache.gateway)
+        return await channel.perform(self._cache.name, self._segment_count, poll.segments[0], poll)
 
     async def _stream(self, items: Iterator[T]) -> AsyncIterator[T]:
         while some := await self._in_thread(list, itertools.islice(items, _ITEMS_PER_STEP)):

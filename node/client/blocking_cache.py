@@ -89,8 +89,7 @@ class BlockingCache(CacheReader, MutableMapping[Any, Any]):
         """The changes from now on; with `initial`, first a put for each entry that is there."""
         from .watch import begin_watch
 
-        cache = self.gateway, self.name, self._segment_count, self._perform
-        return begin_watch(*cache, keys, initial)
+        return begin_watch(self.gateway, self.name, self._segment_count, keys, initial)
 
     def __delitem__(self, key: Any) -> None:
         if not self.remove(key):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import os
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from ...transport.wire.frames import Failure, Message
 from ...transport.wire.hello import Address
 from ...transport.wire.shared import SharedLink
 from ..codec import CODEC
-from ..operations import Get, Increment, Operation, Put, R, Request, Swap, gather
+from ..operations import Get, Increment, Operation, Poll, Put, R, Request, Swap, gather
 from .connections import MAX_FAILOVERS, Connections, in_doubt, kept_breaking, new_session_id
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ def _size_of(operation: Operation[Any]) -> int:
         return len(operation.key) + len(operation.payload or b"")
     if isinstance(operation, Get):
         return sum(map(len, operation.keys))
+    if isinstance(operation, Poll):
+        return 0
     assert isinstance(operation, Put)
     return operation.batch.size
 
@@ -46,6 +49,14 @@ class Channel:
         self._sessions: defaultdict[int, int] = defaultdict(new_session_id)  # by lane
         self._lanes_taken: set[tuple[int, int]] = set()  # each with a segment
         self._serials = itertools.count(1)
+        self._locks = weakref.WeakValueDictionary[tuple[str, bytes], asyncio.Lock]()
+
+    @property
+    def is_full(self) -> bool:
+        return self._turns.locked()
+
+    def lock_for(self, cache: str, key: bytes) -> asyncio.Lock:
+        return self._locks.setdefault((cache, key), asyncio.Lock())
 
     def in_thread(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         self._gateway.check_open()
@@ -131,9 +142,15 @@ class Channel:
             self._link.interrupt()
 
 
-def channel_of(gateway: Connections) -> Channel:
+def channel_for_polls(gateway: Connections) -> Channel:
+    """A poll stays open until there is news, so none may wait for another, or hold up a write."""
+    channels = (channel_of(gateway, number) for number in itertools.count(1))
+    return next(channel for channel in channels if not channel.is_full)
+
+
+def channel_of(gateway: Connections, number: int = 0) -> Channel:
     """For the running loop."""
-    key, channels = (os.getpid(), asyncio.get_running_loop()), gateway.dependants
+    key, channels = (os.getpid(), asyncio.get_running_loop(), number), gateway.dependants
     if (channel := channels.get(key)) is None:
         for other, each in list(channels.items()):
             if isinstance(each, Channel) and each.has_ended and channels.pop(other, None):

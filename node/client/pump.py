@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable
 
 from ...transport.errors import WatchError
+from ..operations import Events, Poll, Regrouped
 from .follower import Change, Follower
 from .reading import Perform
 
 MAX_BYTES = 32 << 20
 _CHANGE_BYTES = 200  # Python's objects
-_READER = -1  # stands for the thread that reads entries, among those of the groups
+READER = -1  # stands for the thread that reads entries, among those of the groups
 
 
 def _size_of(change: Change) -> int:
@@ -38,24 +39,28 @@ class Pump:
             with self._lock:
                 self._add(changes)
         with self._lock:
-            self._start_threads([_READER, *self._follower.groups])
+            self._start_all([READER] * self._follower.has_unread + [*self._follower.groups])
 
-    def _start_threads(self, groups: list[int]) -> None:
+    def _start_all(self, groups: list[int]) -> None:
         for group in set(groups) - self._running:
             self._running.add(group)
-            thread = threading.Thread(target=self._run, args=[group], name="gridnode watch")
-            thread.daemon = True
-            thread.start()
+            self._start(group)
+
+    def _start(self, group: int) -> None:
+        threading.Thread(target=self._run, args=[group], name="gridnode watch", daemon=True).start()
 
     def _run(self, group: int) -> None:
         try:
-            while self._read() if group == _READER else self._poll(group):
+            while self._read() if group == READER else self._poll(group):
                 pass
         except Exception as error:
-            with self._lock:
-                self._error = self._error or error
-                self._may_ask.notify_all()
-                self._tell_readers()
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        with self._lock:
+            self._error = self._error or error
+            self._tell_askers()
+            self._tell_readers()
 
     @property
     def _has_ended(self) -> bool:
@@ -76,24 +81,38 @@ class Pump:
 
     def _poll(self, group: int) -> bool:
         with self._lock:
-            while not self._has_ended and group in self._follower.groups:
-                if self._size < MAX_BYTES and (poll := self._follower.next_poll(group)):
+            while self._goes_on(group):
+                if poll := self._next_poll(group):
                     break
                 self._may_ask.wait()
             else:
-                self._running.remove(group)
                 return False
         (result,) = self._perform({poll.segments[0]: poll}, None).values()
+        self._on_poll(group, result)
+        return True
+
+    def _goes_on(self, group: int) -> bool:
+        if self._has_ended or group not in self._follower.groups:
+            self._running.remove(group)
+        return group in self._running
+
+    def _next_poll(self, group: int) -> Poll | None:
+        """None if it must wait."""
+        return self._follower.next_poll(group) if self._size < MAX_BYTES else None
+
+    def _on_poll(self, group: int, result: Events | Regrouped) -> None:
         with self._lock:
             self._add(self._follower.on_poll(group, result))
-            self._start_threads(list(self._follower.groups))
-        return True
+            self._start_all(list(self._follower.groups))
 
     def _add(self, changes: list[Change]) -> None:
         if changes and not self._has_ended:
             self._changes += changes
             self._size += sum(map(_size_of, changes))
             self._tell_readers()
+        self._tell_askers()
+
+    def _tell_askers(self) -> None:
         self._may_ask.notify_all()
 
     def _tell_readers(self) -> None:
@@ -113,7 +132,7 @@ class Pump:
                 was_full, change = self._size >= MAX_BYTES, self._changes.popleft()
                 self._size -= _size_of(change)
                 if was_full and self._size < MAX_BYTES:
-                    self._may_ask.notify_all()
+                    self._tell_askers()
                 return change
             if self._error is not None and not self.is_closed:
                 raise self._error
@@ -131,5 +150,5 @@ class Pump:
             with self._lock:
                 self.is_closed = True
                 self._changes.clear()
-                self._may_ask.notify_all()
+                self._tell_askers()
                 self._tell_readers()

@@ -6,10 +6,12 @@ A recipe yields an operation on the key's segment, and is sent its result; or se
 import contextlib
 import copy
 import datetime
+import math
 import numbers
 import random
+import threading
 import time
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from ...transport.encoding.entry import (
@@ -37,10 +39,29 @@ _jitter = random.SystemRandom()  # so as not to draw from a generator that the u
 def seconds(lifespan: Lifespan) -> float | None:
     if lifespan is None:
         return None
-    length = lifespan.total_seconds() if isinstance(lifespan, datetime.timedelta) else lifespan
-    if not length > 0:
+    if not (length := _as_seconds(lifespan, "lifespan")) > 0:
         raise ValueError(f"a lifespan is a positive number of seconds, or None; not {lifespan!r}")
-    return float(length)
+    return length
+
+
+def timeout_seconds(timeout: Lifespan) -> float | None:
+    """None for one that never comes."""
+    if timeout is None:
+        return None
+    if math.isnan(length := _as_seconds(timeout, "timeout")):
+        raise ValueError("a timeout is a number of seconds, or None; not NaN")
+    return length if length < threading.TIMEOUT_MAX else None
+
+
+def _as_seconds(given: Any, what: str) -> float:
+    if isinstance(given, datetime.timedelta):
+        return given.total_seconds()
+    if not hasattr(given, "__float__"):
+        raise TypeError(f"a {what} is a number of seconds, or a timedelta; not {given!r:.80}")
+    try:
+        return float(given)
+    except OverflowError:
+        return math.inf if given > 0 else -math.inf
 
 
 def read(encoded: bytes) -> Recipe[bytes | None]:
@@ -111,7 +132,7 @@ def _plain_number(by: Any) -> Number:
         return by
     if isinstance(by, numbers.Integral) and not isinstance(by, bool):  # such as numpy's
         return int(by)
-    if isinstance(by, float):
+    if isinstance(by, numbers.Real) and not isinstance(by, numbers.Rational):
         return float(by)
     raise UnsupportedValueError(f"increment adds an int or a float, not a {type(by).__name__}")
 
@@ -131,8 +152,8 @@ def compute(encoded: bytes, key: Any, function: Callable[[Any], T], default: Any
     while tries < _LEAST_TRIES or time.monotonic() < deadline:
         if (current := (yield from read(encoded))) is not None:
             new, version = function(value_of(current)), version_of(current)
-        else:  # the function may change a list in place, and run again
-            new = function(default if isinstance(default, Hashable) else copy.deepcopy(default))
+        else:  # the function may change it in place, and run again; a bare object is only a mark
+            new = function(default if type(default) is object else copy.deepcopy(default))
             version = 0
         if (yield Swap(encoded, version, make_payload(key, new), keeps_lifespan=True)).is_applied:
             return new

@@ -1,8 +1,9 @@
 """`cache.watch()`: a cache's changes, as they are committed."""
 
 import contextlib
+import functools
 import weakref
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 from ...mapreduce.api.functions import several_keys
@@ -16,6 +17,7 @@ from .connections import Connections
 from .follower import Change, Follower
 from .pump import Pump
 from .reading import Perform
+from .recipes import Lifespan, timeout_seconds
 
 _EVENTS_PER_TURN = 256  # of an event loop
 
@@ -48,8 +50,8 @@ class Watch:
         self._pump, self._taken = pump, 0
         weakref.finalize(self, pump.close)
 
-    def get(self, timeout: float | None = None) -> WatchEvent:
-        if (change := self._pump.take(timeout)) is not None:
+    def get(self, timeout: Lifespan = None) -> WatchEvent:
+        if (change := self._pump.take(timeout_seconds(timeout))) is not None:
             return _event(change)
         raise _closed() if self._pump.is_closed else TimeoutError(f"no event in {timeout} s")
 
@@ -107,10 +109,11 @@ def begin_watch(
     gateway: Connections,
     cache: str,
     segment_count: int,
-    perform: Perform,
     keys: Iterable[Any] | None,
     initial: bool,
+    make_pump: Callable[[Follower, Perform], Pump] = Pump,
 ) -> Watch:
+    perform = functools.partial(gateway.perform, cache, segment_count)
     by_segment, segments = None, range(segment_count)
     if keys is not None:
         encoded = list(dict.fromkeys(encode_keys(list(several_keys(keys, "watch")))))
@@ -120,6 +123,6 @@ def begin_watch(
     if cache not in caches or caches[cache].watched is None:
         gateway.command(KeepHistory(cache))
     states = perform(dict.fromkeys(segments, ReadFeed()), None)
-    pump = Pump(Follower(states, by_segment, initial), perform)
+    pump = make_pump(Follower(states, by_segment, initial), perform)
     pump.start()
     return Watch(pump)

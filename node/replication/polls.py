@@ -126,7 +126,7 @@ class Polls:
         if self._store.replicas[slot].is_damaged:
             return ()
         if not 0 <= behind <= len(feed.kept):
-            raise cannot_resume("it has fallen too far behind, or the nodes have lost changes")
+            raise cannot_resume("it is too far behind, or restarted nodes have forgotten changes")
         if 2 * behind < len(feed.kept):  # a deque is quick only from its ends
             unseen = reversed(list(itertools.islice(reversed(feed.kept), behind)))
         else:

@@ -43,7 +43,12 @@ def install(cluster, body):
 def test_each_kind_of_edit_is_noticed_and_named(cluster, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(cluster.folder / "site"))
     files = {"job.py": JOB, "rules/__init__.py": "", "rules/spelling.py": SPELLING}
-    files |= {"rules/ending.txt": "s", "plugin.py": "change = str", "a.in": "cat", "b.in": "dog"}
+    files |= {
+        "rules/ending.txt": "s",
+        "site/plugin.py": "change = str",
+        "a.in": "cat",
+        "b.in": "dog",
+    }
     for name, content in files.items():
         cluster.write(name, content)
     install(cluster, "word")
@@ -64,7 +69,7 @@ def test_each_kind_of_edit_is_noticed_and_named(cluster, monkeypatch):
     assert submit() == ("catz eelz", changed("the file 'rules/ending.txt'"))
     cluster.write("rules/spelling.py", SPELLING.replace("word +", "word[1:] +"))
     assert submit() == ("atz elz", changed("the module rules.spelling"))
-    cluster.write("plugin.py", "change = str.upper")
+    cluster.write("site/plugin.py", "change = str.upper")
     assert submit() == ("ATZ ELZ", changed("the imported plugin"))
     # The worker goes on with what it has imported, so what it makes must not be kept.
     install(cluster, "word * 2")

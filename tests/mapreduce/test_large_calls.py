@@ -11,6 +11,7 @@ import pytest
 from joblib import Parallel, delayed
 
 from gridnode.mapreduce import DistributedExecutor, JobError, JoblibBackend, current_task
+from gridnode.mapreduce.messages.status import ListActivity
 from gridnode.node import LimitError
 from gridnode.transport.encoding import pieces
 from gridnode.transport.encoding.code import dump_code
@@ -50,6 +51,7 @@ def test_one_large_argument_of_many_calls_travels_to_each_node_once(trio, cache,
             executor.submit_to(n, name_of, s, large) for n, s in zip("ABCABC", smalls, strict=True)
         ]
         futures.append(executor.submit(functools.partial(name_of, given=large), []))
+        assert executor.submit(lambda pair: name_of(*pair), (0, large)).result()[0] == 0
         assert [f.result() for f in futures] == [(s, type(large).__name__) for s in [*smalls, []]]
     assert values_received(trio) == [count + 1 for count in before]
 
@@ -120,8 +122,29 @@ def test_errors_reach_the_caller_from_late_batches_too():
     assert Parallel()(delayed(abs)(n) for n in (-1, -2)) == [1, 2]
 
 
-@pytest.mark.usefixtures("on_grid")
-def test_an_error_stops_the_calls_that_are_running():
+def test_an_error_stops_the_calls_that_are_running_and_no_others(manager, cache, gate):
+    backend = JoblibBackend(cache)
+    others = Parallel(2, backend, return_as="generator")([delayed(gate.pass_through)()])
+    wait_until(gate.waiting)
     with pytest.raises(ZeroDivisionError):
-        Parallel()([delayed(lambda: threading.Event().wait())(), delayed(divmod)(1, 0)])
-    wait_until(lambda: not joblib.parallel.get_active_backend()[0]._open)
+        Parallel(3, backend)([delayed(lambda: threading.Event().wait())(), delayed(divmod)(1, 0)])
+    gate.open()
+    assert list(others) == [None]
+    wait_until(lambda: not manager.gateway.ask(ListActivity()).jobs)
+
+
+def test_a_parallel_that_has_failed_can_be_used_again(cache):
+    parallel = Parallel(backend=JoblibBackend(cache))
+    for _ in range(12):
+        with pytest.raises(ZeroDivisionError):
+            parallel(delayed(divmod)(1, n) for n in range(-3, 40))
+        assert parallel(delayed(abs)(-n) for n in range(5)) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.usefixtures("on_grid")
+def test_a_write_to_a_memory_map_is_an_error_as_it_would_be_lost(tmp_path):
+    shared = numpy.memmap(tmp_path / "map", "i8", "w+", shape=4)
+    shared[:] = 7
+    assert Parallel()([delayed(sum)(shared)]) == [28]
+    with pytest.raises(ValueError, match="read-only"):
+        Parallel()([delayed(lambda out: out.fill(1))(shared)])

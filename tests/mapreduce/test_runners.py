@@ -301,3 +301,17 @@ def test_the_runners_run_a_stream_alike(runners, tmp_path, monkeypatch):
         names = runner.stream([(1, "a"), (3, "b")]).map(lambda e: {"key": e[0], "name": e[1]})
         totals = rows.join(names, "key", how="left").group_by("name").aggregate(n=Sum("n"))
         assert totals.persist().sort("n").to_list() == expected
+
+
+def test_dask_runs_incrementally(trio, scheduler, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.log").write_text(f"{name} x\n")
+    arguments = "wordcount", "--input", tmp_path / "*.log", "--incremental", "--json"
+
+    def on_dask():
+        done = trio.run("submit", *arguments, "--runner", "dask", "--scheduler", scheduler)
+        return done.stdout, done.stderr.split(" splits")[0]
+
+    assert on_dask() == ('{"x": 2, "a": 1, "b": 1}\n', "reusing 0 of 2")
+    (tmp_path / "b.log").write_text("c x\n")
+    assert on_dask() == ('{"x": 2, "a": 1, "c": 1}\n', "reusing 1 of 2")

@@ -13,6 +13,12 @@ def get():
 """
 # The module, what the caller does, what the job looks at, and the variable that the error names.
 REFUSED = {
+    "a large array that has changed in place": (
+        "import numpy\nbig, same = numpy.zeros(3_000_000), numpy.ones(3_000_000)",
+        "m.big[3] = 5",
+        "m.same.sum() + m.big.sum()",
+        "m.big",
+    ),
     "a class that was made after the import": (
         "from collections import namedtuple\nRow = namedtuple('Row', 'a b')\n"
         "def use(header):\n global Row\n Row = namedtuple('Row', header)",

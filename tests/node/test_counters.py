@@ -160,3 +160,21 @@ def test_each_counts_once_through_the_loss_of_the_node_in_use(make_cluster, faul
             has_failed_over.set()
         for key, one, other in zip(keys, counted, awaited.result(), strict=True):
             assert sorted(one + other) == list(range(1, cache[key] + 1))
+
+
+def test_compute_changes_no_default_of_the_callers(cache):
+    default, mark = ([],), object()
+    for key in "ab":
+        assert cache.compute(key, lambda old: old[0].append(1) or old, default) == ([1],)
+    assert cache.compute("c", lambda old: old is mark, mark)
+
+
+async def test_one_loops_computes_take_turns(cache):
+    calls = []
+
+    def add_one(old):
+        calls.append(old)
+        return old + 1
+
+    await asyncio.gather(*(cache.aio.compute("n", add_one, 0) for _ in range(200)))
+    assert calls == list(range(200))

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import itertools
 import json
+import math
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from gridnode.node import GridError, NoSuchCacheError, UnsupportedValueError, WatchError
@@ -228,3 +230,32 @@ def test_the_command(trio, cache):
     ]
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130 and process.stderr.read() == ""
+
+
+async def test_many_watches_of_one_loop_share_links_and_need_no_threads(cache):
+    await cache.aio.put("warm", 0)
+    threads, descriptors = threading.active_count(), psutil.Process().num_fds()
+    watches = [await cache.aio.watch([number]) for number in range(300)]
+    await cache.aio.put_all({number: -number for number in range(300)})
+    events = await asyncio.gather(*(watch.get() for watch in watches))
+    assert events == [("put", number, -number) for number in range(300)]
+    assert threading.active_count() < threads + 12
+    assert psutil.Process().num_fds() < descriptors + 30
+    for watch in watches:
+        watch.close()
+
+
+def test_a_watch_ends_with_its_loop_and_checks_its_timeout(cache):
+    async def begin():
+        watch = await cache.aio.watch()
+        await cache.aio.put("k", 1)
+        assert await watch.get(math.inf) == ("put", "k", 1)
+        return watch
+
+    with pytest.raises(WatchError, match="ended with the event loop"):
+        asyncio.run(asyncio.run(begin()).get())
+    with cache.watch() as watch:
+        with pytest.raises(ValueError, match="NaN"):
+            watch.get(math.nan)
+        with pytest.raises(TimeoutError):
+            watch.get(datetime.timedelta(milliseconds=1))

@@ -115,3 +115,7 @@ def test_code_of_another_python_is_refused_before_it_can_run(monkeypatch):
     for pickled in stored:
         with pytest.raises(UnsupportedValueError, match=r"code of Python 3\.\d+, but this is 3.99"):
             load_value(pickled)
+
+
+def test_a_path_of_python_3_13_opens():
+    assert load_value(b"cpathlib._local\nPosixPath\n(V/a\ntR.") == Path("/a")

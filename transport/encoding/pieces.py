@@ -45,6 +45,14 @@ def blob_of(chunks: Sequence[Chunk]) -> Blob:
     return _blobs.get(name) or _blobs.setdefault(name, Blob(b"".join(chunks), name))
 
 
+class ResultFile(io.BytesIO):
+    """So that pickling gives up before it copies too much."""
+
+    def write(self, data: Any) -> int:
+        check_shipped_size(self.tell() + memoryview(data).nbytes, "the function's result is")
+        return super().write(data)
+
+
 class PieceWriter:
     """A pickler's file, and the taker of its buffers."""
 
@@ -70,7 +78,7 @@ class PieceWriter:
 
     def _count(self, size: int) -> None:
         self._size += size
-        check_shipped_size(self._size, "the job's code and what it refers to are")
+        check_shipped_size(self._size, "the code, its arguments and what it refers to are")
 
     def cut(self) -> bool:
         """True if the piece that ends here is long."""

@@ -11,6 +11,7 @@ import marshal
 import operator
 import os
 import pickle
+import re
 import sys
 import weakref
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from .generators import finder_of, generator_types
 
 PROTOCOL = 5
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_LABEL = re.compile(rb"_load_code_object.{1,16}?(3\.\d\d)", re.DOTALL)
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
 
 _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
@@ -91,8 +93,12 @@ def token_of(cls: type) -> bytes:
 def _load_code_object(python: str, make: Callable[..., CodeType], *arguments: Any) -> CodeType:
     """Another version's bytecode would crash this process."""
     if python != _PYTHON:
-        raise pickle.UnpicklingError(f"it holds code of Python {python}, but this is {_PYTHON}")
+        raise pickle.UnpicklingError(_of_other_python(python))
     return make(*arguments)
+
+
+def _of_other_python(python: str) -> str:
+    return f"it holds code of Python {python}, but this is {_PYTHON}"
 
 
 def has_unlabelled_code(pickled: bytes) -> bool:
@@ -107,6 +113,16 @@ def _is_by_value(reduced: Any) -> bool:
 def _is_of_script(obj: Any) -> bool:
     named = getattr(sys.modules["__main__"], obj.__qualname__, None)
     return named is obj and obj.__module__ == "__main__"
+
+
+def _writes_to_file(obj: Any) -> bool:
+    return type(obj).__name__ == "memmap" and getattr(obj, "mode", None) in ("r+", "w+")
+
+
+def _read_only(array: Any) -> Any:
+    """What a task wrote to its copy of a memory map would be lost without a word."""
+    array.flags.writeable = False
+    return array
 
 
 class CodePickler(cloudpickle.Pickler):
@@ -131,6 +147,8 @@ class CodePickler(cloudpickle.Pickler):
             if hasattr(obj, "__qualname__") and _is_of_script(obj):
                 self.of_script[obj.__qualname__] = obj
             return decorated
+        if _writes_to_file(obj):
+            return _read_only, (sys.modules["numpy"].asarray(obj),)
         if isinstance(obj, self._generator_types):
             if finder := finder_of(obj):  # as for `from random import random`
                 return finder, ()
@@ -166,6 +184,8 @@ class _MigratingUnpickler(pickle.Unpickler):
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):
+            if module == "pathlib._local":  # where Python 3.13 alone has its paths
+                return super().find_class("pathlib", name)
             if not module.startswith("gridnode."):
                 raise
             if name == _find_class.__name__:
@@ -235,8 +255,11 @@ def load_value(data: bytes | memoryview) -> Any:
         except (ImportError, AttributeError):
             return _MigratingUnpickler(io.BytesIO(data)).load()
     except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        if (label := _LABEL.search(data)) and label[1].decode() != _PYTHON:
+            problem = _of_other_python(label[1].decode())  # its class may have failed before that
         raise UnsupportedValueError(
-            f"a stored value cannot be unpickled here: {type(error).__name__}: {error}"
+            f"a stored value cannot be unpickled here: {problem}"
         ) from error
 
 

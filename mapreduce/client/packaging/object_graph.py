@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ....transport.encoding.values import ATOMS, PROTOCOL
 from ....transport.errors import LimitError, UnsupportedValueError
 from ...shipping.addresses import address_of, content_of
+from ...shipping.large_values import digest_of_large
 from ...shipping.module_state import (
     MAPPINGS,
     THREADING,
@@ -117,6 +118,7 @@ class ObjectGraph:
             part.length, part.address = length_of(shown), address_of(shown)
             if isinstance(error, LimitError):
                 _too_large[signature] = part.problem
+                part.content = digest_of_large(shown)
             elif part.address is not None:
                 part.content = content_of(shown)
         return place

@@ -102,7 +102,9 @@ def _pickled(code: Any, captor: Any, arguments: Sequence[Any]) -> DumpedCode:
         raise
     except Exception as error:
         problem = "; ".join([str(error), *culprits_in(code)])
-        raise JobError(f"the job's code cannot be sent to the workers: {problem}") from error
+        raise JobError(
+            f"the code or its arguments cannot be sent to the workers: {problem}"
+        ) from error
 
 
 def _inheritance(

@@ -23,6 +23,7 @@ from typing import Any
 
 from ....transport.encoding.decorated import is_dispatcher
 from ....transport.errors import LimitError, UnsupportedValueError
+from ...shipping.large_values import digest_of_large
 from ...shipping.module_state import (
     DELETED,
     Form,
@@ -178,6 +179,8 @@ class ModuleValues:
     def _substitute(self, here: Any, part: Part, label: str) -> Any:
         """In place of the caller's, which cannot travel."""
         if here is ABSENT or length_of(here) != part.length or part.provenance >= Provenance.OWNER:
+            return Missing(label, _explained(part))
+        if part.address is None and part.content and part.content != digest_of_large(here):
             return Missing(label, _explained(part))
         problem = self.substitutes.objection(here, part, self._settings)
         return unfit(label, problem) if problem else here
