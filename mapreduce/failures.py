@@ -1,8 +1,8 @@
 """An exception in a job's code: as a worker describes it, and as people get to see it."""
 
 import contextlib
-import linecache
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..transport.encoding.values import dump_value, load_value
@@ -14,9 +14,10 @@ from ..transport.errors import (
     UnsupportedValueError,
     printable,
 )
-from .messages.tasks import ErrorKind, Raised, TaskRaised
+from .messages.tasks import ErrorKind, Frame, Raised, TaskRaised
 
-_OWN_CODE = str(Path(__file__).parent), str(Path(__file__).parents[1] / "transport")
+_ROOT = Path(__file__).parents[1]
+_OWN_CODE = tuple(f"{_ROOT}/{name}" for name in ("mapreduce/", "transport/", "node/worker.py"))
 _MAX_PICKLED_BYTES = 1 << 20
 _MAX_FRAMES = 50
 _MAX_CAUSES = 8
@@ -39,23 +40,31 @@ def summary_of(error: BaseException) -> str:
     return printable(text.removeprefix(f"{JobError.__module__}.").removeprefix("JobError: "))
 
 
-def _described(error: BaseException, relation: str) -> Raised:
+def is_own_code(file: str) -> bool:
+    return file.startswith(_OWN_CODE) and "examples" not in file
+
+
+def users_frames(stack: Iterable[traceback.FrameSummary]) -> list[Frame]:
     frames = [
-        (
-            printable(frame.filename),
-            frame.lineno or 0,
-            frame.name,
-            printable((frame.line or "")[:300]),
-        )
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_OWN_CODE) or "examples" in frame.filename
+        Frame(printable(each.filename), each.lineno or 0, each.name, source_line(each.line or ""))
+        for each in stack
+        if not is_own_code(each.filename)
     ]
+    return frames[-_MAX_FRAMES:]
+
+
+def source_line(text: str) -> str:
+    return printable(text.strip()[:300])
+
+
+def _described(error: BaseException, relation: str) -> Raised:
+    frames = users_frames(traceback.extract_tb(error.__traceback__))
     try:
         pickled = dump_value(error)
     except UnsupportedValueError:
         pickled = None
     small = pickled if pickled and len(pickled) < _MAX_PICKLED_BYTES else None
-    return Raised(relation, summary_of(error), frames[-_MAX_FRAMES:], small)
+    return Raised(relation, summary_of(error), frames, small)
 
 
 def _kind_of(error: BaseException) -> ErrorKind:
@@ -113,26 +122,31 @@ _RELATIONS = {"cause": "Caused by", "context": "While handling", "member": "The 
 
 
 def remote_traceback(raised: TaskRaised, has_sources: bool = True) -> str:
-    """The caller looks the lines up itself, as the node's host may not have the files."""
+    """Only the caller `has_sources`: a node's host may have other files of the same names."""
     lines = []
     for link in raised.chain:
         if link.relation:
             lines.append(f"{_RELATIONS[link.relation]}: {link.summary}")
         if link.frames:
             lines.append(f"Traceback on node {raised.node} (most recent call last):")
-        for file, number, function, source in link.frames:
-            lines.append(f'  File "{file}", line {number}, in {function}')
-            if has_sources:
-                linecache.checkcache(file)
-                source = linecache.getline(file, number).strip() or source
-            if source:
-                lines.append(f"    {source}")
+        lines += stack_lines(link.frames, has_sources)
     return "\n".join(lines)
+
+
+def stack_lines(frames: list[Frame], has_sources: bool = True) -> list[str]:
+    lines = []
+    for file, number, function, source in frames:
+        lines.append(f'  File "{file}", line {number}, in {function}')
+        if source and has_sources:
+            lines.append(f"    {source}")
+    return lines
 
 
 def error_text(raised: TaskRaised, has_sources: bool = True) -> str:
     key = "" if raised.key is None else f" on the {raised.key_is} {raised.key}"
     text = f"the {raised.component} failed{key} on node {raised.node}: {raised.summary}"
+    if raised.where:
+        text += f"\nThe record is {raised.where}"
     if raised.kind == "missing module":
         text += f"\nInstall that package for the Python that runs node {raised.node}."
     return f"{text}\n{remote_traceback(raised, has_sources)}".strip()

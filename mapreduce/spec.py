@@ -60,6 +60,7 @@ class Stage(Struct, frozen=True, kw_only=True):
     source: Source | None = None
     inputs: list[Exchange] = []
     is_single: bool = False  # it has one partition, however many the job has
+    steps: list[str] = []  # in words, for the console
 
 
 def map_and_reduce(source: Source) -> list[Stage]:
@@ -160,6 +161,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     id: str = ""  # new each time that it is submitted
     title: str = ""
     submitter: str = ""
+    input: str = ""  # in words
     share: str = ""  # jobs of one share count as one when workers are shared out
     depth: int = 0  # how many jobs it runs within
     stages: list[Stage]  # each after those that it reads

@@ -3,7 +3,7 @@
 from ..membership.catalog import CacheAction
 from ..membership.view import CacheInfo, Member
 from ..transport.wire.frames import Message
-from .status import ClusterStatus, Holdings
+from .status import ClusterStatus, Footprint, Holdings, Reading, Repair
 
 
 class Describe(Message):
@@ -35,6 +35,18 @@ class Usage(Message):
     stored_bytes: int
     lacking_bytes: int  # of the copies that fit nowhere, in the slots that it leads
     console: str | None  # not in the view: it holds a token, and datagrams are not encrypted
+    footprint: Footprint
+    repairs: list[Repair]
+    limit_bytes: int  # of `stored_bytes`
+    shares_room: bool  # its limit grows when another node of its host leaves
+
+
+class AskReadings(Message):
+    pass
+
+
+class Readings(Message):
+    readings: list[Reading]
 
 
 class Status(Message):

@@ -1,6 +1,26 @@
 """What a node can tell of its cluster and itself. `status --json` shows these names."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+from ..mapreduce.spec import KEPT_CACHE, TEMPORARY_CACHE
+
+
+class Repair(Struct):
+    """Of damage that a node has found in its data folder."""
+
+    time: float
+    segments: int
+    is_over: bool  # it has dropped those copies, and any new ones have come
+
+
+class Footprint(Struct):
+    """Of a node on its host, in bytes. Without persistence it takes no disk."""
+
+    memory: int  # resident, with its workers
+    disk: int | None
+    disk_free: int | None
 
 
 class MemberStatus(Struct):
@@ -15,6 +35,10 @@ class MemberStatus(Struct):
     stored_bytes: int | None
     primary_segments: int
     segments: int
+    memory_bytes: int | None  # as in `Footprint`
+    disk_bytes: int | None
+    disk_free_bytes: int | None
+    repairs: list[Repair]
 
 
 class Holdings(Struct):
@@ -23,11 +47,13 @@ class Holdings(Struct):
 
 
 class CacheStatus(Struct):
-    entries: int | None  # None unless every member has answered: never a smaller count
+    entries: int | None  # None unless all can be counted: never a smaller count
+    entries_at_least: int
     stored_bytes: int | None
     nodes: dict[str, Holdings]
     owners: int
     lost_segments: list[int]
+    unavailable_segments: list[int]
     unmerged_segments: list[int]
     merge_conflicts: bool
 
@@ -40,6 +66,16 @@ class Shortage(Struct):
     full_nodes: list[str]
 
 
+class Advice(Struct):
+    level: Literal["good", "caution", "bad"]
+    text: str
+
+
+class Awaited(Struct):
+    name: str
+    host: str  # where it last ran
+
+
 class ClusterStatus(Struct, kw_only=True):
     cluster: str
     node: str
@@ -50,6 +86,9 @@ class ClusterStatus(Struct, kw_only=True):
     shortage: Shortage | None = None
     safe: bool
     problems: list[str]
+    advice: Advice
+    is_member: bool = False  # if not, `members` are those of the last view that it knew
+    awaited: list[Awaited] = []
 
 
 class MembersChange(Struct):
@@ -57,3 +96,22 @@ class MembersChange(Struct):
     time: float
     joined: list[str]
     gone: list[str]
+
+
+class Reading(Struct):
+    """One point of a node's charts."""
+
+    age_s: float  # as the hosts' clocks may differ
+    operations: float  # entries read and written a second, as a primary
+    memory: int
+    disk: int | None
+    cpu: float  # in cores, with its workers
+
+
+def is_internal(cache: str) -> bool:
+    return cache.startswith((TEMPORARY_CACHE, KEPT_CACHE))
+
+
+def is_shown(name: str, cache: CacheStatus) -> bool:
+    """gridnode's own caches are of no interest while they are empty."""
+    return not is_internal(name) or bool(cache.entries_at_least)

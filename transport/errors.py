@@ -9,6 +9,10 @@ class ConfigError(GridError):
     """A configuration file, option or key file is wrong."""
 
 
+class NoAddressError(ConfigError):
+    """This host lacks an address that the configuration names, perhaps only as yet."""
+
+
 class NoClusterError(GridError):
     """No node could be reached."""
 
@@ -75,6 +79,14 @@ class WatchError(GridError):
 
 class InputError(GridError):
     """A file that the user named cannot be read as asked."""
+
+    place: tuple[str, int] | None = None  # the key of the record that it is about
+
+    @classmethod
+    def at(cls, label: str, unit: str, number: int, problem: object) -> "InputError":
+        error = cls(f"{label}, at {unit} {number}: {problem}")
+        error.place = label, number
+        return error
 
 
 class JobError(GridError):

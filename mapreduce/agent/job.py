@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from ...transport.wire.frames import Done, Message, expect
 from ...transport.wire.link import Handler
 from ..grid import Grid
 from ..messages.caller import Printed, ResultChunk
-from ..messages.status import ShuffleSize
+from ..messages.status import ShuffleSize, TaskSample, TaskSamples
 from ..messages.tasks import (
     FetchChunks,
     JobSetup,
@@ -70,6 +71,7 @@ class JobAgent:
         self._tell_master, self._serve_cache = tell_master, serve_cache
         self._paths: dict[str, str] = {}  # of the side files, by name
         self._printed = 0  # characters
+        self._tasks: dict[int, tuple[RunTask, WorkerProcess | None]] = {}  # by attempt
         self._staging_turns = asyncio.Semaphore(_STAGED_AT_ONCE)
         self._is_released = False
         self._threads = pool.threads_each(_workers_on_host(grid))
@@ -82,6 +84,23 @@ class JobAgent:
         }
 
     async def run(self, order: RunTask) -> Message:
+        self._tasks[order.attempt] = order, None
+        try:
+            return await self._run(order)
+        finally:
+            del self._tasks[order.attempt]
+
+    async def sample(self) -> TaskSamples:
+        async def sample(order: RunTask, worker: WorkerProcess | None) -> TaskSample:
+            waiting = TaskSample(component="waiting for a worker, or for its input")
+            found = await worker.sample() if worker else waiting
+            found.node, found.attempt = self._grid.me.name, order.attempt
+            found.stage = self.job.stages[order.stage].name
+            return found
+
+        return TaskSamples(await asyncio.gather(*itertools.starmap(sample, self._tasks.values())))
+
+    async def _run(self, order: RunTask) -> Message:
         await self._fetch_side_files()
         feeds = await self._feeds_for(order)
         self._outputs.begin(order.attempt)
@@ -163,7 +182,7 @@ class JobAgent:
     async def _hand_to(
         self, worker: WorkerProcess, order: RunTask, first_input: Parcel | Chunks | None
     ) -> Message:
-        death = self._pool.workers[worker]
+        death, self._tasks[order.attempt] = self._pool.workers[worker], (order, worker)
         setup = None
         if worker.take_on_job(order.job):
             plan = msgspec.structs.replace(self._plan, job=self.job.for_worker())

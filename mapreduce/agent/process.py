@@ -12,12 +12,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from ...transport.host.folders import memory_file
 from ...transport.wire.frames import Codec, Message
 from ...transport.wire.link import Handler, Link
+from ..messages.status import TaskSample
 from ..messages.tasks import WorkerDied
 from ..messages.worker import Spoiled, WorkerReady
 from ..worker.marks import PAGE_BYTES, Marks
+from .prober import Prober
 
 _MAX_LINE_BYTES = 8192
 _EXIT_POLL_S = 0.005
@@ -82,13 +86,33 @@ class WorkerProcess:
         self._lifeline = open(lifeline_fd, "w")  # noqa: SIM115 (closed in `reap`)
         with theirs, their_door, open(alarm_fd), memory_file(bytes(PAGE_BYTES)) as (page, _):
             self._marks = Marks(page)
-            self._process = _spawn(setup, [theirs.fileno(), their_door.fileno(), page], alarm_fd)
+            self._process = self._spawn(
+                setup, [theirs.fileno(), their_door.fileno(), page], alarm_fd
+            )
         assert self._process.stdout is not None
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
         asyncio.get_running_loop().add_reader(self._output, self.read_output)
         asyncio.get_running_loop().add_reader(self._door, self._admit_fork)
         self.link.when_closed(self._changed.set)
+
+    def _spawn(
+        self, setup: WorkerSetup, descriptors: list[int], alarm: int
+    ) -> subprocess.Popen[bytes]:
+        self._prober = Prober()
+        try:
+            with self._prober.their_end as probe:
+                return _spawn(setup, [*descriptors, probe.fileno()], alarm)
+        except OSError:
+            self._prober.close()
+            raise
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    async def sample(self) -> TaskSample:
+        return await self._prober.sample(self.pid)
 
     def _admit_fork(self) -> None:
         """A process that users' code has forked sends one end of a link, to read caches by."""
@@ -158,8 +182,7 @@ class WorkerProcess:
         if self._process.returncode is not None:
             return True
         # Without reaping it, so that its process group's id stays ours to signal.
-        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-        return os.waitid(os.P_PID, self._process.pid, flags) is not None
+        return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
 
     def kill(self) -> None:
         """With any processes that users' code started."""
@@ -173,6 +196,7 @@ class WorkerProcess:
                 break
             await asyncio.sleep(_EXIT_POLL_S)
         self.kill()
+        self._prober.close()
         while self._process.poll() is None:  # noqa: ASYNC110 (no portable event says so)
             await asyncio.sleep(_EXIT_POLL_S)
         self.read_output(to_the_end=True)

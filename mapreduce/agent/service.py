@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...transport.errors import (
@@ -23,30 +24,30 @@ from ..grid import Grid
 from ..master.base import Master
 from ..master.calls import CallBalancer, CallMaster
 from ..master.driver import MasterDriver
-from ..master.history import JobLog
 from ..master.job import JobMaster
 from ..messages.caller import JobDone, Printed, PutMemo, ReadFile, ReadSplit, ResultChunk
 from ..messages.status import (
     Activity,
     CancelJob,
     Cancellation,
-    JobReports,
+    JobState,
     ListActivity,
-    ListReports,
+    SampleTasks,
     ShuffleSize,
 )
 from ..messages.tasks import DropOutput, FetchChunks, OutputLost, Release, RunTask, StageOutput
 from ..spec import JobSpec
+from .chronicle import Chronicle, Question
 from .job import JobAgent
 from .pool import Pool
 from .process import WorkerSetup
 from .shuffle import ShuffleSpace
 from .side_file_cache import FileCache
+from .story import Story
 
 log = logging.getLogger("gridnode")
 
 MAX_JOBS = 1000
-_REPORTS = 30
 
 
 class _Led(NamedTuple):
@@ -65,9 +66,14 @@ class _Served(NamedTuple):
 
 class Service:
     def __init__(
-        self, grid: Grid, setup: WorkerSetup, side_file_bytes: int, serve_cache: Handler
+        self,
+        grid: Grid,
+        setup: WorkerSetup,
+        side_file_bytes: int,
+        serve_cache: Handler,
+        history_folder: Path | None,
     ) -> None:
-        self.pool, self.log = Pool(setup), JobLog()
+        self.pool, self.chronicle = Pool(setup), Chronicle(grid, history_folder, self._background)
         self._grid, self._serve_cache = grid, serve_cache
         self._space = ShuffleSpace(setup.budget_bytes, setup.spill_folder, setup.node_name)
         self._files = FileCache(setup.scratch / "files", side_file_bytes, setup.node_name)
@@ -89,6 +95,7 @@ class Service:
         self.pool.tick()
         self._files.drop_idle_values()
         self._drop_orphans()
+        self.chronicle.tick()
 
     async def handle(self, message: Message, link: Link | None) -> Message:
         """A request from another node, or with no link from this one."""
@@ -115,8 +122,10 @@ class Service:
                 return await self._files.read(message)
             case ListActivity():
                 return self._activity()
-            case ListReports():
-                return self._reports()
+            case SampleTasks(job) if job in self._served:
+                return await self._served[job].agent.sample()
+            case _ if isinstance(message, Question):
+                return self.chronicle.answer(message)
             case CancelJob(job):
                 return self._cancel(job)
         return Done()
@@ -138,25 +147,32 @@ class Service:
             )
         if len(self._led) >= MAX_JOBS:
             raise LimitError(f"node {self._grid.me.name} is running {MAX_JOBS} jobs already")
-        driver = MasterDriver(self._master_for(job), self._grid, caller, call, self._background)
+        master = self._master_for(job)
+        if isinstance(master, JobMaster):
+            self.chronicle.begin(Story(master, self._grid.me.id, caller))
+        driver = MasterDriver(master, self._grid, caller, call, self._background)
         work = asyncio.create_task(self._fetch_and_run(driver))
         self._led[job.id] = _Led(driver, work)
-        state, story = "failed", ""
+        state: JobState = "failed"
+        reason = ""
         try:
             done = await work
-            state = "succeeded"
+            state = "delivering"
             return done
         except TaskError as error:
-            story = error_text(error.raised, has_sources=False)
+            reason = error_text(error.raised, has_sources=False)
             return error.raised
         except OccupiedError as error:
-            story = "the destination cache is not empty, or has some of the keys"
+            reason = "the destination cache is not empty, or has some of the keys"
             return error.occupied
         except GridError as error:
-            story = printable(str(error))
+            reason = printable(str(error))
             raise
         except asyncio.CancelledError:
-            state = "cancelled"
+            state, reason = (
+                "cancelled",
+                "its caller went" if caller.closed else "by gridnode cancel",
+            )
             if caller.closed:
                 raise
             raise JobCancelledError(f"the job {job.id} was cancelled") from None
@@ -164,8 +180,7 @@ class Service:
             del self._led[job.id]
             driver.close()
             self._files.release(_as_master(job))
-            if not job.call and not job.settings.sample:
-                self.log.add(driver.report(state, story))
+            self.chronicle.end(job.id, state, reason)
 
     def _master_for(self, job: JobSpec) -> Master:
         if job.call:
@@ -189,11 +204,6 @@ class Service:
         if driver.is_committing:
             return Cancellation("too late")
         return Cancellation("cancelled" if work.cancel() else "not here")
-
-    def _reports(self) -> JobReports:
-        drivers = [led.driver for led in self._led.values()]
-        of_jobs = [driver for driver in drivers if not driver.job.call]
-        return JobReports([*(driver.report() for driver in of_jobs[:_REPORTS]), *self.log.recent])
 
     # As an agent
 

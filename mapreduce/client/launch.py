@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from ...transport.errors import GridError, InputError, JobError, JobTimeoutError
+from ...transport.errors import GridError, InputError, JobError, JobTimeoutError, printable
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import Failure, Message
 from ..api.aggregates import Sum
 from ..api.ordering import RangePartitioner
 from ..api.shapes import JobCode
-from ..failures import TaskError, job_error
+from ..failures import TaskError
 from ..formats.input import check_unchanged
 from ..formats.parsing import InputRecords
+from ..formats.places import Places
 from ..formats.sources import Source
 from ..formats.split import Split
 from ..grid import Gateway
@@ -39,12 +40,14 @@ from ..spec import (
     ToCaller,
 )
 from ..workload import OffGrid, StartOver
+from .locating import locate_skipped, located_error
 from .options import Incremental, Options
 from .packaging.package import Package
 from .results import add_chunk, joined
 from .side_files import LocalFile
 from .stop import Stop
 from .submission import Submission, new_job, new_job_id
+from .verdicts import conclude
 
 if TYPE_CHECKING:
     from .incremental.causes import JobCauses
@@ -64,6 +67,7 @@ class Layout:
     stages: list[Stage]
     splits: list[tuple[Split, Source]]  # of all that read files
     caches: dict[str, Any]  # by name
+    input: str  # in words
     checks: Sequence[Callable[[], None]] = ()  # they raise if a source is not as it was
 
 
@@ -82,7 +86,7 @@ class Launch:
         self._gateway, self._output, self._settings = gateway, output, settings
         self._layout, self._stages = layout, layout.stages
         self._options = options
-        self._pins = Pins()
+        self._pins, self._places = Pins(), Places(layout.splits)
         self._package: Package | None = None
         self._side_files: dict[LocalFile, Source] = {}  # where they do not travel
         if not isinstance(gateway, OffGrid) or gateway.ships_code:
@@ -91,6 +95,8 @@ class Launch:
             self._side_files = {file: file.source.pinned() for file in options.files.values()}
         self._causes = self._find_causes() if options.incremental else None
         self._reuse: Reuse | None = None
+        self._submission: Submission[Any] | None = None  # the latest
+        self._is_concluding = False
 
     def _find_causes(self) -> "JobCauses":
         from .incremental.causes import Circumstances, JobCauses
@@ -130,9 +136,23 @@ class Launch:
         assert self._reuse is not None
         return self._reuse.put(piece)
 
+    @contextlib.contextmanager
+    def concluding(self) -> Iterator[None]:
+        """Around the run and the delivery of its results. The outermost gives the verdict."""
+        is_outermost, self._is_concluding, failure = not self._is_concluding, True, None
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            if is_outermost and self._submission is not None:
+                conclude(self._submission.submitted, failure)
+
     def as_dict(self) -> tuple[dict[Any, Any], JobDone]:
-        parts, done = self.run(dict[Any, Any], add_chunk)
-        return joined(parts), done
+        with self.concluding():
+            parts, done = self.run(dict[Any, Any], add_chunk)
+            return joined(parts), done
 
     def run(
         self, start: Callable[[], T], add: Callable[[T, bytes], None]
@@ -145,9 +165,13 @@ class Launch:
             timer.daemon = True
             timer.start()
         try:
-            if options.incremental:
-                return self._run_incrementally(options.incremental, start, add)
-            return self._sample_and_run(start, add)
+            with self.concluding():
+                if options.incremental:
+                    parts, done = self._run_incrementally(options.incremental, start, add)
+                else:
+                    parts, done = self._sample_and_run(start, add)
+                locate_skipped(done.skipped, self._places)
+                return parts, done
         finally:
             timer.cancel()
 
@@ -183,6 +207,7 @@ class Launch:
 
     def _job(self, output: Output, settings: JobSettings) -> JobSpec:
         job = new_job(self._options.title, self._stages, self._package)
+        job = replace(job, input=printable(self._layout.input)[:200])
         return replace(job, output=output, settings=settings, pins=self._pins)
 
     def _check_input(self) -> None:
@@ -221,7 +246,7 @@ class Launch:
         if isinstance(gateway, OffGrid):
             return self._run_off_grid(gateway, job, start, add)
         assert self._package is not None
-        submission = Submission(
+        self._submission = submission = Submission(
             gateway,
             self._package,
             job,
@@ -234,7 +259,7 @@ class Launch:
         parts, outcome = submission.run()
         self._pins = submission.pins  # after a sample, the job proper reads the same data
         if isinstance(outcome, TaskRaised):
-            raise job_error(outcome)
+            raise located_error(outcome, self._places)
         return parts, outcome
 
     def _run_off_grid(
@@ -256,7 +281,8 @@ class Launch:
         except TaskError as error:
             self.stop.check()
             self._check_input()
-            failure = job_error(error.raised)
+            raised = self._package.sources.in_error(error.raised) if self._package else error.raised
+            failure = located_error(raised, self._places)
             raise failure from error.__cause__ or failure.__cause__
         self._check_input()
         return parts, tally.summary([])

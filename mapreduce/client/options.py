@@ -166,4 +166,5 @@ class Configurable(ABC):
         self.counters, self.skipped, self.work = Counter(done.counters), done.skipped, done.work
         for record in done.skipped:
             notice = f"[{record.node}] skipped the {record.phase} record {record.key}"
-            print(f"{notice}: {record.reason}", file=sys.stderr)
+            where = f"\nThe record is {record.where}" * bool(record.where)
+            print(f"{notice}: {record.reason}{where}", file=sys.stderr)

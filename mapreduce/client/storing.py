@@ -38,7 +38,7 @@ def store(
     is_local = isinstance(gateway, OffGrid)
     launch = launch_for(ToCaller() if is_local else ToCache(spec))
     try:
-        with launch.stop.all_or_nothing("store_in"):
+        with launch.stop.all_or_nothing("store_in"), launch.concluding():
             if is_local:
                 cache.check_fill(spec)
             results, done = launch.as_dict()

@@ -32,6 +32,7 @@ from ..messages.caller import (
     ResultChunk,
     Submit,
 )
+from ..messages.status import AskLines, Lines
 from ..messages.tasks import TaskRaised
 from ..spec import DEPTH_VARIABLE, MAX_DEPTH, JobSpec, Pins, ShippedCode, Stage, ToCache
 from .commit import Commit
@@ -39,6 +40,7 @@ from .packaging.package import Package
 from .progress import Bar
 from .restarts import MAX_RESTARTS, check_restart
 from .stop import Stop
+from .verdicts import Submitted
 
 T = TypeVar("T")
 
@@ -92,11 +94,16 @@ class Submission(Generic[T]):
         self._parts: dict[int, T] = {}  # by attempt
         self._commit = Commit(gateway, stop)
         self._stored: JobDone | None = None
+        self._is_answered = False
         self._bar = Bar(job.settings.shows_progress)
 
     @property
     def pins(self) -> Pins:
         return self._job.pins
+
+    @property
+    def submitted(self) -> Submitted:
+        return Submitted(self._gateway, self._job.id, self._is_answered)
 
     def run(self, restarts: int = MAX_RESTARTS) -> tuple[list[T], JobDone | TaskRaised]:
         while True:
@@ -112,7 +119,7 @@ class Submission(Generic[T]):
 
     def _submit(self) -> tuple[list[T], JobDone | TaskRaised]:
         self._job = replace(self._job, id=new_job_id())
-        self._parts = {}
+        self._parts, self._is_answered = {}, False
         with (
             self._gateway.connection() as link,
             self._stop.watching(link),
@@ -127,9 +134,10 @@ class Submission(Generic[T]):
                 # Even if the master never said, the next must not read a restarted, empty cluster.
                 if not self.pins.lineage:
                     self._job = replace(self._job, pins=Pins(lineage))
+        self._is_answered = True
         if isinstance(reply, TaskRaised):
             self._check_input()  # a file that has changed would explain it
-            return [], reply
+            return [], self._package.sources.in_error(reply)
         if not isinstance(self._job.output, ToCache):  # a fill was checked before its commit
             self._check_input()
         if isinstance(reply, Occupied):
@@ -158,6 +166,8 @@ class Submission(Generic[T]):
                     link.write(REPLY, call, self._package.read(message))
                 case ReadSplit() | PutMemo() if self._serve_splits:
                     link.write(REPLY, call, self._serve_splits(message))
+                case AskLines(frames):
+                    link.write(REPLY, call, Lines(self._package.sources.in_frames(frames)))
                 case Pinned(pins):
                     self._job = replace(self._job, pins=pins)
                 case MayStore(receipt, done):

@@ -136,8 +136,9 @@ class MapReduceTask(Configurable):
 
     def execute(self, collator: Any = None) -> Any:
         """A dict of each key's reduced value, or what the collator makes of that."""
-        collate = _collate_function(collator)
-        return collate(self._as_dict(self._launch(ToCaller())))
+        collate, launch = _collate_function(collator), self._launch(ToCaller())
+        with launch.concluding():
+            return collate(self._as_dict(launch))
 
     def execute_async(self, collator: Any = None) -> Future[Any]:
         collate, launch = _collate_function(collator), self._launch(ToCaller())
@@ -146,7 +147,8 @@ class MapReduceTask(Configurable):
         def run() -> None:
             with suppress(InvalidStateError):  # cancelled meanwhile
                 try:
-                    result = launch.variables.copy().run(collate, self._as_dict(launch))
+                    with launch.concluding():
+                        result = launch.variables.copy().run(collate, self._as_dict(launch))
                 except BaseException as error:
                     future.set_exception(error)
                 else:
@@ -176,7 +178,7 @@ class MapReduceTask(Configurable):
             raise ValueError(f"the format is one of {', '.join(OUTPUT_FORMATS)}, not {format!r}")
         output = OutputFolder(folder, format, overwrite)
         launch = self._launch(ToText(format))
-        with launch.stop.all_or_nothing("write_to"), output:
+        with launch.stop.all_or_nothing("write_to"), launch.concluding(), output:
             parts, done = launch.run(output.start, output.add)
             launch.stop.hold()
             output.publish(parts)
@@ -185,7 +187,7 @@ class MapReduceTask(Configurable):
     def print_to(self, stream: IO[bytes]) -> None:
         """Write `key<TAB>value` lines. They wait on disk until the whole job has succeeded."""
         launch = self._launch(ToText(TERMINAL))
-        with tempfile.TemporaryFile(dir=user_scratch()) as spool:
+        with launch.concluding(), tempfile.TemporaryFile(dir=user_scratch()) as spool:
 
             def add(extents: list[tuple[int, int]], data: bytes) -> None:
                 extents.append((spool.tell(), spool.write(data)))
@@ -217,9 +219,11 @@ class MapReduceTask(Configurable):
         if isinstance(source, FileInput):
             splits = source.plan(is_steady=self._options.incremental is not None)
             stages = map_and_reduce(FromFiles([split.size for split, _ in splits]))
-            return Layout(self._gateway, stages, splits, {})
+            return Layout(self._gateway, stages, splits, {}, str(source))
         stages = map_and_reduce(FromCache(source.name, self._keys))
-        return Layout(self._gateway, stages, [], {source.name: source})
+        return Layout(
+            self._gateway, stages, [], {source.name: source}, f"the cache {source.name!r}"
+        )
 
     def _final_settings(self, code: JobCode, output: Output) -> JobSettings:
         writes_files = isinstance(output, ToText) and output.format in OUTPUT_FORMATS

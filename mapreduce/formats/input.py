@@ -16,6 +16,7 @@ from ..api.steps import Expression
 from .cells import typing_of
 from .finding import find_sources
 from .parsing import Reader, batches_of
+from .places import Places
 from .rendering import unmarked_csv
 from .rows import lines_of, rows_of
 from .sources import Source
@@ -140,8 +141,11 @@ class FileInput:
     def records(self, plan: Splits) -> Iterator[tuple[Any, Any]]:
         """Read here, in order. Call `check_unchanged` after the last."""
         for split, source in plan:
-            for keys, values in batches_of(OpenSplit(split, source.read), self.reader):
-                yield from zip(keys, values, strict=True)
+            try:
+                for keys, values in batches_of(OpenSplit(split, source.read), self.reader):
+                    yield from zip(keys, values, strict=True)
+            except InputError as error:
+                raise Places(plan).located(error) from error.__cause__
 
     def streams(self) -> Iterator[tuple[Source, IO[bytes]]]:
         """Each file's bytes, unpacked."""

@@ -73,7 +73,7 @@ def _typed_batch(cells: Cells, unit: str, batch: InputRecords) -> InputRecords:
                 cells.type_row(row)
         except ValueError as error:
             label, place = batch.keys[index]
-            batch.values[index] = BadRecord(InputError(f"{label}, at {unit} {place}: {error}"))
+            batch.values[index] = BadRecord(InputError.at(label, unit, place, error))
     return batch
 
 

@@ -191,7 +191,7 @@ class Text:
         self._passages = self._cut()
 
     def error(self, offset: int, problem: str) -> InputError:
-        return InputError(f"{self.label}, at byte {offset}: {problem}")
+        return InputError.at(self.label, "byte", offset, problem)
 
     def _read(self) -> bytes:
         data = self._stream.read(READ_BYTES)

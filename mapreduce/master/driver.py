@@ -14,14 +14,13 @@ from ...transport.wire.link import Link
 from ..fills import Fill
 from ..grid import Grid
 from ..messages.caller import JobDone, MayStore, ResultChunk
-from ..messages.status import JobReport, JobStatus
+from ..messages.status import JobStatus
 from ..messages.tasks import Release
 from ..spec import JobSpec
 from . import effects, events
 from .base import Master
 from .effects import Effect
 from .events import Event, TaskReply
-from .job import JobMaster
 
 Background = Callable[[Coroutine[Any, Any, Any]], None]
 
@@ -36,7 +35,6 @@ class MasterDriver:
         self._master, self._grid = master, grid
         self._caller, self._call = caller, call
         self._background = background
-        self._started = time.time()
         self._events: deque[Event] = deque([events.Began()])
         self._requests: dict[int, asyncio.Task[Event]] = {}  # by attempt
         self._stopping: set[asyncio.Task[Event]] = set()
@@ -54,10 +52,6 @@ class MasterDriver:
 
     def status(self) -> JobStatus:
         return self._master.status(time.monotonic())
-
-    def report(self, state: str = "running", error: str = "") -> JobReport:
-        assert isinstance(self._master, JobMaster), "calls have no reports"
-        return self._master.report(time.monotonic(), self._started, state, error)
 
     def tell_caller(self, message: Message) -> None:
         self._caller.write(PARTIAL, self._call, message)

@@ -12,7 +12,7 @@ from ..failures import TaskError
 from ..fills import Staging
 from ..grid import SegmentSize
 from ..messages.caller import Progress
-from ..messages.status import JobReport
+from ..messages.status import JobReport, JobSummary
 from ..messages.tasks import StageOutput, TaskDone, TaskRaised
 from ..spec import TEMPORARY_CACHE, FromCache, FromFiles, JobSpec, ToCache
 from .base import Master
@@ -99,19 +99,15 @@ class JobMaster(Master):
     def wants_results_of(self, attempt: int) -> bool:
         return self._supervisor.is_running(attempt)
 
-    def report(self, now: float, started: float, state: str, error: str) -> JobReport:
-        """`started` is a time of day, which a master does not know."""
+    @property
+    def busy_nodes(self) -> set[int]:
+        return self._supervisor.busy_nodes
+
+    def report(self, summary: JobSummary, now: float) -> JobReport:
         supervisor = self._supervisor
-        return JobReport(
-            status=self.status(now),
-            state=state,
-            started=started,
-            phases=supervisor.phases,
-            tasks=supervisor.spans(now, is_over=state != "running"),
-            counters=supervisor.summary(is_checked=False).counters,
-            skew=supervisor.skews(),
-            error=error,
-        )
+        spans = supervisor.spans(now, is_over=summary.state != "running")
+        counters = supervisor.summary(is_checked=False).counters
+        return JobReport(summary, supervisor.stage_reports(), spans, counters)
 
     def _progress(self) -> tuple[str, int, int]:
         return self._supervisor.progress

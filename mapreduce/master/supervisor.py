@@ -10,7 +10,7 @@ from ...membership.view import View
 from ...transport.errors import GridError
 from ..failures import TaskError
 from ..messages.caller import Discard, JobDone, ResultChunk
-from ..messages.status import PhaseProgress, TaskSpan
+from ..messages.status import PhaseProgress, StageReport, TaskSpan
 from ..messages.tasks import (
     DropOutput,
     OutputLost,
@@ -24,12 +24,13 @@ from ..spec import TO_ALL, JobSpec, Plan
 from .crashes import Crashes
 from .effects import Effect, StopTask, TellCaller, TellNode
 from .events import TaskReply
-from .history import Timeline, skew
 from .roster import Roster, is_out_of_touch
 from .scheduler import Scheduler
+from .stage_reports import stage_reports
 from .stages import Attempt, Holders
 from .stalls import Stalls
 from .tally import Tally
+from .timeline import Timeline
 
 
 class Supervisor:
@@ -99,14 +100,14 @@ class Supervisor:
             tally.add(self._names[attempt.node], self._reports[attempt])
         return tally.summary([attempt.number for attempt in results])
 
-    def skews(self) -> dict[str, float]:
-        mapped = [work.records_mapped for work in self.summary(is_checked=False).work.values()]
-        loads = {"map": mapped}
-        for stage, work in zip(self._job.stages, self._scheduler.stages, strict=True):
-            if stage.source is None:
-                counters = [self._reports[attempt].counters for attempt in work.outputs]
-                loads[stage.name] = [c.get("gridnode.reduce_input_records", 0) for c in counters]
-        return {phase: skew(amounts) for phase, amounts in loads.items() if any(amounts)}
+    def stage_reports(self) -> list[StageReport]:
+        works = self._scheduler.stages
+        finished = [[(each.node, self._reports[each]) for each in work.outputs] for work in works]
+        return stage_reports(self._job, [work.progress for work in works], finished)
+
+    @property
+    def busy_nodes(self) -> set[int]:
+        return {attempt.node for attempt in self._scheduler.running}
 
     # Starting tasks
 

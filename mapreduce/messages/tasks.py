@@ -1,6 +1,6 @@
 """A master's orders to the nodes, which pass tasks on to their workers, and the replies."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -60,6 +60,7 @@ class Skipped(Struct):
     key: str
     reason: str
     node: str
+    where: str = ""  # its line and its text, if it is of a file
 
 
 class TaskDone(Message):
@@ -70,10 +71,26 @@ class TaskDone(Message):
     seconds: float = 0
 
 
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    source: str  # as the worker's host has it, until the caller puts in what it has sent
+
+
+class Place(Struct):
+    """Of a record in a file."""
+
+    label: bytes
+    split_start: int
+    key: int | None  # the number in its key, if that is known
+    count: int = 0  # otherwise, how many records of the split come before it
+
+
 class Raised(Struct):
     relation: str  # to the one before it in a chain: cause, context or member
     summary: str
-    frames: list[tuple[str, int, str, str]]  # file, line, function, and source if it is at hand
+    frames: list[Frame]
     pickled: bytes | None
 
 
@@ -84,6 +101,8 @@ class TaskRaised(Message):
     chain: list[Raised]
     kind: ErrorKind = "other"
     key_is: str = "key"  # or, in a stream, an element
+    place: Place | None = None
+    where: str = ""  # that, in words, once the caller has looked it up
 
     @property
     def summary(self) -> str:

@@ -1,20 +1,35 @@
-"""Tells whether an array that is too large to travel is in a worker as it is in its caller."""
+"""Tells whether a value that is too large to travel is in a worker as it is in its caller."""
 
 import array
+import contextlib
+import pickle
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from xxhash import xxh3_128
 
+from ...transport.encoding.values import PROTOCOL
+
+_MOST_BESIDE_ARRAYS = 1 << 20  # bytes; to pickle many objects for each job would take too long
+
 
 def digest_of_large(value: Any) -> str | None:
-    """Of an array, of bytes, or of a DataFrame's numbers. None for anything else."""
+    """Of the arrays in it. None if it is not mostly such."""
     digest, found = xxh3_128(), False
     for buffer in _buffers(value):
         digest.update(buffer)
         found = True
     return digest.hexdigest() if found else None
+
+
+class _SmallFile:
+    size = 0
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > _MOST_BESIDE_ARRAYS:
+            raise pickle.PicklingError
 
 
 def _buffers(value: Any) -> Iterator[Any]:
@@ -23,11 +38,18 @@ def _buffers(value: Any) -> Iterator[Any]:
         yield value
     elif pandas and isinstance(value, pandas.DataFrame | pandas.Series):
         table = pandas.DataFrame(value)
-        yield ascii([table.shape, list(table.columns)]).encode()
-        for _, column in table.items():
-            yield from _buffers(column.values)
-    elif numpy and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
-        if getattr(value, "mode", None) == "r":  # a file's, which may be far larger than memory
-            return
-        yield ascii([value.shape, value.dtype]).encode()
-        yield value.ravel("K").view("u1")
+        yield ascii([table.shape, list(table.columns), list(table.index[:2])]).encode()
+        for column in (table.index, *(column.values for _, column in table.items())):
+            yield from _buffers(column)
+    elif numpy and isinstance(value, numpy.ndarray):
+        # Read-only, a file's cannot have changed, and may be far larger than memory.
+        if not value.dtype.hasobject and getattr(value, "mode", None) != "r":
+            yield ascii([value.shape, value.dtype]).encode()
+            yield numpy.asarray(value).ravel("K").view("u1")
+            yield from _buffers(value.mask) if hasattr(value, "mask") else ()
+    else:
+        buffers: list[pickle.PickleBuffer] = []
+        with contextlib.suppress(Exception):
+            pickle.dump(value, _SmallFile(), PROTOCOL, buffer_callback=buffers.append)
+            # The gaps between the fields of a record hold anything.
+            yield from [each.raw() for each in buffers if "T{" not in memoryview(each).format]

@@ -27,6 +27,7 @@ from .job import ShippedJob, ending_forks
 from .marks import Marks
 from .memory import Watchdog
 from .node_link import NodeLink
+from .probe import Probe
 from .reduce_task import ReduceTask
 from .streaming import stream_task
 from .task import Task
@@ -44,8 +45,8 @@ def _die_with(parent: int) -> None:
 
 
 def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[Any, Any]]) -> None:
-    parent, link_fd, door_fd, marks_fd = map(int, sys.argv[1:5])
-    node_name, spill_folder = sys.argv[5:7]
+    parent, link_fd, door_fd, marks_fd, probe_fd = map(int, sys.argv[1:6])
+    node_name, spill_folder = sys.argv[6:8]
     del sys.argv[1:]
     if sys.platform != "linux":
         _die_with(parent)
@@ -53,11 +54,12 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
     node = NodeLink(link_fd, door_fd, codec)
     marks = Marks(marks_fd)
     watchdog = Watchdog()
+    probe = Probe(probe_fd)
     worker = WorkerEnvironment(
         node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
     gc.freeze()
-    jobs = _Jobs(worker)
+    jobs = _Jobs(worker, probe)
     with contextlib.suppress(LinkError):
         node.link.write(NOTICE, 0, WorkerReady())
         while True:
@@ -79,8 +81,8 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
 class _Jobs:
     """A job stays entered until another has its turn, as a rule to its end."""
 
-    def __init__(self, worker: WorkerEnvironment) -> None:
-        self.has_spoiled_process = False
+    def __init__(self, worker: WorkerEnvironment, probe: Probe) -> None:
+        self.has_spoiled_process, self._probe = False, probe
         self._worker, self._clean = worker, process_state.capture()
         self._jobs: dict[str, ShippedJob] = {}
         self._entered: ShippedJob | None = None
@@ -104,8 +106,12 @@ class _Jobs:
         if setup is not None:
             self._jobs[order.job] = ShippedJob(setup.plan, setup.paths, self._worker, setup.threads)
         job = self._jobs[order.job]
-        task = Task(job, order, given.take_first_input())
-        return self._within(job, functools.partial(_run, task, garbage))
+        self._probe.task = task = Task(job, order, given.take_first_input())
+        garbage.append(task)
+        try:
+            return self._within(job, functools.partial(_run, task, garbage))
+        finally:
+            self._probe.task = None
 
     def release(self, job_id: str) -> Message:
         job, reply = self._jobs.pop(job_id, None), Done()

@@ -87,6 +87,7 @@ class MapTask:
         is_read = isinstance(piece, InputRecords)
         if not is_read and piece.split.summary is not None:
             return self._sample_memo(piece)
+        task.split = None if is_read else piece.split
         batches = [piece] if is_read else read_split(piece, self._code.reader, settings)
         for keys, values in batches:
             task.component = "mapper"

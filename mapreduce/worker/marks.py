@@ -1,6 +1,7 @@
 """A page that a worker shares with its node, so that the node can tell what it died on."""
 
 import mmap
+import signal
 import struct
 from typing import Any
 
@@ -9,6 +10,8 @@ from xxhash import xxh3_128_digest
 from ...transport.errors import printable
 
 PAGE_BYTES = 4096
+# The probe's thread cannot answer while C code holds the GIL. Some, as in `re`, looks for signals.
+PROBE_SIGNAL = signal.SIGURG
 _MARK = struct.Struct("16s255p")
 
 

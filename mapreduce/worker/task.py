@@ -16,7 +16,8 @@ from ...transport.errors import (
 from ...transport.host.folders import write_at
 from ...transport.wire.frames import Done, M, expect
 from ..failures import cannot_spill, describe, summary_of
-from ..messages.tasks import RunTask, Skipped, TaskDone, TaskRaised
+from ..formats.split import Split
+from ..messages.tasks import Place, RunTask, Skipped, TaskDone, TaskRaised
 from ..messages.worker import (
     AskExtents,
     Chunks,
@@ -47,6 +48,8 @@ class Task:
         self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
         self._key_is, self._is_blamed = "key", False
+        self.split: Split | None = None  # the one that it is reading, or has read last
+        self.find_record: Callable[[Any], int | None] = lambda _: None  # a stream's, in that split
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
         self._first_input = first_input
         self.skipped: list[Skipped] = []
@@ -176,5 +179,16 @@ class Task:
         key = None if self.key is NO_KEY else show_key(self.key)
         self.job.explain(error)
         raised = describe(error, self.worker.node_name, self.component, key)
-        raised.key_is = self._key_is
+        raised.key_is, raised.place = self._key_is, self._place()
         return raised
+
+    def _place(self) -> Place | None:
+        if (split := self.split) is None or split.summary or self.key is NO_KEY:
+            return None
+        if self.stage.phase == "stream":
+            count = self.find_record(self.key)
+            return None if count is None else Place(split.label, split.start, None, count)
+        match self.key:
+            case (str(), int(number)) if self.component == "mapper" and split.format != "reader":
+                return Place(split.label, split.start, number)
+        return None

@@ -62,3 +62,10 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     for row in cells:
         columns = zip(row, widths, numeric, strict=True)
         print("  ".join(c.rjust(w) if n else c.ljust(w) for c, w, n in columns).rstrip())
+
+
+def show_bytes(count: int | None) -> str:
+    if count is None:
+        return "?"
+    power = min(4, (len(str(count)) - 1) // 3)
+    return f"{count / 1000**power:.{min(power, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

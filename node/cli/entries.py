@@ -1,4 +1,4 @@
-"""Commands that reach the data: `get`, `put`, `watch` and `dump`."""
+"""Commands that reach the data: those on single keys, `remove-cache` and `dump`."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...mapreduce.client.progress import Bar
-from ...mapreduce.formats.rendering import jsonable
+from ...mapreduce.formats.rendering import jsonable, terminal_field
 from ...mapreduce.spec import TEMPORARY_CACHE
 from ...transport.errors import (
     CacheStateError,
@@ -47,14 +47,18 @@ def _key(text: str, as_json: bool) -> Any:
     return frozen(_parsed(text, "key", as_json))
 
 
+def _no_such_key(cache: str, shown: str, is_json: bool) -> CacheStateError:
+    hint = "" if is_json else "; for a key that is not a string, pass --json"
+    return CacheStateError(f"the cache {cache!r} has no key {shown}{hint}")
+
+
 def get(options: Namespace) -> None:
     key = _key(options.key, options.json)
     with connect(options) as manager:
         cache = existing_cache(manager, options.cache)
         value = cache.get(key, _ABSENT)
     if value is _ABSENT:
-        hint = "" if options.json else "; for a key that is not a string, pass --json"
-        raise CacheStateError(f"the cache {cache.name!r} has no key {key!r}{hint}")
+        raise _no_such_key(cache.name, repr(key), options.json)
     if isinstance(value, bytes) and not options.json:
         sys.stdout.buffer.write(value)
         return
@@ -70,6 +74,30 @@ def put(options: Namespace) -> None:
         if not isinstance(cache, Cache):
             raise CacheStateError(f"the cache {options.cache!r} is read-only")
         cache.put(key, value, options.lifespan)
+
+
+def remove(options: Namespace) -> None:
+    named = [_key(text, options.json) for text in dict.fromkeys(options.keys)]
+    with connect(options) as manager:
+        cache = existing_cache(manager, options.cache)
+        absent = [key for key in named if not cache.remove(key)]
+    if absent:
+        others = "; the others are removed" * (len(absent) < len(named))
+        raise _no_such_key(cache.name, ", ".join(map(repr, absent)) + others, options.json)
+
+
+def keys(options: Namespace) -> None:
+    with connect(options) as manager:
+        manager.gateway.refuse_restarts()
+        for key in existing_cache(manager, options.cache):
+            line = _as_json(key) if options.json else terminal_field(key)
+            sys.stdout.buffer.write(line.encode(errors="backslashreplace") + b"\n")
+
+
+def remove_cache(options: Namespace) -> None:
+    with connect(options) as manager:
+        manager.remove_cache(existing_cache(manager, options.cache).name)
+    say(f"removed the cache {options.cache!r}")
 
 
 def watch(options: Namespace) -> None:

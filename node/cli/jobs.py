@@ -1,194 +1,50 @@
-"""Commands that run, list and stop jobs."""
+"""Commands that list, show and stop jobs."""
 
 import json
-import os
-import signal
-import sys
+import time
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any, TypeVar
 
 import msgspec
 
-from ...mapreduce import DaskRunner, LocalRunner, MapReduceTask, Stream
-from ...mapreduce.client.options import USUAL_MEMO_BYTES
-from ...mapreduce.client.stream.stream import stream_of_files
-from ...mapreduce.formats.input import FileInput
-from ...mapreduce.messages.status import Activity, CancelJob, ListActivity
-from ...transport.errors import CacheStateError, ConfigError, JobError, printable
-from ...transport.wire.frames import Done, expect
-from ..client.cache import Cache
-from ..client.manager import CacheManager, existing_cache
-from ..config.resources import usable_resources
-from .common import connect, input_options, print_table, say, size_option
-from .job_file import JobFile
-from .output import print_result
-
-_NEEDS = dict.fromkeys(
-    [
-        "format",
-        "delimiter",
-        "split_size",
-        "shared_input",
-        "skip_lines",
-        "columns",
-        "no_quotes",
-        "types",
-        "incremental",
-    ],
-    "input",
+from ...mapreduce.failures import stack_lines
+from ...mapreduce.messages.status import (
+    Activity,
+    AskReport,
+    CancelJob,
+    JobReport,
+    JobStatus,
+    JobSummaries,
+    JobSummary,
+    ListActivity,
+    ListJobs,
+    Report,
+    StageReport,
+    TaskSample,
 )
-_NEEDS |= dict.fromkeys(["output_format", "overwrite"], "output")
-_NEEDS |= dict.fromkeys(["incremental_dir", "incremental_size"], "incremental")
+from ...transport.errors import printable
+from ...transport.wire.frames import Done, expect
+from .common import connect, print_table, say, show_bytes
 
-C = TypeVar("C", MapReduceTask, Stream)
-
-
-def _input_cache(manager: CacheManager, name: str | None) -> Cache:
-    cache = existing_cache(manager, name)
-    if not len(cache):
-        raise CacheStateError(f"the cache {cache.name!r} is empty; fill it with `gridnode load`")
-    return cache
-
-
-def _check_options(options: Namespace) -> None:
-    for flag, needed in _NEEDS.items():
-        if getattr(options, flag) and not getattr(options, needed):
-            raise ConfigError(f"--{flag.replace('_', '-')} needs --{needed}")
-    if options.output == "":
-        raise ConfigError("--output is empty; name a folder")
-    if options.runner != "grid" and not options.input:
-        raise ConfigError(f"--runner {options.runner} reaches no caches, so it needs --input")
-    if options.scheduler and options.runner != "dask":
-        raise ConfigError("--scheduler needs --runner dask")
-
-
-def _runner(options: Namespace) -> Any:
-    if options.runner == "local":
-        return LocalRunner()
-    if options.runner == "dask":
-        if address := options.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS"):
-            return DaskRunner(address)
-        raise ConfigError("--runner dask needs --scheduler ADDRESS")
-    named = (
-        options.config or options.node or options.properties or os.environ.get("GRIDNODE_CONFIG")
-    )
-    if named or not options.input:
-        manager = connect(options)
-        manager.gateway.refuse_restarts()
-        return manager
-    workers = usable_resources().workers
-    say(f"no cluster is named, so using a private, temporary one of {workers} workers")
-    return CacheManager()
-
-
-def _configured(job: C, options: Namespace) -> C:
-    job = job.timeout(options.timeout).skip_bad_records(options.skip_bad_records)
-    if options.partitions:
-        job = job.partitions(options.partitions)
-    if options.incremental:
-        size = size_option("--incremental-size", options.incremental_size) or USUAL_MEMO_BYTES
-        job = job.incremental(folder=options.incremental_dir, max_bytes=size, verbose=True)
-    for path in options.cache_file:
-        job = job.add_cache_file(path)
-    for path in options.cache_archive:
-        job = job.add_cache_archive(path)
-    return job
-
-
-def _deliver(job: JobFile, task: MapReduceTask, options: Namespace) -> None:
-    if options.output:
-        if job.has("collator"):
-            say("--output is in key order: this job's collator applies only to printed results")
-        task.write_to(options.output, options.output_format or "tsv", overwrite=options.overwrite)
-    elif options.json or job.has("collator"):
-        print_result(job.results(task), options.json)
-    else:
-        task.print_to(sys.stdout.buffer)
-
-
-def _may_take_rows_for_lines(error: JobError, files: FileInput | None) -> bool:
-    if error.component != "mapper" or not isinstance(error.__cause__, AttributeError | TypeError):
-        return False
-    return files is not None and files.has_rows
-
-
-def _run_task(job: JobFile, manager: Any, source: Any, options: Namespace) -> Counter[str]:
-    params = dict(options.param)
-    with job.prepared(manager, source, params) as prepared:
-        task = _configured(job.task(prepared, options.distribute_reduce), options)
-        _deliver(job, task.with_params(**params), options)
-    return task.counters
-
-
-def _run_pipeline(job: JobFile, source: Any, options: Namespace) -> Counter[str]:
-    stream = _configured(source if options.input else source.stream(), options)
-    result = job.piped(stream, dict(options.param))
-    if result is None:  # it has written or stored its results itself
-        if options.output or options.json:
-            raise JobError("the pipeline returned nothing; return a stream, a list or a dict")
-        return Counter()
-    if type(result).__name__ in ("DataFrame", "Table"):
-        result = _in_order(result)
-    has_rows = isinstance(result, list) and result and all(isinstance(e, dict) for e in result)
-    if not isinstance(result, Stream) and (options.output or has_rows) and not options.json:
-        items = result.items() if isinstance(result, Mapping) else result
-        result = _in_order(items if isinstance(result, Mapping | list) else [result])
-    if not isinstance(result, Stream):
-        print_result(result, options.json)
-        return Counter()
-    if options.output:
-        result.write_to(options.output, options.output_format or "tsv", overwrite=options.overwrite)
-    elif options.json:
-        print_result(result.to_list(), as_json=True)
-    else:
-        result.print_to(sys.stdout.buffer)
-    return result.counters
-
-
-def _in_order(elements: Any) -> Stream:
-    """In this process, where a stream keeps its order."""
-    return LocalRunner().stream(elements)
-
-
-def submit(options: Namespace) -> None:
-    _check_options(options)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
-    job, files = JobFile(options.job), None
-    if options.output_format == "parquet" and not job.has("pipeline"):
-        raise ConfigError("--output-format parquet needs a job that defines a `pipeline`")
-    if options.input:  # before any cluster starts, so that a wrong path fails at once
-        settings = input_options(options)
-        settings["types"] = job.types | (options.types or {})
-        files = FileInput(options.input, reader=job.reader, shared=options.shared_input, **settings)
-    with _runner(options) as manager:
-        if files is None:
-            source = _input_cache(manager, options.cache)
-        else:
-            source = stream_of_files(getattr(manager, "gateway", manager), files)
-        try:
-            if job.has("pipeline"):
-                counters = _run_pipeline(job, source, options)
-            else:
-                counters = _run_task(job, manager, source, options)
-        except JobError as error:
-            if not options.format and _may_take_rows_for_lines(error, files):
-                raise JobError(
-                    f"{error}\nCSV and JSON rows are dicts; --format text gives lines"
-                ) from None
-            raise
-    for name, count in sorted(counters.items()):
-        if not name.startswith("gridnode."):
-            say(f"counter {name}: {count:,}")
+_TASKS_SHOWN = 20
+_STAGE_HEADING = "stage", "done", "rows in", "bytes in", "rows out", "bytes out", "task s", "skew"
 
 
 def jobs(options: Namespace) -> None:
     with connect(options) as manager:
-        running = expect(manager.gateway.ask(ListActivity()), Activity).jobs
+        ask = manager.gateway.ask
+        if options.job:
+            answer, show = expect(ask(AskReport(printable(options.job))), Report).report, _show_job
+        elif options.all:
+            answer, show = expect(ask(ListJobs()), JobSummaries).jobs, _show_all
+        else:
+            answer, show = expect(ask(ListActivity()), Activity).jobs, _show_running
     if options.json:
-        print(json.dumps(msgspec.to_builtins(running), indent=2))
-        return
+        print(json.dumps(msgspec.to_builtins(answer), indent=2))
+    else:
+        show(answer)  # pyright: ignore[reportArgumentType] (they were chosen together)
+
+
+def _show_running(running: list[JobStatus]) -> None:
     rows = [
         (
             j.id,
@@ -202,6 +58,60 @@ def jobs(options: Namespace) -> None:
         for j in running
     ]
     print_table([("id", "job", "submitted by", "master", "cache", "progress", "seconds"), *rows])
+
+
+def _when(job: JobSummary) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.started))
+
+
+def _show_all(summaries: list[JobSummary]) -> None:
+    rows = [
+        (j.id, j.title, j.state, _when(j), f"{j.seconds:.1f}", j.master, j.input, j.error[:100])
+        for j in summaries
+    ]
+    print_table([("id", "job", "state", "started", "seconds", "master", "input", ""), *rows])
+
+
+def _stage_row(stage: StageReport) -> tuple[object, ...]:
+    out = "" if stage.bytes_out is None else show_bytes(stage.bytes_out)
+    return (
+        *(stage.name, f"{stage.done}/{stage.total}"),
+        *(stage.records_in, show_bytes(stage.bytes_in), stage.records_out, out),
+        *(f"{stage.task_seconds:.1f}", f"{stage.skew:.2f}" if stage.skew else ""),
+    )
+
+
+def _show_job(report: JobReport) -> None:
+    job = report.summary
+    print(f"job {job.id} ({job.title}), over {job.input}")
+    print(f"{job.state}; {job.seconds:.1f} s from {_when(job)}", end="; ")
+    print(f"{job.submitter} through {job.master}\n")
+    print_table([_STAGE_HEADING, *map(_stage_row, report.stages)])
+    for stage in report.stages:
+        if stage.splits_reused is not None:
+            print(
+                f"stage {stage.name} has reused {stage.splits_reused:,} of {stage.total:,} splits"
+            )
+    _show_samples("running now", report.running)
+    _show_samples("the slowest records", report.slowest)
+    for name, count in sorted(report.counters.items()):
+        if not name.startswith("gridnode."):
+            print(f"counter {name}: {count:,}")
+    if report.error:
+        print(f"\n{report.error}")
+
+
+def _show_samples(heading: str, samples: list[TaskSample]) -> None:
+    if samples:
+        print(f"\n{heading}:")
+    for sample in samples[:_TASKS_SHOWN]:
+        length = f", for {sample.seconds:.0f} s or more" if sample.seconds >= 1 else ""
+        record = f", on {sample.record}" if sample.record else ""
+        print(f"node {sample.node}, stage {sample.stage}: {sample.component}{record}{length}")
+        for line in stack_lines(sample.stack):
+            print(line)
+    if len(samples) > _TASKS_SHOWN:
+        print(f"and {len(samples) - _TASKS_SHOWN} more tasks, which --json shows")
 
 
 def cancel(options: Namespace) -> None:

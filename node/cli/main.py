@@ -8,7 +8,8 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-from ...transport.errors import ConfigError, GridError, NoClusterError
+from ...transport.errors import ConfigError, GridError, NoAddressError, NoClusterError
+from ...transport.version import release
 
 FAILED, BAD_USAGE, NO_CLUSTER = 1, 2, 3
 
@@ -37,10 +38,13 @@ _COMMAND_EXAMPLES = {
     "load": ["'logs/*.gz' --cache logs", "people.csv --key id", "books.dump --replace"],
     "get": ["greeting", "--json 42"],
     "put": ["greeting hello", "--json 42 '[1, 2]' --lifespan 60"],
+    "keys": ["--cache stock | head"],
+    "remove": ["greeting", "--json 42 43"],
+    "remove-cache": ["stock"],
     "watch": ["--cache stock --initial", "bolts nuts"],
     "dump": ["books.dump --cache books", "--all everything.dump", "- | gzip > default.dump.gz"],
     "submit": ["wordcount | head", "job.py --input 'logs/*.gz' --output out/"],
-    "jobs": ["--json"],
+    "jobs": ["--all", "3f2a"],
     "cancel": ["3f2a9c1b7d04"],
 }
 
@@ -99,6 +103,12 @@ class _Parser(argparse.ArgumentParser):
         super().error(message)
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
+        print(f"gridnode {release()}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gridnode",
@@ -107,6 +117,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     _add_config_options(parser, "properties")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show it, and exit")
     parser.add_argument("--name", help="the node's name (default: host and port)")
     parser.add_argument(
         "--workers", type=_count, metavar="N", help="default: one for each usable core"
@@ -133,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_node_commands(command)
     _add_data_commands(command)
+    _add_key_commands(command)
     _add_job_commands(command)
     return parser
 
@@ -195,18 +207,8 @@ def _add_data_commands(command: Any) -> None:
         "--replace", action="store_true", help="take the place of what the cache holds"
     )
     fill.add_argument("--append", action="store_true", help="add to what the cache holds")
-    for name, summary in (("get", "print one entry's value"), ("put", "store one entry")):
-        add = command(name, "entries", summary).add_argument
-        add("key", metavar="KEY")
-        add("--cache", metavar="NAME")
-        add("--json", action="store_true", help="keys and values are JSON, not strings")
-    add("value", metavar="VALUE")
-    add("--lifespan", type=seconds, metavar="SECONDS")
-    add = command("watch", "entries", "print each change as a line of JSON").add_argument
-    add("keys", nargs="*", metavar="KEY", help="default: all")
-    add("--cache", metavar="NAME")
-    add("--initial", action="store_true", help="first a put for each entry that is there")
-    add("--json", action="store_true", help="the keys are JSON, not strings")
+    add = command("remove-cache", "entries", "remove a cache with all its entries").add_argument
+    add("cache", metavar="NAME")
     dump = command("dump", "entries", "save a cache in a file that `load` restores")
     add = dump.add_argument
     add("file", metavar="FILE", nargs="?", default="-", help="default: stdout")
@@ -216,8 +218,30 @@ def _add_data_commands(command: Any) -> None:
     add("--overwrite", action="store_true")
 
 
+def _add_key_commands(command: Any) -> None:
+    for name, summary in (("get", "print one entry's value"), ("put", "store one entry")):
+        add = command(name, "entries", summary).add_argument
+        add("key", metavar="KEY")
+        add("--cache", metavar="NAME")
+        add("--json", action="store_true", help="keys and values are JSON, not strings")
+    add("value", metavar="VALUE")
+    add("--lifespan", type=seconds, metavar="SECONDS")
+    add = command("remove", "entries", "remove entries").add_argument
+    add("keys", nargs="+", metavar="KEY")
+    add("--cache", metavar="NAME")
+    add("--json", action="store_true", help="the keys are JSON, not strings")
+    add = command("keys", "entries", "print each key on a line").add_argument
+    add("--cache", metavar="NAME")
+    add("--json", action="store_true", help="as JSON, strings too")
+    add = command("watch", "entries", "print each change as a line of JSON").add_argument
+    add("keys", nargs="*", metavar="KEY", help="default: all")
+    add("--cache", metavar="NAME")
+    add("--initial", action="store_true", help="first a put for each entry that is there")
+    add("--json", action="store_true", help="the keys are JSON, not strings")
+
+
 def _add_job_commands(command: Any) -> None:
-    submit = command("submit", "jobs", "run a job over a cache or files")
+    submit = command("submit", "submit", "run a job over a cache or files")
     add = submit.add_argument
     add("job", metavar="JOB", help="a shipped job such as wordcount, or a Python file")
     source = submit.add_mutually_exclusive_group().add_argument
@@ -242,8 +266,11 @@ def _add_job_commands(command: Any) -> None:
     add("--incremental", action="store_true", help="map only what has changed since the last run")
     add("--incremental-dir", metavar="DIR", help="where that is kept (default: ~/.cache/gridnode)")
     add("--incremental-size", metavar="SIZE", help="how much, at most (default: 10GiB)")
-    add = command("jobs", "jobs", "list the running jobs").add_argument
-    add("--json", action="store_true")
+    jobs = command("jobs", "jobs", "list the running jobs, or show what one is doing or has done")
+    which = jobs.add_mutually_exclusive_group().add_argument
+    which("job", metavar="ID", nargs="?", help="or its beginning")
+    which("--all", action="store_true", help="those that have ended too")
+    jobs.add_argument("--json", action="store_true")
     add = command("cancel", "jobs", "stop a running job").add_argument
     add("job", metavar="ID", help="as `gridnode jobs` shows it")
 
@@ -260,7 +287,7 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except GridError as error:
         print(f"gridnode: {error}", file=sys.stderr)
-        kinds = {ConfigError: BAD_USAGE, NoClusterError: NO_CLUSTER}
+        kinds = {ConfigError: BAD_USAGE, NoAddressError: BAD_USAGE, NoClusterError: NO_CLUSTER}
         status = kinds.get(type(error), FAILED)
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT

@@ -11,8 +11,8 @@ from ...transport.errors import NoClusterError, UnavailableError, printable
 from ...transport.wire.frames import expect
 from ..client.manager import CacheManager, check_cache_name
 from ..messages import AskDeclareDead, AskStatus, Notice, Status
-from ..status import CacheStatus, ClusterStatus
-from .common import connect, print_table, say
+from ..status import CacheStatus, ClusterStatus, is_shown
+from .common import connect, print_table, say, show_bytes
 
 _POLL_S = 0.05
 
@@ -56,23 +56,51 @@ def status(options: Namespace) -> None:
         return
     safety = "safe" if report.safe else "not safe: " + "; ".join(report.problems)
     print(f"cluster {report.cluster}, view {report.view_id}, coordinator {report.coordinator}")
-    if lost := [name for name, cache in report.caches.items() if cache.lost_segments]:
+    caches = {name: cache for name, cache in report.caches.items() if is_shown(name, cache)}
+    if lost := [name for name, cache in caches.items() if cache.lost_segments]:
         print(f"data is lost in: {', '.join(lost)}; clear those, or run: gridnode accept-loss")
         safety = f"the rest is {safety}"
-    print(f"{safety}\n")
-    columns = "name", "address", "pid", "workers", "entries", "console"
-    members = [
-        (m.name, m.address, str(m.pid), m.workers, m.entries, m.console) for m in report.members
-    ]
-    print_table([columns, *members])
+    print(safety)
+    if report.safe and not lost:
+        print(report.advice.text)
+    if report.is_member:  # or else it has no figures, and its members may long be gone
+        _print_members(report)
+        print()
+        rows = [
+            (name, _entries(c), show_bytes(c.stored_bytes), c.owners, _remarks(c))
+            for name, c in caches.items()
+        ]
+        print_table([("cache", "entries", "with copies", "owners", ""), *rows])
+
+
+def _print_members(report: ClusterStatus) -> None:
+    is_on_disk = any(member.disk_bytes is not None for member in report.members)
+    hosts = {member.address.partition(":")[0] for member in report.members}
+    rows: list[list[object]] = [["name", "address", "pid", "workers", "entries", "memory"]]
+    rows[0] += ["disk", "free"] * is_on_disk + ["console"]
+    for m in report.members:
+        disk = [show_bytes(m.disk_bytes), show_bytes(m.disk_free_bytes)] * is_on_disk
+        is_local = len(hosts) > 1 and (m.console or "").startswith("http://127.")
+        console = f"{m.console} (on its host)" if is_local else m.console
+        memory = show_bytes(m.memory_bytes)
+        rows.append([m.name, m.address, str(m.pid), m.workers, m.entries, memory, *disk, console])
     print()
-    caches = [(name, c.entries, c.owners, _remarks(c)) for name, c in report.caches.items()]
-    print_table([("cache", "entries", "owners", ""), *caches])
+    print_table(rows)
+    for member in report.members:
+        for repair in member.repairs:
+            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(repair.time))
+            state = "it has replaced those copies" if repair.is_over else "a repair is under way"
+            print(f"{member.name} found damage in {repair.segments} segments at {when}; {state}")
+
+
+def _entries(cache: CacheStatus) -> object:
+    return f"at least {cache.entries_at_least:,}" if cache.entries is None else cache.entries
 
 
 def _remarks(cache: CacheStatus) -> str:
     remarks = {
         f"{len(cache.lost_segments)} segments lost": cache.lost_segments,
+        f"{len(cache.unavailable_segments)} segments out of reach": cache.unavailable_segments,
         f"{len(cache.unmerged_segments)} segments await a merge": cache.unmerged_segments,
         "values that lost in a merge": cache.merge_conflicts,
     }

@@ -46,6 +46,7 @@ class AsyncWatch:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+        await asyncio.sleep(0)  # for its polls to end, as the loop may be about to stop
 
     def __aiter__(self) -> Self:
         return self

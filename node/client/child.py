@@ -44,3 +44,7 @@ class ChildNode:
 
     def wait(self) -> int:
         return self.process.wait() if os.getpid() == self._parent else 0
+
+    def stop(self) -> int:
+        self.ask_to_leave()
+        return self.wait()

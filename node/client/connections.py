@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import random
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
@@ -83,7 +84,8 @@ class Connections:
             self._tls = config.secret().client_tls
         self._direct = DirectRoutes(config.cluster, self._tls)
         self._idle: list[_Session] = []
-        self._held = HeldCaches(lambda: self.own_link()[0], self.command)
+        own = weakref.proxy(self)  # with no cycle, a private cluster ends as soon as it is dropped
+        self._held = HeldCaches(lambda: own.own_link()[0], lambda action: own.command(action))
         self._pid = os.getpid()
         self._is_closed = self._takes_any_node = False
         self._known: list[Address] = []  # the node in use first, then its peers
@@ -109,6 +111,10 @@ class Connections:
             dependant.close()
         while self._idle:
             self._idle.pop().hang_up()
+
+    def __del__(self) -> None:
+        for session in getattr(self, "_idle", ()):
+            session.hang_up()
 
     def check_open(self) -> None:
         if self._is_closed:

@@ -144,5 +144,6 @@ def _key_of(column: str, place: Any, record: Any) -> Any:
 def _error(place: Any, problem: str) -> InputError:
     """`place` is a split, and the key of a record in it."""
     split, key = place
-    where = f"{key[0]}, at {split.unit} {key[1]}" if isinstance(key, tuple) else key
-    return InputError(f"{where}: {problem}")
+    if isinstance(key, tuple):
+        return InputError.at(key[0], split.unit, key[1], problem)
+    return InputError(f"{key}: {problem}")

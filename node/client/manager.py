@@ -2,10 +2,12 @@
 
 import atexit
 import contextlib
+import html
 import logging
 import os
 import re
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -26,6 +28,7 @@ from ...transport.wire.frames import expect
 from ...transport.wire.hello import Address
 from ..config import values
 from ..config.model import Config, override, private_config
+from ..messages import AskStatus, Status
 from .cache import Cache
 
 if TYPE_CHECKING:
@@ -58,7 +61,8 @@ def _config(source: ConfigSource, properties: Mapping[str, object] | None) -> Co
 class CacheManager:
     """Starts a member, which hands its data over at `stop()`, or when the script ends.
 
-    With no config it is a private cluster of one. `properties` fill the config's `${...}`.
+    With no config it is a private cluster of one, which also ends once nothing refers to it, or to
+    any of its caches and streams. `properties` fill the config's `${...}`.
     """
 
     def __init__(
@@ -79,10 +83,12 @@ class CacheManager:
             self.gateway = Connections(chosen)
             self.gateway.open(self._child.wait_until_started())
         except BaseException:
-            self._child.ask_to_leave()
-            self._child.wait()
+            self._child.stop()
             raise
-        atexit.register(self.stop)
+        if self.gateway.is_private:  # its caches and streams refer to the gateway, not to this
+            weakref.finalize(self.gateway, self._child.stop)
+        else:
+            atexit.register(self.stop)
 
     @classmethod
     def connect(
@@ -107,6 +113,16 @@ class CacheManager:
         except GridError as error:
             state = type(error).__name__
         return f"<CacheManager of {self.gateway.config.cluster!r}: {state}>"
+
+    def _repr_html_(self) -> str:
+        links = []
+        with contextlib.suppress(GridError):
+            status = expect(self.gateway.ask(AskStatus()), Status).report
+            for member in status.members:
+                if member.name == status.node and member.console:
+                    url = html.escape(member.console)
+                    links.append(f'<p>Console: <a href="{url}" target="_blank">{url}</a></p>')
+        return "".join([f"<pre>{html.escape(repr(self))}</pre>", *links])
 
     def __enter__(self) -> Self:
         return self
@@ -191,8 +207,7 @@ class CacheManager:
         atexit.unregister(self.stop)
         self.gateway.close()
         if self._child is not None:
-            self._child.ask_to_leave()
-            status = self._child.wait()
+            status = self._child.stop()
             if status and self.gateway.config.settings.is_persistent:
                 raise UnavailableError(
                     "the member was killed, or stopped for the reason on stderr, before it had "

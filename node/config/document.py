@@ -71,8 +71,13 @@ class Document:
             if not isinstance(key, str) or key in mapping:
                 raise self._error(key_node, f"{key!r:.60} is set twice, or is no name")
             mapping[key] = None if _is_null(value) else self._plain(value, depth + 1)
-        inherited = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
-        return inherited | mapping
+        bases = mapping.get("<<", [])
+        bases = bases if isinstance(bases, list) else [bases]
+        if all(isinstance(base, dict) for base in bases):
+            mapping.pop("<<", None)
+            for base in bases:  # the earlier ones win
+                mapping = base | mapping
+        return mapping
 
     def _fill(self, node: yaml.Node, index: int) -> str:
         names, default = self._placeholders[index].groups()

@@ -3,16 +3,35 @@
 import ipaddress
 import re
 import socket
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from ...transport.errors import ConfigError
+from ...transport.errors import ConfigError, NoAddressError
 from ...transport.network.sockets import Network
 
-_AUTOMATIC = {"auto", "0.0.0.0", "non_loopback"}
 _SITE_LOCAL = [ipaddress.ip_network(n) for n in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")]
 _TUNNEL = re.compile(r"tun|tap|utun|wg|tailscale|zt")
 _BRIDGE = re.compile(r"docker|br-|veth|virbr|cni|flannel|vmnet|vbox|lxc|lxd|podman")
+
+
+def _is_site_local(address: ipaddress.IPv4Address) -> bool:
+    return any(address in network for network in _SITE_LOCAL)
+
+
+# As JGroups means them.
+_SCOPES: dict[str, Callable[[ipaddress.IPv4Address], bool]] = {
+    **dict.fromkeys(("auto", "0.0.0.0", "non_loopback"), lambda address: not address.is_loopback),
+    "loopback": lambda address: address.is_loopback,
+    "link_local": lambda address: address.is_link_local,
+    "site_local": _is_site_local,
+    "global": lambda a: not (a.is_loopback or a.is_link_local or _is_site_local(a)),
+}
+_MATCHED: dict[str, Callable[[str, str], str]] = {
+    "match-interface": lambda name, _: name,
+    "match-address": lambda _, address: address,
+    "match-host": lambda _, address: socket.getfqdn(address),
+}
 
 
 def resolve(network: Network) -> tuple[Network, str]:
@@ -21,7 +40,7 @@ def resolve(network: Network) -> tuple[Network, str]:
         try:
             network = replace(network, external_addr=socket.gethostbyname(network.external_addr))
         except (OSError, UnicodeError) as error:
-            raise ConfigError(
+            raise NoAddressError(
                 f"external_addr {network.external_addr} is unknown: {error}"
             ) from None
     wanted = network.bind_addr
@@ -31,7 +50,7 @@ def resolve(network: Network) -> tuple[Network, str]:
     fitting = _matching(wanted, addresses)
     everything = ", ".join(f"{name} ({address})" for name, address in addresses)
     if not fitting:
-        raise ConfigError(f"bind_addr {wanted} matches no interface of this host: {everything}")
+        raise NoAddressError(f"bind_addr {wanted} matches no interface of this host: {everything}")
     name, address = fitting[0]
     choice = f"bind_addr {wanted}: using {name} ({address}); this host has {everything}"
     return replace(network, bind_addr=address), choice
@@ -59,18 +78,27 @@ def _addresses() -> list[tuple[str, str]]:
 
 
 def _matching(wanted: str, addresses: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    if wanted.lower() in _AUTOMATIC:
-        return [pair for pair in addresses if not ipaddress.ip_address(pair[1]).is_loopback]
-    if wanted.lower() == "site_local":
-        return [p for p in addresses if any(ipaddress.ip_address(p[1]) in n for n in _SITE_LOCAL)]
-    wanted = "127.0.0.0/8" if wanted.lower() == "loopback" else wanted
-    if named := [pair for pair in addresses if pair[0] == wanted.removeprefix("match-interface:")]:
+    """The first of several forms, between commas, that fits any."""
+    forms = (form.strip() for form in re.split(r",(?![^{]*\})", wanted))
+    return next(filter(None, (_fitting(form, addresses) for form in forms)), [])
+
+
+def _fitting(form: str, addresses: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    kind, _, pattern = form.partition(":")
+    if is_of_scope := _SCOPES.get(form.lower()):
+        return [pair for pair in addresses if is_of_scope(ipaddress.IPv4Address(pair[1]))]
+    if text_of := _MATCHED.get(kind.lower().replace("_", "-")):
+        try:
+            return [pair for pair in addresses if re.fullmatch(pattern, text_of(*pair))]
+        except re.error as error:
+            raise ConfigError(f"bind_addr {form} is no regular expression: {error}") from None
+    if named := [pair for pair in addresses if pair[0] == form]:
         return named
     try:
-        subnet = ipaddress.ip_network(wanted, strict=False)
+        subnet = ipaddress.ip_network(form, strict=False)
     except ValueError:
         try:
-            subnet = ipaddress.ip_network(socket.gethostbyname(wanted))
+            subnet = ipaddress.ip_network(socket.gethostbyname(form))
         except (OSError, UnicodeError):
             return []
     return [pair for pair in addresses if ipaddress.ip_address(pair[1]) in subnet]

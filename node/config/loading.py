@@ -14,6 +14,7 @@ from ...transport.network.sockets import Network
 from .document import Document
 from .model import Config, ConsoleSettings
 from .schema import SCHEMA, Checker
+from .stacks import apply_chosen_stack
 
 STARTER = Path(__file__).with_name("starter.yaml")
 _TCP_PORT = 7800
@@ -29,6 +30,7 @@ def load_config(
     given = {key: str(value) for key, value in (properties or {}).items()}
     document = Document(file, label, given)
     checker = Checker(label)
+    apply_chosen_stack(document.content, checker)
     config = _build(checker.check(document.content, SCHEMA).get("infinispan", {}), checker, file)
     notes = list(config.notes)
     if checker.without_effect:

@@ -14,6 +14,8 @@ from ...transport.network.secret import Secret, default_key_file
 from ...transport.network.sockets import Network
 from . import values
 
+EVERYWHERE = "0.0.0.0"  # as the console's address
+
 
 class ConsoleSettings(Struct, kw_only=True):
     enabled: bool = True

@@ -125,7 +125,7 @@ _RENAMED = {"clustername": "cluster", "numowners": "owners", "numsegments": "seg
 _JAVA_ONLY = re.compile(r"thread|jmx|executor|^timer|^xmittable")
 
 
-def _folded(key: str) -> str:
+def folded(key: str) -> str:
     return re.sub(r"[-_\s]", "", key).lower()
 
 
@@ -159,11 +159,11 @@ class Checker:
             return {}
         if not isinstance(node, dict):
             raise self.error(path, f"expected `name: value` settings here, not {node!r:.60}")
-        known, section = {_folded(key): key for key in schema}, {}
+        known, section = {folded(key): key for key in schema}, {}
         for typed, value in node.items():
             where = f"{path}.{typed}" if path else typed
-            key = ANY_NAME if ANY_NAME in schema else known.get(_folded(typed))
-            if key is None and not _JAVA_ONLY.search(_folded(typed)):
+            key = ANY_NAME if ANY_NAME in schema else known.get(folded(typed))
+            if key is None and not _JAVA_ONLY.search(folded(typed)):
                 raise self.error(where, self._advice(typed, value, known))
             if key is None or schema[key] is NO_EFFECT:
                 self.without_effect.append(where)
@@ -185,14 +185,14 @@ class Checker:
             raise self.error(where, f"expected {error}, not {value!r:.60}") from None
 
     def _advice(self, typed: str, value: Any, known: dict[str, str]) -> str:
-        folded = _folded(typed)
+        wanted = folded(typed)
         for old in _keys_within({typed: value}):
-            if new := _RENAMED.get(_folded(old)):
+            if new := _RENAMED.get(folded(old)):
                 place = next(path for key, path in _places(SCHEMA) if key == new)
                 return f"{old} is Infinispan 5's name; it is now `{new}`, at {place}"
-        if elsewhere := [path for key, path in _places(SCHEMA) if _folded(key) == folded]:
+        if elsewhere := [path for key, path in _places(SCHEMA) if folded(key) == wanted]:
             return f"does not belong here; it goes at {' or '.join(elsewhere[:2])}"
-        for nearest in difflib.get_close_matches(folded, known, n=1, cutoff=0):
+        for nearest in difflib.get_close_matches(wanted, known, n=1, cutoff=0):
             valid = ", ".join(known.values())
             return f"no such setting; the nearest is `{known[nearest]}` (valid here: {valid})"
         return "no such setting; this section takes none"

@@ -1,14 +1,13 @@
 """The JSON API: the whole cluster, from whichever node is asked."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from ...membership.view import View
-from ..status import ClusterStatus
+from ..status import is_internal, is_shown
 from .monitored import Monitored
-
-_JOBS_SHOWN = 30
 
 
 async def is_ready(node: Monitored) -> bool:
@@ -17,25 +16,13 @@ async def is_ready(node: Monitored) -> bool:
 
 async def cluster(node: Monitored) -> dict[str, Any]:
     status, view = await node.status(), node.view()
+    status.caches = {name: each for name, each in status.caches.items() if is_shown(name, each)}
     return msgspec.to_builtins(status) | {
-        "advice": _advice(view, status),
+        "advice": status.advice.text,
+        "level": status.advice.level,
         "views": msgspec.to_builtins(node.recent_changes()),
         "layouts": _layouts(view) if view else [],
     }
-
-
-def _advice(view: View | None, status: ClusterStatus) -> str:
-    if view is None or not status.safe:
-        return f"Do not stop a node now: {'; '.join(status.problems)}."
-    if len(view.members) == 1:
-        return "This is the only node. Stopping it discards all data."
-    fewest = min(
-        (len(view.placement.holders[s]) for c in view.caches.values() for s in view.slots_of(c)),
-        default=2,
-    )
-    if fewest == 1:
-        return "It is safe to stop any one node, which hands its data over. Killing one loses data."
-    return "It is safe to stop any one node. Even killing one loses no data."
 
 
 def _layouts(view: View) -> list[dict[str, Any]]:
@@ -45,7 +32,9 @@ def _layouts(view: View) -> list[dict[str, Any]]:
     layouts = []
     for layout in view.settings.first_slots:
         caches = {
-            name: c for name, c in view.caches.items() if c.layout == layout and not c.is_staging
+            name: c
+            for name, c in view.caches.items()
+            if c.layout == layout and not c.is_staging and not is_internal(name)
         }
         lost = {segment for info in caches.values() for segment in info.lost}
         segments = [
@@ -62,7 +51,27 @@ def _layouts(view: View) -> list[dict[str, Any]]:
     return layouts
 
 
-async def jobs(node: Monitored) -> list[dict[str, Any]]:
-    reports = await node.jobs()
-    reports.sort(key=lambda job: (job.state != "running", -job.started))
-    return msgspec.to_builtins(reports[:_JOBS_SHOWN])
+async def jobs(node: Monitored, query: Mapping[str, str]) -> list[dict[str, Any]]:
+    """`q` are words that its id, title, input, submitter, master or error must hold."""
+    words, state, limit = (
+        query.get("q", "").lower().split(),
+        query.get("state"),
+        query.get("limit", ""),
+    )
+    fitting = []
+    for job in await node.jobs():
+        text = " ".join(
+            [job.id, job.title, job.input, job.submitter, job.master, job.error]
+        ).lower()
+        its_state = "running" if job.state == "delivering" else job.state
+        if state in (None, its_state) and all(word in text for word in words):
+            fitting.append(job)
+    return msgspec.to_builtins(fitting[: int(limit[:9]) if limit.isdecimal() else None])
+
+
+async def job(node: Monitored, beginning: str) -> dict[str, Any]:
+    return msgspec.to_builtins(await node.job(beginning))
+
+
+async def charts(node: Monitored) -> dict[str, Any]:
+    return msgspec.to_builtins(await node.readings())

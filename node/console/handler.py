@@ -13,7 +13,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         host, authorization = (self.headers.get(name, "") for name in ("Host", "Authorization"))
-        status, content_type, body = self._console.respond(self.path, host, authorization)
+        is_probe = self.command == "OPTIONS" and self.path == "/"  # HAProxy's, by default
+        path = "/health/ready" if is_probe else self.path
+        status, content_type, body = self._console.respond(path, host, authorization)
         self.send_response(status)
         headers = {
             "Content-Type": content_type,
@@ -30,6 +32,9 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def do_OPTIONS(self) -> None:
         self.do_GET()
 
     def log_message(self, format: str, *args: Any) -> None:

@@ -11,15 +11,18 @@ import socket
 import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
+from ...membership.view import Member
+from ...transport.errors import JobError
 from ...transport.network.sockets import Network, listener
 from ..config.interfaces import resolve
-from ..config.model import ConsoleSettings
+from ..config.model import EVERYWHERE, ConsoleSettings
 from .monitored import Monitored
 
 _MAX_REQUESTS = 32
 _TIMEOUT_S = 10.0
+_BLANK_IMAGE = b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>'
 
 T = TypeVar("T")
 Response = tuple[int, str, bytes]  # a status, a content type and a body
@@ -30,7 +33,7 @@ def _text(status: int, text: str) -> Response:
 
 
 class Console:
-    def __init__(self, settings: ConsoleSettings, node: Monitored) -> None:
+    def __init__(self, settings: ConsoleSettings, node: Monitored, me: Member) -> None:
         self._node = node
         self._loop = asyncio.get_running_loop()
         self._token = settings.token or secrets.token_urlsafe(18)
@@ -39,9 +42,11 @@ class Console:
         wanted = Network(
             bind_addr=settings.bind_addr, bind_port=settings.port, port_range=settings.port_range
         )
-        self._socket = listener(resolve(wanted)[0])
+        self._mark = f"{me.host}:{me.port}-{me.pid}"  # as its row of the status has them
+        self._socket = listener(wanted if settings.bind_addr == EVERYWHERE else resolve(wanted)[0])
         self._socket.setblocking(False)
         host, port = self._socket.getsockname()
+        host = me.host if host == EVERYWHERE else host
         self.url = f"http://{host}:{port}/?token={quote(self._token, '')}"
         self._loop.add_reader(self._socket, self._accept)
 
@@ -81,25 +86,51 @@ class Console:
             return False
 
     def respond(self, target: str, host: str, authorization: str) -> Response:
-        from . import api, metrics, page
-
-        url, node = urlsplit(target), self._node
-        if not self._is_own_host(host):
+        url = urlsplit(target)
+        query = dict(parse_qsl(url.query))
+        if host and not self._is_own_host(host):  # a probe may send none, but no browser
             return _text(403, "unknown Host; list it in infinispan.console.hosts")
-        if url.path in ("/health", "/health/live", "/health/ready"):
-            is_ready = self._on_loop(api.is_ready(node))
-            if is_ready or url.path != "/health/ready":
+        try:
+            if response := self._respond_to_anyone(url.path):
+                return response
+            given = re.sub(r"(?i)^bearer +", "", authorization) or query.get("token", "")
+            if not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
+                return _text(401, "a token is needed; `gridnode status` prints this console's URL")
+            return self._respond_to_holder(url.path, query)
+        except JobError as error:
+            return _text(404, str(error))
+
+    def _respond_to_anyone(self, path: str) -> Response | None:
+        from . import api, metrics
+
+        if path in ("/health", "/health/live", "/health/ready"):
+            is_ready = self._on_loop(api.is_ready(self._node))
+            if is_ready or path != "/health/ready":
                 return _text(200, "ok")
             return _text(503, "this node is not serving")
-        if url.path == "/metrics":
-            return 200, metrics.CONTENT_TYPE, metrics.render(self._on_loop(metrics.collect(node)))
-        given = (
-            re.sub(r"(?i)^bearer +", "", authorization) or parse_qs(url.query).get("token", [""])[0]
-        )
-        if not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
-            return _text(401, "a token is needed; `gridnode status` prints this console's full URL")
-        if url.path == "/":
-            return 200, "text/html; charset=utf-8", page.assemble()[0]
-        if report := {"/api/cluster": api.cluster, "/api/jobs": api.jobs}.get(url.path):
-            return 200, "application/json", json.dumps(self._on_loop(report(node))).encode()
-        return _text(404, "no such page")
+        if path == "/metrics":
+            families = self._on_loop(metrics.collect(self._node))
+            return 200, metrics.CONTENT_TYPE, metrics.render(families)
+        if path == f"/mark/{self._mark}":
+            return 200, "image/svg+xml", _BLANK_IMAGE
+        return None
+
+    def _respond_to_holder(self, path: str, query: dict[str, str]) -> Response:
+        from . import api, page
+
+        match path.split("/")[1:]:
+            case [""] | ["caches"] | ["jobs"] | ["jobs", _]:
+                return 200, "text/html; charset=utf-8", page.assemble()[0]
+            case ["api", "ping"]:
+                work = api.is_ready(self._node)
+            case ["api", "cluster"]:
+                work = api.cluster(self._node)
+            case ["api", "charts"]:
+                work = api.charts(self._node)
+            case ["api", "jobs"]:
+                work = api.jobs(self._node, query)
+            case ["api", "jobs", job]:
+                work = api.job(self._node, job)
+            case _:
+                return _text(404, "no such page")
+        return 200, "application/json", json.dumps(self._on_loop(work)).encode()

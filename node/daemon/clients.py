@@ -5,7 +5,15 @@ import functools
 from ...mapreduce.agent.service import Service
 from ...mapreduce.fills import SettleFill, StartFill
 from ...mapreduce.messages.caller import Submit
-from ...mapreduce.messages.status import CancelJob, ListActivity
+from ...mapreduce.messages.status import (
+    AskReport,
+    CancelJob,
+    JobSummaries,
+    ListActivity,
+    ListJobs,
+    Report,
+    Verdict,
+)
 from ...transport.errors import LinkError
 from ...transport.wire.frames import KEEPALIVE, Message
 from ...transport.wire.link import Link
@@ -14,6 +22,7 @@ from ..operations import AskRoutes, Request
 from .admission import Admission
 from .cache_service import CacheService
 from .driver import now
+from .job_finder import JobFinder
 from .operator_service import OperatorService
 
 _KEEPALIVE_S = 0.5
@@ -21,10 +30,15 @@ _KEEPALIVE_S = 0.5
 
 class Clients:
     def __init__(
-        self, admission: Admission, caches: CacheService, jobs: Service, operator: OperatorService
+        self,
+        admission: Admission,
+        caches: CacheService,
+        jobs: Service,
+        operator: OperatorService,
+        finder: JobFinder,
     ) -> None:
         self._admission, self._caches = admission, caches
-        self._jobs, self._operator = jobs, operator
+        self._jobs, self._operator, self._finder = jobs, operator, finder
         self._links: set[Link] = set()
         self._kept_alive_at = 0.0
         self._is_open = True
@@ -88,6 +102,12 @@ class Clients:
                 return await self._operator.shutdown()
             case ListActivity():
                 return await self._operator.activity()
+            case ListJobs():
+                return JobSummaries(await self._finder.summaries())
+            case AskReport(job):
+                return Report(await self._finder.report(job))
+            case Verdict():
+                return await self._finder.pass_on(message)
             case CancelJob(job):
                 return await self._operator.cancel(job)
         raise LinkError(f"a client may not send {type(message).__name__}")

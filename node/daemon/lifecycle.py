@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import signal
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,12 @@ import uvloop
 from msgspec.structs import replace
 
 from ...membership.timing import TICK_S
-from ...transport.errors import ConfigError, GridError, NoQuorumError
+from ...transport.errors import ConfigError, GridError, NoAddressError, NoQuorumError
+from ...transport.network.sockets import Network
 from ...transport.wire.frames import Failure, Message
 from ...transport.wire.hello import show_address
 from ..config.interfaces import resolve
-from ..config.model import Config
+from ..config.model import EVERYWHERE, Config
 from ..messages import Started
 from ..requests.availability import no_quorum_error
 from .driver import now
@@ -30,6 +32,7 @@ log = logging.getLogger("gridnode")
 
 _EXPLAIN_WAIT_S = 3.0
 _LINGER_S = 2.0
+_ADDRESS_POLL_S = 0.25
 _OPEN_FILES = 16384
 
 Report = Callable[[Message], None]
@@ -43,6 +46,9 @@ def run_node(config: Config, log_level: int, parent: int = 0, report: Report | N
     with contextlib.suppress(ValueError, OSError):  # two links for each peer, and the clients'
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    if not parent:
+        handler.setFormatter(formatter(config.log_format, config.node_name or "gridnode"))
+        _await_addresses(config)
     lifecycle = _Lifecycle(config, parent, report)
     try:
         return uvloop.run(lifecycle.run(handler))
@@ -51,6 +57,21 @@ def run_node(config: Config, log_level: int, parent: int = 0, report: Report | N
             raise
         lifecycle.report(Failure.of(error))
         return 2 if isinstance(error, ConfigError) else 1
+
+
+def _await_addresses(config: Config) -> None:
+    """A daemon may be started before its host's network is."""
+    console, explained = config.console, ""
+    is_named = console.enabled and console.bind_addr != EVERYWHERE
+    networks = [config.network, *[Network(bind_addr=console.bind_addr)] * is_named]
+    while True:
+        try:
+            list(map(resolve, networks))
+            return
+        except NoAddressError as error:
+            if str(error) != explained:
+                log.warning("waiting: %s", explained := str(error))
+        time.sleep(_ADDRESS_POLL_S)
 
 
 class _Lifecycle:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 
 from ...mapreduce.agent.service import Service
-from ...mapreduce.messages.status import JobReport, JobReports, ListReports
+from ...mapreduce.messages.status import JobReport, JobSummary
 from ...membership.view import View
 from ..console.monitored import Figures, Latency
-from ..status import ClusterStatus, MembersChange
+from ..messages import AskReadings, Readings
+from ..status import ClusterStatus, MembersChange, Reading
 from .driver import CoreDriver
 from .holdings import holdings
+from .job_finder import JobFinder
 from .peer_requests import PeerRequests
 from .status import cluster_status
 from .view_log import ViewLog
@@ -25,7 +27,7 @@ class Monitor:
         latencies: Mapping[str, Latency],
     ) -> None:
         self._cluster, self._core, self._peers = cluster, driver.core, peers
-        self._driver = driver
+        self._driver, self._finder = driver, JobFinder(driver.core.standing, peers, jobs.chronicle)
         self._jobs, self._view_log, self._latencies = jobs, view_log, latencies
 
     def is_ready(self) -> bool:
@@ -54,12 +56,23 @@ class Monitor:
             latencies=self._latencies,
             workers=len(self._jobs.pool.workers),
             jobs_running=self._jobs.running,
-            job_outcomes=self._jobs.log.outcomes,
+            job_outcomes=self._jobs.chronicle.outcomes,
         )
 
     async def status(self) -> ClusterStatus:
         return await cluster_status(self._cluster, self._core, self._peers)
 
-    async def jobs(self) -> list[JobReport]:
-        answers = (await self._peers.ask_members(ListReports())).values()
-        return [job for answer in answers if isinstance(answer, JobReports) for job in answer.jobs]
+    async def jobs(self) -> list[JobSummary]:
+        return await self._finder.summaries()
+
+    async def job(self, beginning: str) -> JobReport:
+        return await self._finder.report(beginning)
+
+    async def readings(self) -> dict[str, list[Reading]]:
+        answers, standing = await self._peers.ask_members(AskReadings()), self._core.standing
+        members = (standing.view.by_id if standing.view else {}) | {standing.me.id: standing.me}
+        return {
+            member.name: answer.readings
+            for node, member in members.items()
+            if isinstance(answer := answers.get(node), Readings)
+        }

@@ -26,16 +26,19 @@ from ..config.model import Config
 from ..config.resources import Resources, usable_resources
 from ..console.server import Console
 from ..core import Core
+from ..disk.files import JOB_HISTORY
 from ..host import CoreSettings
-from ..messages import AskUsage, StopNow
+from ..messages import AskReadings, AskUsage, Readings, StopNow
 from .admission import Admission
 from .async_core import AsyncCore
 from .cache_service import CacheService
 from .clients import Clients
 from .driver import CoreDriver, now
 from .fills import Fills
+from .gauges import Gauges
 from .grid import NodeGrid
 from .host_share import HostShare
+from .job_finder import JobFinder
 from .monitor import Monitor
 from .operator_service import OperatorService
 from .peer_requests import PeerRequests
@@ -65,27 +68,34 @@ class Node:
         resources = usable_resources()
         self._persistence = self._open_folder(config)
         self._start_core(config, node_id, resources)
+        self._start_services(config, resources)
+        self._take_in_neighbours(config)
 
-        awaitable = AsyncCore(self.driver)
+    def _start_services(self, config: Config, resources: Resources) -> None:
+        awaitable, admission, folder = AsyncCore(self.driver), Admission(), self.data_folder
         self._fills = Fills(awaitable)
         self._peers = PeerRequests(self._standing, self.mesh, self._answer)
-        admission = Admission()
         caches = CacheService(self.driver, awaitable, self._fills, admission)
         grid = NodeGrid(self._core, awaitable, self._fills, self._peers)
         setup = _worker_setup(
             self.me, self._state_dir, self._share.limits.worker_bytes, resources.cores
         )
-        self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message)
+        history = folder and folder / JOB_HISTORY
+        self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message, history)
+        self._gauges = Gauges(self._core, self._jobs.pool, folder)
+        self._shares_room = config.settings.is_persistent or config.memory_limit_bytes is None
         operator = OperatorService(config.cluster, self.driver, awaitable, self._peers)
-        self._clients = Clients(admission, caches, self._jobs, operator)
+        finder = JobFinder(self._standing, self._peers, self._jobs.chronicle)
+        self._clients = Clients(admission, caches, self._jobs, operator, finder)
         self.local = LocalListener(
             self._state_dir.scratch, CODEC, self._clients.add, self.mesh.accept
         )
         monitor = Monitor(
             config.cluster, self.driver, self._peers, self._jobs, self._view_log, caches.latencies
         )
-        self._console = Console(config.console, monitor) if config.console.enabled else None
-        self._take_in_neighbours(config)
+        self._console = (
+            Console(config.console, monitor, self.me) if config.console.enabled else None
+        )
 
     def _open_folder(self, config: Config) -> Persistence | None:
         if not config.settings.is_persistent:
@@ -131,16 +141,18 @@ class Node:
 
     async def keep_time(self) -> None:
         trimmer = Trimmer(self._core.store)
+        parts = self.driver, self._fills, self._peers, self._jobs, self._clients
         while True:
             self._share.follow(self._standing.joined, now())
             self._jobs.set_budget(self._share.limits.worker_bytes)
-            for part in (self.driver, self._fills, self._peers, self._jobs, self._clients, trimmer):
+            for part in (*parts, self._gauges, trimmer):
                 part.tick()
             await asyncio.sleep(TICK_S)
 
     def stop_serving(self, has_handed_over: bool) -> None:
         """Its data folder is free before its port is."""
         self._clients.turn_away()
+        self._jobs.chronicle.history.close()
         self.driver.close(has_handed_over)
         if self._console:
             self._console.close()
@@ -152,7 +164,9 @@ class Node:
     async def _answer(self, message: Message, link: Link | None = None) -> Message:
         if isinstance(message, AskUsage):
             await self.driver.resolve_store()
-            return usage(self._core, self.console_url)
+            return usage(self._core, self._gauges, self.console_url, self._shares_room)
+        if isinstance(message, AskReadings):
+            return Readings(self._gauges.readings())
         if isinstance(message, StopNow):
             self.driver.stop_now()
             return Done()

@@ -16,7 +16,7 @@ from ...membership.view import Member, View
 from ...membership.witness import testimony
 from ...transport.errors import DiskFullError
 from ...transport.host.folders import private_folder, user_scratch
-from ...transport.host.locks import hold_for_life, is_released
+from ...transport.host.locks import hold_for_life, is_released, keep_from_cleaners
 from ..config.model import Config
 from ..disk.remains import remains_of
 
@@ -37,6 +37,8 @@ class StateDir:
             (self.scratch / f"workers-{me.workers}").touch()
         # Spill files have no names, so nothing is ever left to tidy in this folder.
         self.spill_folder = user_scratch(config.spill_folder)
+        for each in (self.scratch, self.spill_folder):
+            keep_from_cleaners(each)
         is_private = config.private_key is not None
         folder = self.scratch / "votes" if is_private else votes_folder(config, note is not None)
         try:

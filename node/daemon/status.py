@@ -1,5 +1,7 @@
 """The state of the whole cluster, gathered by whichever node is asked."""
 
+from ...membership.planning.successors import successors_heard
+from ...membership.standing import Standing
 from ...membership.view import CacheInfo, Member, View, sharers
 from ..core import Core
 from ..messages import AskUsage, Usage
@@ -10,20 +12,27 @@ from ..requests.availability import (
     on_other_folders,
     short_of_disk,
 )
-from ..status import CacheStatus, ClusterStatus, Holdings, MemberStatus, Shortage
+from ..status import Awaited, CacheStatus, ClusterStatus, Holdings, MemberStatus, Shortage
+from .advice import advice_for
 from .driver import now
+from .gauges import Gauges
 from .holdings import holdings
 from .peer_requests import PeerRequests
 
 
-def usage(core: Core, console_url: str | None) -> Usage:
+def usage(core: Core, gauges: Gauges, console_url: str | None, shares_room: bool) -> Usage:
     me, view, store = core.standing.me.id, core.standing.joined, core.store
-    if view is None:
-        return Usage(0, {}, store.used_bytes, 0, console_url)
-    led = [slot for slot in view.short if view.primaries[slot] == me]
-    lacking_bytes = sum(view.short[slot] * store.replicas[slot].size for slot in led)
+    led = [slot for slot in view.short if view.primaries[slot] == me] if view else []
     return Usage(
-        view.number, holdings(me, view, store), store.used_bytes, lacking_bytes, console_url
+        view=view.number if view else 0,
+        caches=holdings(me, view, store) if view else {},
+        stored_bytes=store.used_bytes,
+        lacking_bytes=sum(view.short[s] * store.replicas[s].size for s in led) if view else 0,
+        console=console_url,
+        footprint=gauges.footprint(),
+        repairs=list(gauges.repairs),
+        limit_bytes=store.limit_bytes,
+        shares_room=shares_room,
     )
 
 
@@ -33,7 +42,8 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
     standing, view = core.standing, core.standing.view
     problems = [] if standing.is_quorate else [str(no_quorum_error(standing, now()))]
     if view is None:
-        return ClusterStatus(cluster=cluster, node=standing.me.name, safe=False, problems=problems)
+        advice, me = advice_for(None, False, problems, usages), standing.me.name
+        return ClusterStatus(cluster=cluster, node=me, safe=False, problems=problems, advice=advice)
     if standing.joined:
         problems += _problems(view, usages)
     if shortage := _shortage(view, usages):
@@ -47,6 +57,7 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
     if damaged := damaged | ({standing.me.id} if core.store.damaged else set()):
         problems.append(f"damage was found in the data of: {view.names(damaged)}")
     caches = {name: info for name, info in sorted(view.caches.items()) if not info.is_staging}
+    is_serving = standing.is_quorate and standing.joined is not None
     return ClusterStatus(
         cluster=cluster,
         node=standing.me.name,
@@ -57,7 +68,19 @@ async def cluster_status(cluster: str, core: Core, peers: PeerRequests) -> Clust
         shortage=shortage,
         safe=not problems,
         problems=problems,
+        advice=advice_for(view, is_serving, problems, usages),
+        is_member=standing.joined is not None,
+        awaited=_awaited(standing, view),
     )
+
+
+def _awaited(standing: Standing, view: View) -> list[Awaited]:
+    """Those without whom some data, or all, is out of reach."""
+    nodes = list(view.absent)
+    if not standing.is_quorate and view.cluster not in standing.peers.discovery.working_clusters():
+        here = {*successors_heard(standing, view), *filter(standing.peers.can_hear, view.ids)}
+        nodes += [member for member in view.members if member.id not in here]
+    return [Awaited(member.name, member.host) for member in nodes]
 
 
 def _problems(view: View, usages: dict[int, Usage]) -> list[str]:
@@ -108,18 +131,31 @@ def _member(view: View, member: Member, usage: Usage | None) -> MemberStatus:
         stored_bytes=usage.stored_bytes if usage else None,
         primary_segments=view.primaries.count(member.id),
         segments=sum(member.id in owners for owners in view.placement.holders),
+        memory_bytes=usage.footprint.memory if usage else None,
+        disk_bytes=usage.footprint.disk if usage else None,
+        disk_free_bytes=usage.footprint.disk_free if usage else None,
+        repairs=usage.repairs if usage else [],
     )
 
 
 def _cache(view: View, name: str, info: CacheInfo, usages: dict[int, Usage]) -> CacheStatus:
     held = {node: usage.caches.get(name, Holdings()) for node, usage in usages.items()}
-    is_whole = usages.keys() >= set(view.ids)
+    has_all = usages.keys() >= set(view.ids)
+    unavailable = [n for n, slot in enumerate(view.slots_of(info)) if not view.primaries[slot]]
+    # A member that is in another view may count a segment that another counts too.
+    counted = [each for node, each in held.items() if usages[node].view == view.number]
+    entries = sum(each.entries for each in counted)
+    is_whole = len(counted) == len(view.members) and not (
+        unavailable or info.lost or info.unmerged_from
+    )
     return CacheStatus(
-        entries=sum(each.entries for each in held.values()) if is_whole else None,
-        stored_bytes=sum(each.stored_bytes for each in held.values()) if is_whole else None,
+        entries=entries if is_whole else None,
+        entries_at_least=entries,
+        stored_bytes=sum(each.stored_bytes for each in held.values()) if has_all else None,
         nodes={member.name: held[member.id] for member in view.members if member.id in held},
         owners=info.layout.owners or len(view.members),
         lost_segments=sorted(info.lost),
+        unavailable_segments=unavailable,
         unmerged_segments=sorted(view.unmerged_segments(info)),
         merge_conflicts=CONFLICTS in name,
     )

@@ -14,6 +14,7 @@ from .record import record_paths
 from .trace import Trace
 
 _BLOCKS = "blocks"
+JOB_HISTORY = "jobs"  # a folder beside them
 
 
 def _data_files(folder: Path) -> list[Path]:
@@ -27,7 +28,8 @@ def has_files(folder: Path) -> bool:
 def erase_files(folder: Path) -> None:
     for path in _data_files(folder):
         path.unlink()
-    shutil.rmtree(folder / _BLOCKS, ignore_errors=True)
+    for name in (_BLOCKS, JOB_HISTORY):
+        shutil.rmtree(folder / name, ignore_errors=True)
 
 
 def copy_files(folder: Path, destination: Path) -> None:

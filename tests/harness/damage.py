@@ -5,7 +5,8 @@ import shutil
 
 def stored_files(folder):
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.stat().st_size)
-    return [path for path in files if path.name not in ("reserve", "log.sqlite-shm")]
+    spare = "reserve", "log.sqlite-shm", "jobs"
+    return [path for path in files if path.name not in spare and path.parent.name not in spare]
 
 
 def flip(path, random):

@@ -100,13 +100,16 @@ class Lan:
         for _ in range(count):
             number = len(self.hosts) + 1
             host = Host(f"host{number}", f"10.77.0.{number}")
-            self._switch.ip(
-                f"link add port{number} type veth peer name eth0 netns {host.path}",
-                f"link set port{number} master br0 up",
-            )
-            host.ip("link set lo up", f"addr add {host.address}/24 dev eth0", "link set eth0 up")
+            self.plug_in(host)
             self.hosts.append(host)
         return self.hosts[-count:]
+
+    def plug_in(self, host):
+        self._switch.ip(
+            f"link add to-{host.name} type veth peer name eth0 netns {host.path}",
+            f"link set to-{host.name} master br0 up",
+        )
+        host.ip("link set lo up", f"addr add {host.address}/24 dev eth0", "link set eth0 up")
 
     def cut(self, some, others=None, both_ways=True):
         """`others`, by default all the rest, no longer hear `some`."""

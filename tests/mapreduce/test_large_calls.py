@@ -147,4 +147,4 @@ def test_a_write_to_a_memory_map_is_an_error_as_it_would_be_lost(tmp_path):
     shared[:] = 7
     assert Parallel()([delayed(sum)(shared)]) == [28]
     with pytest.raises(ValueError, match="read-only"):
-        Parallel()([delayed(lambda out: out.fill(1))(shared)])
+        Parallel()([delayed(lambda out: out.fill(1))(numpy.asarray(shared))])

@@ -14,7 +14,7 @@ def get():
 # The module, what the caller does, what the job looks at, and the variable that the error names.
 REFUSED = {
     "a large array that has changed in place": (
-        "import numpy\nbig, same = numpy.zeros(3_000_000), numpy.ones(3_000_000)",
+        "import numpy\nbig, same = numpy.zeros(3_000_000), numpy.ma.ones(3_000_000)",
         "m.big[3] = 5",
         "m.same.sum() + m.big.sum()",
         "m.big",

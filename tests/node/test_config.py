@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import astuple
 
 from gridnode.membership.view import Layout
 from gridnode.node import ConfigError
@@ -143,3 +144,33 @@ def test_null_asks_for_the_default(tmp_path, null):
 
     assert loaded(null, null) == (None, "mapReduceCluster")
     assert loaded("'null'", '"~"') == (str(tmp_path / "null"), "~")
+
+
+@pytest.mark.parametrize(
+    "stacks",
+    [
+        "{base: {UDP: {mcast_port: 7, ip_ttl: 3}, FD_ALL: {timeout: 9s}}, lan: {@@}}",
+        "[{name: base, UDP: {mcast_port: 7, ip_ttl: 3}, FD_ALL: {timeout: 9s}}, {name: lan, @@}]",
+    ],
+)
+def test_the_transport_picks_one_of_the_named_stacks(load, stacks):
+    lan = "extends: base, UDP: {ip_ttl: 2}, FD_ALL: {stack.combine: REMOVE}"
+    text = f"infinispan:\n  jgroups: {{stacks: {stacks.replace('@@', lan)}}}\n"
+    config = load(text + "  cacheContainer: {transport: {stack: lan}}")
+    assert (config.network.mcast_port, config.network.ip_ttl) == (7, 2)
+    assert config.timing.failure_timeout_s == 5 and not config.notes
+    assert "stacks.lan" in load(text).notes[0]
+    with pytest.raises(ConfigError, match="not among: base, lan, udp, tcp"):
+        load(text + "  cacheContainer: {transport: {stack: wan}}")
+
+
+def test_a_merge_of_several_anchors(load):
+    config = load("""
+        infinispan:
+          cacheContainer:
+            caches:
+              a: {distributedCache: &a {owners: 3}}
+              b: {distributedCache: &b {owners: 1, segments: 8}}
+              default: {distributedCache: {<<: [*a, *b]}}
+    """)
+    assert astuple(config.settings.layouts["default"])[:2] == (8, 3)

@@ -9,6 +9,7 @@ import pty
 import subprocess
 import termios
 from decimal import Decimal
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,21 @@ def test_get_and_put(trio, cache):
     assert (run("get", "1"), run("get", "--json", '[1, "a"]')) == ("é\n", '{"n": null}\n')
     assert "has no key 1" in trio.fails("get", "--json", "1", "--cache", cache.name)
     assert "no cache 'typo'" in trio.fails("get", "1", "--cache", "typo")
+
+
+def test_keys_remove_and_remove_cache(trio, manager, cache):
+    def run(*arguments):
+        return sorted(trio.run(*arguments, "--cache", cache.name).stdout.splitlines())
+
+    cache.put_all(dict.fromkeys(["a\nb", "c", 1, (2, "d")]))
+    assert run("keys", "--json") == ['"a\\nb"', '"c"', "1", '[2, "d"]'] and len(run("keys")) == 4
+    assert run("remove", "--json", '[2, "d"]', "1") == []
+    assert "no key 'x'; the others" in trio.fails("remove", "x", "c", "--cache", cache.name)
+    assert list(cache) == ["a\nb"]
+    trio.run("remove-cache", cache.name)
+    assert cache.name not in manager.cache_names
+    assert "there is no cache" in trio.fails("remove-cache", cache.name)
+    assert trio.run("--version").stdout == f"gridnode {metadata.version('gridnode')}\n"
 
 
 def test_a_dump_restores_exactly_and_a_damaged_one_not_at_all(trio, new_cache, cluster, tmp_path):

@@ -116,6 +116,9 @@ def _is_of_script(obj: Any) -> bool:
 
 
 def _writes_to_file(obj: Any) -> bool:
+    """A memory map of numpy's that is open for writing, or a view of one."""
+    while type(obj).__name__ == "ndarray":
+        obj = getattr(obj, "base", None)
     return type(obj).__name__ == "memmap" and getattr(obj, "mode", None) in ("r+", "w+")
 
 
@@ -148,7 +151,7 @@ class CodePickler(cloudpickle.Pickler):
                 self.of_script[obj.__qualname__] = obj
             return decorated
         if _writes_to_file(obj):
-            return _read_only, (sys.modules["numpy"].asarray(obj),)
+            return _read_only, (sys.modules["numpy"].array(obj),)
         if isinstance(obj, self._generator_types):
             if finder := finder_of(obj):  # as for `from random import random`
                 return finder, ()

@@ -1,5 +1,6 @@
 """File locks that a process holds for its whole life, so that their release proves its death."""
 
+import contextlib
 import fcntl
 import os
 from pathlib import Path
@@ -12,6 +13,12 @@ def hold_for_life(path: Path) -> None:
     descriptor = os.open(draft, os.O_CREAT | os.O_RDWR, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
     draft.rename(path)
+
+
+def keep_from_cleaners(folder: Path) -> None:
+    """For as long as this process lives. systemd-tmpfiles passes over a folder that is locked."""
+    with contextlib.suppress(OSError):  # the filesystem has no locks
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
 
 
 def lock(path: Path, wait: bool) -> IO[bytes]:

@@ -25,6 +25,7 @@ from .culprits import culprits_in
 from .imports import imports_in, settings_in
 from .module_values import module_state
 from .modules import own_modules
+from .sources import Sources
 
 
 class Package:
@@ -48,7 +49,7 @@ class Package:
         named |= pickler.module_names
         modules = own_modules(frozenset(named), is_private)
         settings = {name for each in pickler.code_objects for name in settings_in(each)}
-        self.bundle = modules.bundle
+        self.bundle, self.sources = modules.bundle, Sources(pickler.code_objects, modules.bundle)
         self.module_state = state = module_state(modules.bundle, named | pickler.homes)
         self._inheritance = _inheritance(state, sorted(named), sorted(settings), is_private)
         self._modules = modules.blobs

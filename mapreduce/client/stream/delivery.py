@@ -29,7 +29,10 @@ Part = list[bytes | tuple[int, int]]  # one task's chunks, or their offsets and 
 class Results:
     """Past a few megabytes, they wait on disk."""
 
-    def __init__(self, launch: Launch, folder: Path | None = None) -> None:
+    def __init__(
+        self, launch: Launch, columns: list[str] | None, folder: Path | None = None
+    ) -> None:
+        self.columns = columns  # if they were known beforehand
         self._folder, self._file, self._size = folder or user_scratch(), None, 0
         self.done: JobDone
         self.parts, self.done = launch.run(Part, self._add)
@@ -65,9 +68,9 @@ class Results:
             for piece in batch.pieces():
                 yield from piece.elements()
 
-    def table(self, columns: Sequence[str]) -> Any:
+    def table(self) -> Any:
         batches = list(self.batches())
-        schema = schema_of(batches, columns)
+        schema = schema_of(batches, self.columns or ())
         return pyarrow.concat_tables(
             [as_table(each, schema) for each in batches] or [schema.empty_table()]
         )
@@ -77,15 +80,13 @@ def _names(batches: Iterator[RowBatch], columns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*columns, *(name for each in batches for name in each.columns)]))
 
 
-def write_parts(
-    results: Results, output: OutputFolder, form: str, columns: Sequence[str]
-) -> list[Path]:
+def write_parts(results: Results, output: OutputFolder, form: str) -> list[Path]:
     """All have the columns of all rows, in the same types."""
     # A part with no rows would give other readers no types to go by.
     parts = [
         p for p in results.parts if (p if form == "jsonl" else any(map(len, results.batches(p))))
     ]
-    parts, paths = parts or [[]], []
+    parts, paths, columns = parts or [[]], [], results.columns or ()
     schema = schema_of(results.batches(), columns) if form == "parquet" else None
     names = _names(results.batches(), columns) if form in ("csv", "tsv") else []
     for part in parts:
@@ -118,14 +119,14 @@ def _write_parquet(file: IO[bytes], batches: Iterator[RowBatch], schema: Any) ->
         raise JobError(f"Parquet cannot hold these rows: {error}") from None
 
 
-def print_elements(results: Results, columns: Sequence[str] | None, file: IO[bytes]) -> None:
+def print_elements(results: Results, file: IO[bytes]) -> None:
     """Rows under a header, and anything else as a task's results are printed."""
-    if columns is None and not all(isinstance(each, dict) for each in results.elements()):
+    if results.columns is None and not all(isinstance(each, dict) for each in results.elements()):
         for each in results.elements():
             is_pair = isinstance(each, tuple) and len(each) == 2
             file.write(render([each if is_pair else (each, None)], TERMINAL))
         return
-    names = _names(map(in_columns, results.batches()), columns or ())
+    names = _names(map(in_columns, results.batches()), results.columns or ())
     rows = ([row.get(name) for name in names] for row in results.elements())
     for cells in itertools.chain([names] if names else [], rows):
         line = "\t".join("" if cell is None else terminal_field(cell) for cell in cells)

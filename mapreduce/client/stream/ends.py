@@ -1,9 +1,12 @@
 """What runs a stream. Each end plans it anew, and so reads its files anew."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from ....transport.errors import JobError
 from ...api.aggregates import Count
@@ -17,7 +20,7 @@ from ..options import Configurable, Location, Options
 from ..storing import fill_for, store
 from . import nodes
 from .draft import too_long
-from .explaining import explained
+from .explaining import explained, steps_of
 from .nodes import Node
 from .planner import Planner
 from .values import as_one_key, keys_of, label_of
@@ -42,9 +45,13 @@ class _Run:
         planner.draft.close(flow, Result(form), "output")
         self.draft, self.is_ordered = planner.draft, flow.is_ordered
         self.columns = planner.schemas.of(node)
-        self._layout = Layout(
-            gateway, self.draft.stages, planner.splits, planner.caches, planner.checks
-        )
+        origins = dict.fromkeys(each.origin.partition(";")[0] for each in self.draft.closed)
+        stages = [
+            replace(stage, steps=steps_of(branch))
+            for stage, branch in zip(self.draft.stages, self.draft.closed, strict=True)
+        ]
+        sources = planner.splits, planner.caches, ", ".join(filter(None, origins))
+        self._layout = Layout(gateway, stages, *sources, planner.checks)
 
     def launch(self, output: Output = ToCaller()) -> Launch:  # noqa: B008 (frozen)
         options = self._options
@@ -61,22 +68,24 @@ class Ends(Configurable):
     def _run(self, node: Node, form: ResultForm, last: Unique | None = None) -> _Run:
         return _Run(self._gateway, self._options, node, form, last)
 
-    def _results(
-        self, node: Node, form: ResultForm = "batches"
-    ) -> tuple["Results", list[str] | None]:
+    @contextlib.contextmanager
+    def _results(self, node: Node, form: ResultForm = "batches") -> Iterator["Results"]:
         from .delivery import Results
 
         run = self._run(node, form)
-        results = Results(run.launch())
-        self._note(results.done)
-        return results, run.columns
+        with (launch := run.launch()).concluding():
+            results = Results(launch, run.columns)
+            self._note(results.done)
+            yield results
 
     def _list_of(self, node: Node) -> list[Any]:
-        return list(self._results(node)[0].elements())
+        with self._results(node) as results:
+            return list(results.elements())
 
     def __iter__(self) -> Iterator[Any]:
         """The whole job runs first. Its results wait on disk, so they need not fit in memory."""
-        return self._results(self._node)[0].elements()
+        with self._results(self._node) as results:
+            return results.elements()
 
     def to_list(self) -> list[Any]:
         return self._list_of(self._node)
@@ -116,8 +125,8 @@ class Ends(Configurable):
 
     def to_arrow(self) -> Any:
         """With the columns of all rows. A pair gives `key` and `value`; any other, `value`."""
-        results, columns = self._results(self._node, "tables")
-        return results.table(columns or ())
+        with self._results(self._node, "tables") as results:
+            return results.table()
 
     def to_pandas(self) -> Any:
         from ...tabular.tables import to_pandas
@@ -128,7 +137,8 @@ class Ends(Configurable):
         """Lines with tabs, once the whole job has succeeded. Rows get a header."""
         from .delivery import print_elements
 
-        print_elements(*self._results(self._node), stream)
+        with self._results(self._node) as results:
+            print_elements(results, stream)
 
     def write_to(
         self, folder: Location, format: str = "parquet", *, overwrite: bool = False
@@ -141,9 +151,9 @@ class Ends(Configurable):
         output = OutputFolder(folder, format, overwrite)
         run = self._run(self._node, "tables" if format == "parquet" else format)
         launch = run.launch()
-        with launch.stop.all_or_nothing("write_to"), output:
-            results = Results(launch, output.draft)
-            parts = write_parts(results, output, format, run.columns or ())
+        with launch.stop.all_or_nothing("write_to"), launch.concluding(), output:
+            results = Results(launch, run.columns, output.draft)
+            parts = write_parts(results, output, format)
             launch.stop.hold()
             output.publish(parts, FINISHED_TABLE)
             self._note(results.done)

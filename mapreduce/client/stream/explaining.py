@@ -1,5 +1,6 @@
 """A stream's stages, in words."""
 
+from ....transport.errors import printable
 from ...api import steps
 from ...api.aggregates import Fold
 from ...spec import Exchange
@@ -41,6 +42,12 @@ def _lines(branch: Branch) -> list[str]:
         else:
             lines[text] = lines.get(text, False) or _takes_objects(step)
     return [f"  {'Python' if is_python else 'Arrow '}  {text}" for text, is_python in lines.items()]
+
+
+def steps_of(branch: Branch) -> list[str]:
+    """For the console."""
+    labels = (step.label.removeprefix("step ") for step in branch.code.steps)
+    return [printable(text)[:200] for text in dict.fromkeys([branch.origin, *labels]) if text]
 
 
 def _destination(sink: steps.Sink) -> str:

@@ -69,15 +69,19 @@ def _pieces(batches: Batches) -> Batches:
     return itertools.chain.from_iterable(batch.pieces() for batch in batches)
 
 
+def elements_in(batches: Batches) -> Iterator[list[Any]]:
+    return (piece.elements() for piece in _pieces(batches))
+
+
 def is_on_objects(step: Step) -> bool:
     return isinstance(step, Map | FlatMap) or (
         isinstance(step, Filter) and callable(step.condition)
     )
 
 
-def on_objects(task: Task, steps: list[Step], batches: Batches) -> Batches:
+def on_objects(task: Task, steps: list[Step], pieces: Iterable[Iterable[Any]]) -> Batches:
     """One element passes through all of these before the next, as through Python's generators."""
-    elements = itertools.chain.from_iterable(piece.elements() for piece in _pieces(batches))
+    elements = itertools.chain.from_iterable(pieces)
     for step in steps:
         match step:
             case Map():

@@ -17,6 +17,7 @@ from ..memos import Recording, memo_stage, replayed
 from ..task import Task
 from . import elements, grouping, joining, ordering
 from .exchange import input_batches, send_on
+from .origin import Origin
 from .reading import batches_in
 from .results import deliver
 from .spool import Batches, in_bulk_or_empty
@@ -44,6 +45,13 @@ class StreamTask:
         self._task = task
         self._code: StageCode = task.job.code.stages[task.order.stage]
         self._done: list[int] | None = None  # the segments or splits, once it has stopped reading
+        self._origin, task.find_record = Origin(), self._find_record
+
+    def _find_record(self, element: Any) -> int | None:
+        if self._task.skipped:  # the records that were left out have shifted the count
+            return None
+        first = itertools.takewhile(elements.is_on_objects, self._code.steps)
+        return self._origin.find(element, any(s.label == self._task.component for s in first))
 
     def run(self) -> list[int]:
         """Returns the segments, or splits, that it has read."""
@@ -71,7 +79,9 @@ class StreamTask:
         for are_on_objects, run in itertools.groupby(some_steps, elements.is_on_objects):
             some = list(run)
             if are_on_objects:
-                batches = self._blaming(some[0].label, elements.on_objects(task, some, batches))
+                is_first = some[0] is self._code.steps[0]
+                pieces = (self._origin.elements if is_first else elements.elements_in)(batches)
+                batches = self._blaming(some[0].label, elements.on_objects(task, some, pieces))
             for step in () if are_on_objects else some:
                 batches = self._blaming(step.label, _PERFORMERS[type(step)](task, step, batches))
         return batches
@@ -112,7 +122,8 @@ class StreamTask:
 
     def _read(self, pieces: Iterable[Piece]) -> Batches:
         for piece in pieces:
-            for batch in batches_in(self._task, self._code.read, piece):
+            self._task.split = piece.split if isinstance(piece, OpenSplit) else None
+            for batch in self._origin.watching(batches_in(self._task, self._code.read, piece)):
                 self._task.count("map_input_records", len(batch))
                 yield batch
 

@@ -1,0 +1,84 @@
+"""What a node takes of its host, now and over the last minutes; and the repairs of its data."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections import deque
+from pathlib import Path
+
+import psutil
+from msgspec.structs import astuple, replace
+
+from ...mapreduce.agent.pool import Pool
+from ..core import Core
+from ..status import Footprint, Reading, Repair
+from .driver import now
+
+_READING_S, _READINGS_KEPT = 2.0, 150
+_REPAIRS_KEPT = 5
+
+
+def _bytes_on_disk(folder: Path) -> int:
+    total = 0
+    for path in (*folder.glob("*"), *folder.glob("blocks/*")):
+        with contextlib.suppress(OSError):  # upkeep has just removed it
+            total += path.stat().st_blocks * 512
+    return total
+
+
+class Gauges:
+    def __init__(self, core: Core, pool: Pool, data_folder: Path | None) -> None:
+        self.repairs = deque[Repair](maxlen=_REPAIRS_KEPT)
+        self._core, self._pool, self._folder = core, pool, data_folder
+        self._readings = deque[tuple[float, Reading]](maxlen=_READINGS_KEPT)
+        self._read_at, self._operations = now(), 0
+        self._cpu_s: dict[int, float] = {os.getpid(): time.process_time()}  # by process
+        self._damaged: set[int] = set()
+        self._follow_repairs()
+
+    def _processes(self) -> list[int]:
+        return [os.getpid(), *(worker.pid for worker in self._pool.workers)]
+
+    def footprint(self) -> Footprint:
+        memory = 0
+        for pid in self._processes():
+            with contextlib.suppress(psutil.Error):
+                memory += psutil.Process(pid).memory_info().rss
+        with contextlib.suppress(OSError):  # the status says that it is gone
+            if self._folder is not None:
+                free = shutil.disk_usage(self._folder).free
+                return Footprint(memory, _bytes_on_disk(self._folder), free)
+        return Footprint(memory, None, None)
+
+    def readings(self) -> list[Reading]:
+        return [replace(reading, age_s=round(now() - at, 1)) for at, reading in self._readings]
+
+    def tick(self) -> None:
+        self._follow_repairs()
+        if (elapsed_s := now() - self._read_at) < _READING_S:
+            return
+        counters, before = self._core.counters.values(), self._operations
+        self._operations = sum(c.hits + c.misses + c.stores + c.removes for c in counters)
+        rate = max(0, self._operations - before) / elapsed_s  # a cache's counts go with it
+        memory, disk, _ = astuple(self.footprint())
+        cores = self._take_cpu_seconds() / elapsed_s
+        self._read_at = now()
+        self._readings.append((now(), Reading(0, round(rate, 1), memory, disk, round(cores, 3))))
+
+    def _take_cpu_seconds(self) -> float:
+        before, self._cpu_s = self._cpu_s, {}
+        for pid in self._processes():
+            with contextlib.suppress(psutil.Error):
+                self._cpu_s[pid] = sum(psutil.Process(pid).cpu_times()[:2])
+        return sum(max(0, seconds - before.get(pid, 0)) for pid, seconds in self._cpu_s.items())
+
+    def _follow_repairs(self) -> None:
+        damaged, view = self._core.store.damaged, self._core.standing.joined
+        if damaged - self._damaged:
+            if not self._damaged:
+                self.repairs.append(Repair(time.time(), 0, is_over=False))
+            self._damaged |= damaged
+            self.repairs[-1].segments = len(self._damaged)
+        elif self._damaged and not damaged and view and self._damaged.isdisjoint(view.moving):
+            self._damaged, self.repairs[-1].is_over = set(), True

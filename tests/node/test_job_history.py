@@ -1,0 +1,174 @@
+"""What the cluster tells of its jobs: how each has ended, why one is slow, and for how long."""
+
+import json
+import re
+import signal
+import subprocess
+import time
+
+import pyarrow.parquet
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from gridnode.mapreduce import JobError, JobTimeoutError, MapReduceTask, Sum
+from gridnode.transport.errors import InputError
+from harness.cluster import GRIDNODE
+from harness.consoles import api, consoles, fetch
+from harness.waiting import wait_until
+
+
+def counting(source, title, mapper=lambda key, value: [(0, 1)]):
+    return MapReduceTask(source).named(title).mapped_with(mapper).reduced_with(Sum())
+
+
+def listed(cluster, *arguments):
+    return json.loads(cluster.run("jobs", "--all", "--json", *arguments).stdout)
+
+
+def test_a_job_has_failed_if_it_has_for_its_caller(cluster, gate):
+    (node,) = cluster.form("A")
+    (cache := cluster.connect().get_cache())[0] = "word"
+    counting(cache, "fine").execute()
+    with pytest.raises(ZeroDivisionError):
+        counting(cache, "collated").execute(lambda counts: 1 / 0)
+    held = counting(cache, "late", lambda k, v: gate.pass_through())
+    with pytest.raises(JobTimeoutError):
+        held.timeout(0.2).execute()
+    future = held.named("dropped").timeout(None).execute_async()
+    wait_until(lambda: cluster.run("jobs").stdout.count("dropped"))
+    future.cancel()
+    with open("/dev/full", "w") as full:
+        assert cluster.spawn([*GRIDNODE, "submit", "wordcount"], stdout=full).wait() == 1
+    cluster.write(
+        "dies.py", "import os\nmapper = lambda k, v: []\ncollator = lambda _: os._exit(9)"
+    )
+    cluster.run("submit", "dies.py", check=False)
+    url = consoles(cluster)["A"]
+    wait_until(lambda: all(job["state"] != "delivering" for job in api(url, "jobs")))
+    assert {job["title"]: (job["state"], job["error"]) for job in listed(cluster)} == {
+        "fine": ("succeeded", ""),
+        "collated": ("failed", "ZeroDivisionError: division by zero"),
+        "late": ("failed", "the job ran past its timeout of 0.2 s"),
+        "dropped": ("cancelled", "by its caller"),
+        "wordcount": ("failed", "OSError: [Errno 28] No space left on device"),
+        "dies": ("failed", "its caller went before it had taken the results"),
+    }
+    families = text_string_to_metric_families(fetch(url, "/metrics")[1])
+    (outcomes,) = (family.samples for family in families if family.name == "gridnode_jobs")
+    counts = {sample.labels["outcome"]: sample.value for sample in outcomes}
+    assert counts == {"succeeded": 1, "failed": 4, "cancelled": 1}
+    assert re.search(r"job \w+ \(collated, of .*\) failed after .* s: ZeroDivisionError", node.log)
+    assert [job["title"] for job in api(url, "jobs?state=failed&q=ZERO")] == ["collated"]
+
+
+def test_the_history_outlives_masters_and_restarts(make_cluster, gate):
+    cluster, began = make_cluster(persistent=True), time.time()
+    cluster.form("ABCD")
+    caches = {name: cluster.connect(name).get_cache() for name in "ABCD"}
+    caches["A"][0] = 0
+    for number in range(40):
+        counting(caches["ABCD"[number % 4]], str(number)).execute()
+    future = counting(caches["C"], "held", lambda k, v: gate.pass_through() or []).execute_async()
+    wait_until(lambda: len(list((cluster.data_folder("A") / "jobs").glob("[0-9a-f]" * 16))) == 41)
+    assert cluster.nodes.pop("D").stop() == 0
+    cluster.nodes.pop("C").kill()
+    gate.open()
+    future.result()
+    cluster.start("E")
+    cluster.wait(3)
+    wait_until(lambda: len(list((cluster.data_folder("E") / "jobs").glob("[0-9a-f]" * 16))) == 42)
+    for name in "AB":
+        assert cluster.nodes.pop(name).stop() == 0
+    (cluster.data_folder("E") / "jobs" / "0123456789abcdef").write_bytes(b"damaged")
+    cluster.restart_all()
+    again, lost, *earlier = listed(cluster)
+    assert [(job["title"], job["state"]) for job in earlier] == [
+        (str(number), "succeeded") for number in reversed(range(40))
+    ]
+    assert all(job["input"] == "the cache 'default'" and job["started"] > began for job in earlier)
+    assert (again["state"], lost["state"]) == ("succeeded", "failed")
+    assert "its master, C, was lost" in cluster.run("jobs", lost["id"][:8]).stdout
+    assert "no job 'nothing' is known" in cluster.fails("jobs", "nothing")
+
+
+SLOW = """
+import re, sys
+from gridnode.mapreduce import MapReduceTask, Sum
+from gridnode.node import CacheManager
+
+def weigh(line):
+    if line == "tortoise":
+        {dawdle}  # the slow line
+    return line
+
+with CacheManager.connect() as manager:
+    lines = manager.read("animals.txt").named("race")
+    {job}
+"""
+WAITING = 'while not __import__("os").path.exists("{folder}/go"): __import__("time").sleep(0.05)'
+TASK = (
+    "MapReduceTask(lines).mapped_with(lambda _, v: [(weigh(v), 1)]).reduced_with(Sum()).execute()"
+)
+
+
+@pytest.mark.parametrize(
+    ("dawdle", "job"),
+    [
+        (WAITING, TASK),
+        (WAITING, "lines.map(str.strip).map(weigh).count()"),
+        ('re.match("(a+)+b", "a" * 99)', TASK),  # it holds the GIL
+    ],
+    ids=["task", "stream", "regular expression"],
+)
+def test_a_slow_record_and_its_line_are_found_during_the_job_and_after(trio, tmp_path, dawdle, job):
+    (tmp_path / "animals.txt").write_text("hare\n" * 500 + "tortoise\n" + "hare\n" * 500)
+    (tmp_path / "race.py").write_text(SLOW.format(dawdle=dawdle.format(folder=tmp_path), job=job))
+    url = consoles(trio)["B"]
+    caller = trio.spawn([GRIDNODE[0], "race.py"], cwd=tmp_path, stderr=subprocess.DEVNULL)
+    (running,) = wait_until(lambda: api(url, "jobs?state=running&q=race"))
+    wait_until(lambda: api(url, f"jobs/{running['id']}")["slowest"])
+    during = trio.run("jobs", running["id"]).stdout.partition("running now")[2]
+    (tmp_path / "go").touch()
+    if "re.match" in dawdle:
+        caller.send_signal(signal.SIGINT)
+    caller.wait()
+    after = trio.run("jobs", running["id"]).stdout
+    assert "running now" not in after
+    for text in (during.partition("the slowest")[0], after):
+        assert "'tortoise'" in text and "line 8, in weigh" in text and "# the slow line" in text
+
+
+def test_the_stages_show_their_rows_and_what_was_reused(trio, manager, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"k\n{name}\nx\nx\n")
+    rows = manager.read(tmp_path / "*.csv").incremental().named("reusing").distinct()
+    assert len(rows.to_list()) == len(rows.to_list()) == 3
+    url = consoles(trio)["C"]
+    job = api(url, "jobs?q=reusing")[0]
+    read, merged = api(url, f"jobs/{job['id']}")["stages"]
+    assert (read["records_in"], read["bytes_in"], merged["records_out"]) == (6, 12, 3)
+    assert (read["records_out"], read["bytes_out"]) == (merged["records_in"], merged["bytes_in"])
+    assert "distinct (test_job_history.py, line" in merged["steps"][0] and "a.csv" in job["input"]
+    reused = f"has reused {read['splits_reused']} of 2 splits"
+    assert merged["splits_reused"] is None and reused in trio.run("jobs", job["id"]).stdout
+
+
+def test_a_record_that_fails_is_shown_with_its_line(manager, tmp_path, capsys):
+    path = tmp_path / "a.csv"
+    path.write_text("n,note\n" + '1,"two\nlines"\n' * 3000 + "0,bad\n" + "2,c\n" * 9)
+    rows = manager.read(path, types={"n": int}, split_size=9000)
+    task = counting(rows, "failing", lambda place, row: [(1 / row["n"], 1)])
+    for run in (
+        task.execute,
+        rows.map(lambda row: row["n"]).map(lambda n: 1 / n).count,
+        rows.select(inverse=lambda row: 1 / row["n"]).count,
+    ):
+        with pytest.raises(JobError, match=f"The record is line 6,002 of {path}: '0,bad'"):
+            run()
+    task.skip_bad_records(1).execute()
+    assert f"line 6,002 of {path}: '0,bad'" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"line 2 of .*: '1,\"two'"):
+        manager.read(path, types={"note": int}).to_list()
+    pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2, 0]}), tmp_path / "a.parquet")
+    with pytest.raises(JobError, match=r"The record is row 3 of .*a\.parquet"):
+        manager.read(tmp_path / "a.parquet").map(lambda row: 1 / row["n"]).count()
