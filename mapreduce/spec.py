@@ -141,6 +141,7 @@ class Memoizing(Struct, frozen=True):
     stages: dict[int, MemoStage]  # those that have a source
     feeding: list[int]  # the stages on whose work memos rest: those, and what they join
     own_modules: list[str]  # which a memo's name covers
+    package_folders: list[bytes]  # of those
     imports: list[str]  # the other top-level modules that the code names
 
 

@@ -71,7 +71,7 @@ class MemoSummary(Struct):
     input_bytes: int
     counters: dict[str, int]
     skipped: list[tuple[str, str]]  # each record's key, and the reason
-    packages: dict[str, str]  # the digests of those that the worker had imported
+    packages: dict[str, str]  # as `Dependencies` gives them
     classes: list[bytes]  # the tokens by which the output names the job's classes
     sees_path: bool  # if not, it serves the same content under any name
 

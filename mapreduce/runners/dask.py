@@ -39,7 +39,7 @@ _READ_BYTES = 1 << 30  # no read returns much more at once
 
 T = TypeVar("T")
 _Part = tuple[bytes, list[bytes]]  # an attempt's id, and its chunks of one partition
-_Given = tuple[Split | None, bytes]  # of a source: a split and its bytes, or pickled entries
+_Given = tuple[list[int], Split | None, bytes]  # its number, and a split's bytes or pickled entries
 _Output = tuple[Any, bytes]  # a task's future, and its attempt's id
 Kit = tuple[Plan, list[bytes]]  # with the content of each of the job's files
 
@@ -110,7 +110,7 @@ def _task(
 
     Each of `parts` comes with the index of its input.
     """
-    (split, data), plan, attempt = given, kit[0], os.urandom(8)
+    (units, split, data), plan, attempt = given, kit[0], os.urandom(8)
     shared = SharedFile(split.path if split else b"")
     inputs: list[list[bytes]] = [[] for _ in plan.job.stages[stage].inputs]
     for index, (_, chunks) in parts:
@@ -132,7 +132,7 @@ def _task(
 
     memo: list[PutMemo] = []
     with _turn, _entered(job := _load(kit)):
-        done = run_task(job, stage, partition, inputs, pieces(), put_memo)
+        done = run_task(job, stage, partition, units, inputs, pieces(), put_memo)
     outputs = [] if plan.job.is_final(stage) else by_partition(done, plan.partitions)
     seen = [each for _, (each, _) in parts]
     report = _Report(job.worker.node_name, done, attempt, seen, shared.pieces, memo)
@@ -289,12 +289,13 @@ class DaskRunner(Runner):
 def _given(workload: Workload, stage: Stage) -> Iterator[tuple[Source | None, _Given]]:
     """For each of its tasks."""
     if isinstance(stage.source, FromCache):
-        yield from ((None, (None, dump_value(each))) for each in workload.entries(stage.source))
+        for number, entries in enumerate(workload.entries(stage.source)):
+            yield None, ([number], None, dump_value(entries))
     elif isinstance(stage.source, FromFiles):
-        for split, source in splits_of(workload, stage.source):
-            yield source, (split, b"" if split.is_shared else _bytes_of(split, source))
+        for number, (split, source) in enumerate(splits_of(workload, stage.source)):
+            yield source, ([number], split, b"" if split.is_shared else _bytes_of(split, source))
     else:
-        yield None, (None, b"")
+        yield None, ([], None, b"")
 
 
 def _bytes_of(split: Split, source: Source) -> bytes:

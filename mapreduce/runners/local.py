@@ -78,7 +78,7 @@ def _run_stages(workload: Workload, job: LoadedJob) -> Iterator[TaskReport]:
                 tasks = [task for earlier in exchange.stages for task in outputs[earlier]]
                 inputs.append([chunk for task in tasks for chunk in task[wanted]])
             report = run_task(
-                job, number, partition, inputs, _pieces(workload, stage), workload.put_memo
+                job, number, partition, [], inputs, _pieces(workload, stage), workload.put_memo
             )
             if not (is_final := plan.job.is_final(number)):
                 outputs[number].append(by_partition(report, plan.partitions))

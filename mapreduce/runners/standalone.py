@@ -29,12 +29,16 @@ def run_task(
     job: LoadedJob,
     stage: int,
     partition: int,
+    units: list[int],
     inputs: list[list[bytes]],
     pieces: Iterable[Piece],
     put_memo: Callable[[PutMemo], MemoTaken],
 ) -> TaskDone:
-    """`pieces` are of its stage's source. All of the task's chunks are in the report."""
-    task, sent = Task(job, RunTask(job="", attempt=0, stage=stage, partition=partition), None), []
+    """`pieces` are of its stage's source, and `units` tell them from other tasks'.
+
+    All of the task's chunks are in the report."""
+    order = RunTask(job="", attempt=0, stage=stage, partition=partition, segments=units)
+    task, sent = Task(job, order, None), []
 
     def as_node(message: Message) -> Message:
         if isinstance(message, NextInput) and message.index is not None:
@@ -48,7 +52,7 @@ def run_task(
 
     def run() -> TaskDone:
         try:
-            with ending_forks():
+            with ending_forks(), task.watched():
                 task.prepare()
                 _work(task, pieces)
             return task.done([], 0)

@@ -1,28 +1,23 @@
-"""Digests of the packages that a process has imported, or would import.
+"""Digests of the packages that a process has imported, or would import, and of single files.
 
 An installer lists each file of a package with its hash, so that list tells even two builds of one
-version apart. Of a package without such a list, the code itself is read.
+version apart. A package without such a list is read.
 """
 
 import contextlib
 import functools
 import glob
-import importlib.machinery
+import hashlib
 import importlib.util
 import os
 import re
 import sys
-import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from xxhash import xxh3_128
 
-from .installed import file_of, is_own, is_standard
-
-_SUFFIXES = (".py", *importlib.machinery.EXTENSION_SUFFIXES)
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(\w+)(?:/|\.py$|[^/]*\.so$)")
-_PROCESS_BEGAN_NS = time.time_ns()
+from .installed import file_of
 
 
 class _Content(NamedTuple):
@@ -30,36 +25,15 @@ class _Content(NamedTuple):
     changed_ns: int
 
 
-class OutdatedError(Exception):
-    """A package has changed on disk, perhaps since this process imported it."""
-
-
 def package_digests(names: Iterable[str]) -> dict[str, str]:
-    """By top-level name, and empty for one that is not there. It imports nothing."""
-    return {name: _digest(_contents(name)) for name in names}
+    """By top-level name or by path, and empty for one that is not there. It imports nothing."""
+    return {name: digest_and_time(name)[0] for name in names}
 
 
-def imported_digests(
-    own_modules: Container[str], named: Iterable[str], job_began_ns: int
-) -> dict[str, str]:
-    """Of those that are named, and all that are loaded but for Python's and `own_modules`."""
-    loaded_after: dict[str, int] = {}
-    for name, module in sys.modules.copy().items():
-        file = file_of(module)
-        if not file or name in own_modules or name.startswith("__") or is_standard(file):
-            continue
-        # Some packages load their parts under other names, by which nothing would find them.
-        installed = _INSTALLED.match(file)
-        top = installed[1] if installed else name.partition(".")[0]
-        # A worker imports users' modules anew for each job.
-        loaded_after[top] = job_began_ns if is_own(name, file) else _PROCESS_BEGAN_NS
-    digests = package_digests(set(named) - loaded_after.keys())
-    for top, moment in loaded_after.items():
-        contents = _contents(top)
-        if any(each.changed_ns > moment for each in contents):
-            raise OutdatedError(top)
-        digests[top] = _digest(contents)
-    return digests
+def digest_and_time(name: str) -> tuple[str, int]:
+    """That of its last change."""
+    contents = list(_at(name)) if os.path.isabs(name) else _contents(name)
+    return _digest(contents), max((each.changed_ns for each in contents), default=0)
 
 
 def _digest(contents: list[_Content]) -> str:
@@ -79,9 +53,9 @@ def _at(path: str) -> Iterator[_Content]:
     folder, name = os.path.split(path)
     with contextlib.suppress(OSError):
         records = _records(folder, os.stat(folder).st_mtime_ns).get(os.fsencode(name))
-        for file in records or _code_files(path):
+        for file in records or _files_of_package(path):
             changed_ns = os.stat(file).st_ctime_ns
-            digest = _of_record(file, changed_ns) if records else _of_code(file, path)
+            digest = _of_record(file, changed_ns) if records else _of_file(file, path)
             yield _Content(digest, changed_ns)
 
 
@@ -105,13 +79,33 @@ def _of_record(record: str, _changed_at: int) -> bytes:
     return xxh3_128(b"".join([name_and_version, *sorted(lines)])).digest()
 
 
-def _code_files(path: str) -> list[str]:
-    if os.path.isfile(path):
-        return [path]
-    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return sorted(file for file in files if file.endswith(_SUFFIXES) and os.path.isfile(file))
+def _files_of_package(path: str) -> list[str]:
+    """Any folder of the name passes for a package, so without an `__init__` only code counts."""
+    files = files_in(path)
+    has_init = os.path.isfile(path) or os.path.isfile(f"{path}/__init__.py")
+    return files if has_init else [file for file in files if file.endswith((".py", ".so"))]
 
 
-def _of_code(file: str, top: str) -> bytes:
-    with open(file, "rb") as code:
-        return xxh3_128(os.fsencode(file[len(top) :]) + b"\0" + code.read()).digest()
+def files_in(path: str) -> list[str]:
+    """A file, or those of a package. Bytecode and hidden folders, such as git's, are left out."""
+    files, seen = [path], set[str]()
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        is_new = os.path.realpath(folder) not in seen
+        seen.add(os.path.realpath(folder))
+        subfolders[:] = [
+            n for n in sorted(subfolders) if is_new and n[0] != "." and n != "__pycache__"
+        ]
+        files += [os.path.join(folder, name) for name in names]
+    return sorted(filter(os.path.isfile, files))
+
+
+def digest_of_file(file: str) -> bytes:
+    try:
+        with open(file, "rb") as content:
+            return hashlib.file_digest(content, xxh3_128).digest()  # pyright: ignore[reportArgumentType]
+    except OSError:  # nor could a task read it
+        return b""
+
+
+def _of_file(file: str, top: str) -> bytes:
+    return os.fsencode(file[len(top) :]) + b"\0" + digest_of_file(file)

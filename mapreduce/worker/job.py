@@ -8,7 +8,6 @@ import logging
 import os
 import pickle
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -20,8 +19,8 @@ from ...transport.errors import JobError
 from ..api.context import Params, TaskContext, running
 from ..shipping.inheritance import Module
 from ..shipping.numpy_errors import set_numpy_errors
-from ..shipping.packages import OutdatedError, imported_digests
 from ..spec import DEPTH_VARIABLE, MODULES, TREES, Plan
+from .dependencies import Dependencies
 from .environment import WorkerEnvironment
 from .importer.modules import JobModules
 from .importer.spawning import become_main
@@ -54,8 +53,7 @@ class LoadedJob:
         self.broadcasts: tuple[Any, dict[int, Any]] = None, {}  # see `Task.once_for_the_stage`
         self._variables = variables  # with the contexts of decimal and numpy
         self._phases: list[str] = []
-        self._began_ns, self._is_outdated = time.time_ns(), False
-        self._packages: tuple[int, dict[str, str]] = 0, {}  # and how many modules were loaded then
+        self.dependencies = plan.job.memoizing and Dependencies(plan.job.memoizing)
 
     def run(self, work: Callable[[], T]) -> T:
         return self._variables.run(self._run, work)
@@ -67,6 +65,8 @@ class LoadedJob:
 
     def prepare(self, phase: str, note_component: Callable[[str], None]) -> None:
         """Before each task."""
+        if self.dependencies:
+            self.dependencies.note_path()
         if phase not in self._phases:
             before = self.worker.watchdog.resident_bytes()
             self._set_up(phase, note_component)
@@ -79,18 +79,6 @@ class LoadedJob:
             self.context.params = Params(self.code.params)
             for setup in self.code.hooks(phase, "setup"):
                 setup(self.context)
-
-    def packages(self) -> dict[str, str] | None:
-        """For a memo. None if those on disk may not be the ones that this process runs."""
-        memoizing, count = self.plan.job.memoizing, len(sys.modules)
-        assert memoizing is not None
-        if count != self._packages[0] and not self._is_outdated:
-            own = set(memoizing.own_modules)
-            try:
-                self._packages = count, imported_digests(own, memoizing.imports, self._began_ns)
-            except OutdatedError:
-                self._is_outdated = True
-        return None if self._is_outdated else self._packages[1]
 
     def explain(self, error: BaseException) -> None:
         """Adds what may have caused an error that the caller's process would not have had."""
@@ -155,7 +143,7 @@ class ShippedJob(LoadedJob):
         is_patched = leftovers.is_patched(self._modules_used - self._modules.names)
         return (
             self._modules.cannot_be_unloaded()
-            or self._is_outdated
+            or bool(self.dependencies and self.dependencies.is_outdated)
             or is_patched
             or is_librarys_setting(self._settings_named)
             or leftovers.has_users_thread()

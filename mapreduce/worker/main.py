@@ -20,6 +20,7 @@ from ..messages.caller import FILE_PIECE_BYTES
 from ..messages.tasks import Release, TaskDone, WorkerTask
 from ..messages.worker import Spoiled, WorkerReady
 from ..spec import JobSpec
+from .dependencies import note_misses
 from .environment import WorkerEnvironment
 from .incremental_map import map_task
 from .isolation import process_state
@@ -58,6 +59,7 @@ def serve(codec: Codec, open_cache: Callable[[NodeLink, JobSpec, str], Mapping[A
     worker = WorkerEnvironment(
         node_name, marks, watchdog, spill_folder, node.ask, functools.partial(open_cache, node)
     )
+    note_misses()
     gc.freeze()
     jobs = _Jobs(worker, probe)
     with contextlib.suppress(LinkError):
@@ -131,7 +133,7 @@ def _flush_output() -> None:
 def _run(task: Task, garbage: list[object]) -> Message:
     segments = []
     try:
-        with ending_forks():
+        with ending_forks(), task.watched():
             task.prepare()
             began = time.monotonic()
             if task.stage.phase == "map":

@@ -120,7 +120,8 @@ class Recording:
         self._pause()
         # A record that has killed a worker, for want of memory say, may do better another day.
         may_be_luck = bool(self._skipped and task.order.skip)
-        if self.is_wanted and not may_be_luck and (packages := task.job.packages()) is not None:
+        packages = task.job.dependencies and task.job.dependencies.digests()
+        if self.is_wanted and not may_be_luck and packages is not None:
             summary = MemoSummary(
                 input_bytes=self.opened.split.size,
                 counters=dict(self._counters),

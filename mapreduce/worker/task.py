@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from ...transport.errors import (
@@ -63,6 +64,13 @@ class Task:
         memoizing, context = self.job.plan.job.memoizing, self.job.context
         context.may_read_caches = memoizing is None or self.order.stage not in memoizing.feeding
         self.job.prepare(self.stage.phase, self._note_component)
+
+    def watched(self) -> AbstractContextManager[None]:
+        """Around all of it, for the sake of the memos that may rest on it."""
+        memoizing, dependencies = self.job.plan.job.memoizing, self.job.dependencies
+        if dependencies and memoizing and self.order.stage in memoizing.feeding:
+            return dependencies.watching()
+        return contextlib.nullcontext()
 
     def check_refusal(self) -> None:
         if self.job.context.refusal is not None:

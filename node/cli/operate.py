@@ -70,7 +70,7 @@ def status(options: Namespace) -> None:
             (name, _entries(c), show_bytes(c.stored_bytes), c.owners, _remarks(c))
             for name, c in caches.items()
         ]
-        print_table([("cache", "entries", "with copies", "owners", ""), *rows])
+        print_table([("cache", "entries", "all copies", "owners", ""), *rows])
 
 
 def _print_members(report: ClusterStatus) -> None:

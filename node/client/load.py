@@ -12,6 +12,7 @@ from ...mapreduce.client.progress import Bar
 from ...mapreduce.client.stop import Stop
 from ...mapreduce.fills import FillSpec, Mode, Occupied, OccupiedError, OnDuplicate
 from ...mapreduce.formats.input import FileInput, check_unchanged
+from ...mapreduce.formats.places import Places
 from ...mapreduce.spec import TEMPORARY_CACHE
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.keys import encode_key
@@ -91,7 +92,9 @@ class Loading:
         try:
             writer.put_all(self._entries(), None)
         except (LimitError, UnsupportedKeyError, UnsupportedValueError) as error:
-            raise _error(self._place, str(error)) from None
+            raise Places(self._plan).located(_error(self._place, str(error))) from None
+        except InputError as error:
+            raise Places(self._plan).located(error) from error.__cause__
         check_unchanged(self._plan)
         self.count = len(self._seen) or self.count  # a key that came again counts once
         if spec.mode == "replace" and not self.count:

@@ -74,7 +74,11 @@ import threading, typing, numpy, pyarrow.compute
 def fingerprint(source, is_shipped=True):
     names = {"__name__": "__job__"}
     exec(IMPORTS + source, names)
-    return Fingerprints((), is_shipped).of(names["f"]).hex()
+    prints = Fingerprints((), is_shipped)
+    digests = {"": prints.of(names["f"])}
+    while new := sorted(prints.of_script.keys() - digests.keys()):
+        digests[new[0]] = prints.of(prints.of_script[new[0]])
+    return b"".join(digests.values()).hex()
 
 
 def all_fingerprints(above=""):

@@ -82,7 +82,7 @@ def test_each_kind_of_edit_is_noticed_and_named(cluster, monkeypatch):
     assert submit("--param", "n=1")[1] == changed("the parameter 'n'")
     assert submit("--encoding", "latin-1")[1] == changed("how the files are read")
     cluster.write("job.py", JOB.replace("fix(line)", "fix(line[1:])"))
-    assert submit() == ("LZLZ TZTZ", changed("the mapper, or what it uses"))
+    assert submit() == ("LZLZ TZTZ", changed("the mapper"))
 
 
 def test_a_temporary_cluster_reuses_a_pipelines_last_run(tmp_path):
@@ -116,3 +116,63 @@ def test_a_module_that_was_edited_but_not_reloaded_is_not_taken_for_the_new_one(
 
 def test_it_needs_files(trio):
     assert "--incremental needs --input" in trio.fails("submit", "wordcount", "--incremental")
+
+
+# What the mapper evaluates, the files at first, the edit after which it gives 2, and what is named.
+OUT_OF_SIGHT = {
+    "a helper of the script": ("helper()", {}, {"helper.txt": "2"}, "the function helper"),
+    "code that is run by its path": (
+        "runpy.run_path('rules.py')['K']",
+        {"rules.py": "K = 1"},
+        {"rules.py": "K = 2"},
+        "rules.py'",
+    ),
+    "what a late import reads": (
+        "__import__('late').K",
+        {"late.py": "K = int(open('k.txt').read())", "k.txt": "1"},
+        {"k.txt": "2"},
+        "k.txt'",
+    ),
+    "a hidden file of a package": (
+        "int(open(__import__('pack').__path__[0] + '/.k').read())",
+        {"pack/__init__.py": "", "pack/.k": "1"},
+        {"pack/.k": "2"},
+        "the file 'pack/.k'",
+    ),
+    "a package that was missing": (
+        "2 if importlib.util.find_spec('ex' + str('tra')) else 1",
+        {},
+        {"extra.py": ""},
+        "the imported extra",
+    ),
+    "a path that the mapper adds": (
+        "sys.path.append(os.path.abspath('lib')) or importlib.import_module('f' + str('ar')).K",
+        {"lib/far.py": "K = 1"},
+        {"lib/far.py": "K = 2"},
+        "far.py'",
+    ),
+}
+SCRIPT = """
+import importlib.util, os, runpy, sys
+from gridnode.mapreduce import MapReduceTask, Max
+from gridnode.node import CacheManager
+
+with CacheManager(workers=1) as manager:
+    for edit in ({{}}, {{}}, {edit}):
+        for name, text in edit.items():
+            open(name, "w").write(text)
+        exec(f"def helper(): return {{open('helper.txt').read()}}")
+        task = MapReduceTask(manager.read("a.txt")).mapped_with(lambda _, v: [(0, {look})])
+        print(task.reduced_with(Max()).incremental(verbose=True).execute()[0])
+"""
+
+
+@pytest.mark.parametrize("case", OUT_OF_SIGHT)
+def test_code_that_no_import_statement_names(cluster, case):
+    look, files, edit, named = OUT_OF_SIGHT[case]
+    for name, text in ({"a.txt": "x", "helper.txt": "1"} | files).items():
+        cluster.write(name, text)
+    done = cluster.script(SCRIPT.format(look=look, edit=edit))
+    assert done.stdout.split() == ["1", "1", "2"]
+    _, second, third = done.stderr.splitlines()
+    assert "1 of 1" in second and "0 of 1" in third and named in third

@@ -315,3 +315,10 @@ def test_dask_runs_incrementally(trio, scheduler, tmp_path):
     assert on_dask() == ('{"x": 2, "a": 1, "b": 1}\n', "reusing 0 of 2")
     (tmp_path / "b.log").write_text("c x\n")
     assert on_dask() == ('{"x": 2, "a": 1, "c": 1}\n', "reusing 1 of 2")
+
+
+def test_each_runner_persists_a_stream_of_several_splits(runners):
+    for runner in runners:
+        kept = runner.stream([1, 2, 3]).persist()
+        assert sorted(kept) == [1, 2, 3]
+        kept.unpersist()

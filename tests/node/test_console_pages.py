@@ -89,7 +89,7 @@ def test_the_pages_follow_a_cluster_while_a_node_is_killed(make_cluster, browser
     assert "__tmp" not in browser.shows("#caches", "default", "4,000")
     browser.photograph("caches-3")
     browser.click(MARKUP)
-    browser.shows("#cache", MARKUP, "1 entries")
+    browser.shows("#cache", MARKUP, "entries: 1;")
     browser.photograph("cache-3")
     assert browser.texts("img") == [] and browser.driver.get_log("browser") == []
 

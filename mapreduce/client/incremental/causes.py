@@ -3,11 +3,13 @@
 Each cause has a digest of its own, under the name by which a user is told that it has changed.
 """
 
+import contextlib
 import decimal
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
@@ -19,8 +21,10 @@ from ...api.aggregates import Sum
 from ...api.shapes import JobCode
 from ...api.steps import StageCode
 from ...shipping.inheritance import Bundle
+from ...shipping.installed import is_in_python
 from ...shipping.module_state import ModuleState
 from ...shipping.numpy_errors import changed_numpy_errors
+from ...shipping.packages import digest_of_file, files_in
 from ...spec import Memoizing, MemoStage, SideFile, Stage
 from ..packaging.modules import own_modules
 from ..packaging.trees import files_of, read_file
@@ -29,6 +33,7 @@ from .fingerprints import Fingerprints, OpaqueError, variables_in
 Causes = dict[str, bytes]
 
 _MEMO_FORMAT = 1
+ORDER = "the order of the parameters and side files"
 
 
 class Circumstances(NamedTuple):
@@ -55,18 +60,21 @@ class JobCauses:
         self._prints = Fingerprints(self._bundle.modules, is_shipped=around.bundle is not None)
         shared = {name: self._digest(name, value) for name, value in self._shared()}
         shared |= self._of_modules()
+        of_script = self._prints.of_script
         shared_classes, memo_stages, feeding = self._prints.classes, {}, set[int]()
         for number in (n for n, stage in enumerate(stages) if stage.source is not None):
-            self._prints.classes = shared_classes.copy()
+            self._prints.classes, self._prints.of_script = shared_classes.copy(), of_script.copy()
             count, joined = self._reach(number)
             own = self._of_stream(number, count, joined) if code.stages else self._of_mapper()
             causes = {name: self._digest(name, value) for name, value in own}
-            self.by_stage[number] = StageCauses(causes | shared, joined)
+            self.by_stage[number] = StageCauses(causes | self._of_script() | shared, joined)
             classes = sorted(self._prints.classes.values(), key=lambda cls: cls.__qualname__)
             memo_stages[number] = MemoStage(count, list(map(token_of, classes)))
             feeding.update([number, *joined])
-        own_names = list(self._bundle.modules)
-        self.memoizing = Memoizing(memo_stages, sorted(feeding), own_names, self._imports())
+        own_names, folders = list(self._bundle.modules), [tree.path for tree in self._bundle.trees]
+        self.memoizing = Memoizing(
+            memo_stages, sorted(feeding), own_names, folders, self._imports()
+        )
 
     def _digest(self, name: str, value: Any, home: str = "") -> bytes:
         try:
@@ -74,6 +82,17 @@ class JobCauses:
         except OpaqueError as error:
             self.obstacle = self.obstacle or f"{name} cannot be compared between runs ({error})"
             return b""
+
+    def _of_script(self) -> Causes:
+        """What the functions met so far have named, and what that names in turn."""
+        causes, done = {}, set[str]()
+        while new := sorted(self._prints.of_script.keys() - done):
+            for name in new:
+                value = self._prints.of_script[name]
+                label = f"the {'function' if type(value) is FunctionType else 'variable'} {name}"
+                causes[label] = self._digest(label, value)
+            done.update(new)
+        return causes
 
     def _imports(self) -> list[str]:
         """Even one that is missing counts, as code may do without it until it is installed."""
@@ -94,6 +113,8 @@ class JobCauses:
         yield "numpy.seterr", changed_numpy_errors()
         yield "the skipping of bad records", around.may_skip
         yield "setup", code.setup
+        yield "which of your modules hide Python's", _hiding_pythons()
+        yield ORDER, [list(code.params), [file.name for file in around.side_files]]
         for name, value in code.params.items():
             yield f"the parameter {name!r}", value
         for file in around.side_files:
@@ -110,10 +131,7 @@ class JobCauses:
             ).items():
                 label = f"the variable {name}.{variable}"
                 causes[label] = self._digest(label, value, home=name)
-        for files in files_of(self._bundle.trees, []).values():
-            for name, (content, _) in files.items():
-                if not name.endswith(b".py"):  # a worker tells which of those it has imported
-                    causes[f"the file {os.fsdecode(name).lstrip('/')!r}"] = xxh3_128_digest(content)
+        causes |= _of_package_files(self._bundle)
         sent = {name: sorted(variables) for name, variables in state.variables.items()}
         label = "what your modules' imports find"
         return causes | {label: self._digest(label, [sent, state.presets])}
@@ -123,7 +141,7 @@ class JobCauses:
     def _of_mapper(self) -> Iterator[tuple[str, Any]]:
         code = self._code
         sums_exactly = type(code.combiner) is Sum and type(code.reducer) is Sum
-        yield "the mapper, or what it uses", code.mapper
+        yield "the mapper", code.mapper
         yield "the combiner", [code.combiner, code.counts_values, sums_exactly]
         yield "the reader", code.reader
 
@@ -155,7 +173,7 @@ class JobCauses:
         yield "the reader", code.read.reader
         for place, step in enumerate(code.steps[:count], 1):
             kind = re.sub(r"^step | \(.*", "", step.label)
-            yield f"step {place} ({kind}), or what it uses", _without_label(step)
+            yield f"step {place} ({kind})", _without_label(step)
         yield "the joined side", [self._whole(each, joined) for each in joined]
 
     def _whole(self, number: int, among: list[int]) -> Any:
@@ -168,6 +186,28 @@ class JobCauses:
 def _without_label(step: steps.Step) -> Any:
     """The label has the user's line, which moves with any edit above it."""
     return [type(step), vars(step) | {"label": ""}]
+
+
+def _of_package_files(bundle: Bundle) -> Causes:
+    """Even those that do not travel, as a node may see the folder."""
+    files: dict[str, bytes] = {}
+    for zipped in files_of([tree for tree in bundle.trees if tree.witness is None], []).values():
+        files |= {os.fsdecode(name): xxh3_128_digest(data) for name, (data, _) in zipped.items()}
+    modules = {os.fsdecode(module.file) for module in bundle.modules.values()}
+    for top in (os.fsdecode(tree.path) for tree in bundle.trees if tree.witness):
+        others = (file for file in files_in(top) if file not in modules)
+        files |= {file[len(os.path.dirname(top)) :]: digest_of_file(file) for file in others}
+    return {f"the file {name.lstrip('/')!r}": digest for name, digest in files.items()}
+
+
+def _hiding_pythons() -> list[str]:
+    """The user's modules that have the name of one of Python's."""
+    names = set[str]()
+    for folder in (each for each in sys.path if isinstance(each, str) and not is_in_python(each)):
+        with contextlib.suppress(OSError):
+            found = os.listdir(folder or ".")
+            names |= {n for n in found if n.endswith(".py") and n[:-3] in sys.stdlib_module_names}
+    return sorted(names)
 
 
 def _compiled(file: bytes) -> bytes:

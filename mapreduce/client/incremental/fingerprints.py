@@ -8,6 +8,7 @@ import dis
 import enum
 import functools
 import sys
+import threading
 import typing
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -27,7 +28,8 @@ from ..packaging.imports import imports_in, nested_code
 _CACHED = type(functools.cache(len))
 _HEAP_TYPE = 1 << 9
 _BY_COMPUTED_NAME = {"globals", "eval", "exec"}
-_WITHOUT_VALUE = {*THREADING, "_io", "weakref", "_contextvars"}  # the modules of such objects
+_SEARCHING = {"modules", "__main__", "__subclasses__"}  # in a worker, they find no more of a script
+_WITHOUT_VALUE = {*THREADING, "_io", "weakref"}  # the modules of such objects
 _NOT_OF_A_CLASS = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _OF_THE_IMPORT = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
@@ -44,7 +46,7 @@ class OpaqueError(Exception):
 
 
 class Fingerprints:
-    """What a module's own variable holds is only named, so its fingerprint is needed too."""
+    """What a variable of a module or the script holds is only named, and needs its own."""
 
     def __init__(self, own_modules: Container[str], is_shipped: bool) -> None:
         """If the code `is_shipped`, then what cannot be pickled never reaches a task."""
@@ -53,6 +55,8 @@ class Fingerprints:
         self.classes: dict[int, type] = {}  # by id, those met so far that travel by value
         self.modules: set[str] = set()  # and those that the code refers to, or may import
         self.open_sets: set[int] = set()
+        self.script: dict[str, Any] | None = None  # its variables
+        self.of_script: dict[str, Any] = {}  # those of them that the code has named
 
     def of(self, value: Any, home: str = "") -> bytes:
         """`home` is the module whose variable it is: what that defines is more than its name."""
@@ -155,9 +159,18 @@ class _Pickler(cloudpickle.Pickler):
         if home != "__main__" and getattr(sys.modules.get(home), "__dict__", None) is variables:
             return home
         names = sorted(set(_global_names(function.__code__)))
-        if not _BY_COMPUTED_NAME.isdisjoint(names):
-            return variables_in(variables)
-        return {name: variables[name] for name in names if name in variables}
+        attributes = {name for part in nested_code(function.__code__) for name in part.co_names}
+        may_search = not self._all.is_shipped and not _SEARCHING.isdisjoint(attributes)
+        if may_search or not _BY_COMPUTED_NAME.isdisjoint(names):
+            reached = variables_in(variables)
+        else:
+            reached = {name: variables[name] for name in names if name in variables}
+        if self._all.script is None and home in ("__main__", "__job__"):
+            self._all.script = variables
+        if variables is not self._all.script:
+            return reached
+        self._all.of_script |= reached
+        return list(reached)
 
     def _object(self, obj: Any) -> Any:
         kind = type(obj)
@@ -167,7 +180,8 @@ class _Pickler(cloudpickle.Pickler):
             reduce = self.dispatch_table.get(kind)
             reduced = reduce(obj) if reduce else obj.__reduce_ex__(PROTOCOL)
         except Exception:
-            if not self._all.is_shipped and kind.__module__ not in _WITHOUT_VALUE:
+            has_value = kind.__module__ not in _WITHOUT_VALUE or kind is threading.local
+            if has_value and not self._all.is_shipped:
                 raise OpaqueError(kind_of(obj)) from None
             address = address_of(obj)
             return _described(kind, address, None if address is None else content_of(obj))

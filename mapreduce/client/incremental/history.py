@@ -8,7 +8,7 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from ....transport.errors import DamagedDataError, printable
-from .causes import Causes
+from .causes import ORDER, Causes
 from .store import NoRoomError, Store
 
 _RUNS = 8
@@ -53,4 +53,5 @@ def _differences(now: Causes, then: Causes) -> list[str]:
     names = [name for name in now | then if now.get(name) != then.get(name)]
     # What an edited module defines has changed with it.
     edited = tuple(name.replace("the module ", "the variable ") + "." for name in names)
-    return [name for name in names if not name.startswith(edited)]
+    names = [name for name in names if not name.startswith(edited)]
+    return [name for name in names if name != ORDER] or names

@@ -112,7 +112,7 @@ class Reuse:
         for index, packages in doubted.items():
             if others := sorted(name for name, _ in packages.items() - found.items()):
                 del self._memos[index]
-                self._misses[index] = f"changed: the imported {', '.join(others[:3])}"
+                self._misses[index] = f"changed: {'; '.join(map(_in_words, others[:3]))}"
 
     def _lay_out(self) -> None:
         self.splits = [
@@ -208,6 +208,10 @@ class Reuse:
         if changes:
             return f"changed: {changes}"
         return "the splits' content or paths are new, or what was kept of them is gone"
+
+
+def _in_words(package: str) -> str:
+    return f"the file {package!r}" if package.startswith("/") else f"the imported {package}"
 
 
 def _range_of(stage: Stage) -> range:

@@ -36,7 +36,7 @@ def _send(task: Task, partition: int, batch: RowBatch) -> None:
 
 
 def send_on(task: Task, sink: ByHash | Broadcast | Spread | ByRange, batches: Batches) -> None:
-    batches = _counted(task, in_bulk(task, batches))
+    batches = in_bulk(task, batches)
     match sink:
         case ByHash():
             _send_by_hash(task, sink, batches)
@@ -49,7 +49,8 @@ def send_on(task: Task, sink: ByHash | Broadcast | Spread | ByRange, batches: Ba
             _send_by_range(task, sink, batches)
 
 
-def _counted(task: Task, batches: Batches) -> Batches:
+def counted(task: Task, batches: Batches) -> Batches:
+    """Before any combining, whose result depends on how the tasks were cut."""
     for batch in batches:
         task.count("map_output_records", len(batch))
         yield batch

@@ -11,6 +11,7 @@ from ...tabular.keys import Groups, groups_of
 from ...tabular.row_batch import RowBatch, concatenated
 from ..columns.mapping import release_memory
 from ..task import Task
+from .exchange import counted
 from .spool import MAX_DEPTH, Batches, dealt_out, in_bulk, room_of
 
 _BYTES_WORTH_MERGING = 1 << 20
@@ -70,7 +71,9 @@ def merging(task: Task, step: Combine | Finish, states: Iterable[RowBatch]) -> B
 
 
 def combine(task: Task, step: Combine, batches: Batches) -> Batches:
-    return merging(task, step, (_started(step, batch) for batch in in_bulk(task, batches)))
+    return merging(
+        task, step, (_started(step, batch) for batch in counted(task, in_bulk(task, batches)))
+    )
 
 
 def _whole_groups(task: Task, step: Finish, states: Iterable[RowBatch], depth: int) -> Batches:

@@ -16,7 +16,7 @@ from ..feeding import Piece, opened_split, records_in, segment_batches
 from ..memos import Recording, memo_stage, replayed
 from ..task import Task
 from . import elements, grouping, joining, ordering
-from .exchange import input_batches, send_on
+from .exchange import counted, input_batches, send_on
 from .origin import Origin
 from .reading import batches_in
 from .results import deliver
@@ -72,7 +72,8 @@ class StreamTask:
         if isinstance(code.sink, Result):
             deliver(task, code.sink.form, batches)
         else:
-            send_on(task, code.sink, batches)
+            is_combined = bool(code.steps) and isinstance(code.steps[-1], steps.Combine)
+            send_on(task, code.sink, batches if is_combined else counted(task, batches))
 
     def _through(self, some_steps: list[steps.Step], batches: Batches) -> Batches:
         task = self._task

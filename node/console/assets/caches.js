@@ -10,7 +10,7 @@ function drawCaches({ caches }) {
   return section("caches", "Caches", table(Object.entries(caches), ([name]) => name, {
     "cache": ([name, cache]) => [long(link("/caches", { name }, name)), troublesOf(cache)],
     "#entries": ([, cache]) => entriesOf(cache),
-    "#with copies": ([, cache]) => bytes(cache.stored_bytes),
+    "#size of all copies": ([, cache]) => bytes(cache.stored_bytes),
     "#owners": ([, cache]) => count(cache.owners),
   }));
 }
@@ -20,9 +20,9 @@ function drawCache(cluster, name) {
   const cache = cluster.caches[name];
   return [
     half(section("cache", name,
-      el("p", {}, `${entriesOf(cache)} entries, each on ${cache.owners} nodes`.replace(" 1 nodes", " 1 node"), troublesOf(cache)),
+      el("p", {}, `entries: ${entriesOf(cache)}; owners of each: ${cache.owners}`, troublesOf(cache)),
       table(Object.entries(cache.nodes), ([node]) => node, {
-        "node": ([node]) => whole(swatch(node), node),
+        "node": ([node]) => long(swatch(node), node),
         "#entries as primary": ([, held]) => count(held.entries),
         "#all copies": ([, held]) => bytes(held.stored_bytes),
       }))),

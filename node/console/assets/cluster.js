@@ -19,7 +19,7 @@ function drawMemberName(member, cluster) {
   if (member.name === cluster.node) name = link("/", {}, member.name);
   else if (member.console && canReach(member)) name = el("a", { href: member.console }, member.name);
   return [
-    whole(swatch(member.name), name),
+    long(swatch(member.name), name),
     member.name === cluster.coordinator && quiet(" coordinator"),
     member.entries === null && bad(" no answer"),
   ];

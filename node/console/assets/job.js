@@ -36,7 +36,7 @@ function drawSamples(id, title, samples) {
 }
 
 function drawTimeline({ summary, tasks }) {
-  const lanes = Map.groupBy(tasks, (task) => `${task.node} worker ${task.worker + 1}`);
+  const lanes = Map.groupBy(tasks, (task) => `${task.node} worker\u00a0${task.worker + 1}`);
   const share = (seconds) => (100 * seconds) / Math.max(summary.seconds, 0.001);
   const bar = (task) => {
     const width = share(task.end - task.start);

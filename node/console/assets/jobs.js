@@ -26,7 +26,7 @@ function drawJobs(jobs) {
     "state": (job) => [drawState(job), job.state === "running" && [" ", whole(`${job.phase} `, drawProgress(job.done, job.total))]],
     "input": (job) => [long(job.input), job.error && el("div", { class: "quiet" }, long(job.error.slice(0, 160)))],
     "started": (job) => whole(clock(job.started)),
-    "master": (job) => whole(job.master),
+    "master": (job) => long(job.master),
     "#took": (job) => duration(job.seconds),
   });
   return [jobs.length ? list : el("p", { class: "quiet" }, "None."), jobs.length > jobsWanted && more];
