@@ -142,7 +142,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [
-                re.sub(r"[`,.]", "", heading).lower().replace(" ", "-") for heading in headings
+                re.sub(r"[`,.?]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
 
 

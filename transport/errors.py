@@ -117,3 +117,9 @@ def error_named(name: str, text: str) -> GridError:
 def printable(text: str) -> str:
     """Escape lone surrogates, which messages cannot carry."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def one_line(text: str, most: int) -> str:
+    """For a table or a log, in which a user's text must not move the cursor."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:most])
+    return shown + "..." * (len(text) > most)

@@ -7,7 +7,8 @@ import random
 import time
 from collections import Counter, deque
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ...transport.errors import GridError
 from ...transport.wire.frames import Done, Message
@@ -15,12 +16,14 @@ from ...transport.wire.link import Link
 from ..grid import Grid
 from ..master.driver import Background
 from ..messages.status import (
+    UNDECIDED,
     AskRecords,
     AskReport,
     JobRecord,
     JobRecords,
     JobReport,
     JobState,
+    JobStatus,
     JobSummaries,
     ListJobs,
     Report,
@@ -33,6 +36,7 @@ log = logging.getLogger("gridnode")
 
 _SAMPLE_S, _RECORD_S = 1.0, 10.0
 _VERDICT_S = 2.0  # after a caller's link has closed, in which it may speak on another
+_STALL_S = 2.0
 _NEWS_GAP_S = 0.05
 _PEERS_ASKED = 3
 _LATEST = 32
@@ -40,10 +44,19 @@ _LATEST = 32
 Question = ListJobs | AskReport | AskRecords | JobRecords | Verdict
 
 
-class _Undecided(NamedTuple):
-    report: JobReport
-    caller: Link
-    heard_at: float  # when its link was last known to stand
+class _Undecided:
+    """A job that its master is done with, and of which its caller has yet to speak."""
+
+    def __init__(self, report: JobReport, caller: Link) -> None:
+        self.caller, self._report = caller, report
+        self.ended_at = self.heard_at = time.monotonic()  # when its link was last known to stand
+        self.is_delivering = report.summary.state == "delivering"
+        self.is_recorded = False
+
+    def report(self) -> JobReport:
+        summary = self._report.summary
+        delivery_s = time.monotonic() - self.ended_at if self.is_delivering else 0
+        return replace(self._report, summary=replace(summary, seconds=summary.seconds + delivery_s))
 
 
 class Chronicle:
@@ -57,6 +70,7 @@ class Chronicle:
         self._news: dict[str, JobRecord] = {}
         self._is_telling = False
         self._met: set[int] = set()  # the members whose records it has
+        self._ticked_at, self._stalled_at = time.monotonic(), float("-inf")
 
     # Its own jobs
 
@@ -72,7 +86,7 @@ class Chronicle:
             if job in self.history.records:  # it has taken long enough to be seen
                 self._record(concluded(report, "succeeded", ""))
         elif state == "delivering" or story.caller.closed:
-            self._undecided[job] = _Undecided(report, story.caller, time.monotonic())
+            self._undecided[job] = _Undecided(report, story.caller)
             if len(self._undecided) > MAX_JOBS:
                 self._decide_unheard(next(iter(self._undecided)))
         else:
@@ -81,7 +95,7 @@ class Chronicle:
     def _on_verdict(self, verdict: Verdict) -> bool:
         """False if the job is another master's."""
         if undecided := self._undecided.pop(verdict.job, None):
-            self._decide(concluded(undecided.report, verdict.state, verdict.error))
+            self._decide(concluded(undecided.report(), verdict.state, verdict.error))
         elif verdict.job in self._stories:  # it has passed the news of its link's end
             self._background(self._hear_later(verdict))
         elif (
@@ -92,15 +106,30 @@ class Chronicle:
             self._record(concluded(report_in(record), verdict.state, verdict.error))
         return True
 
+    def adopt(self, verdict: Verdict) -> None:
+        """For a job whose master is gone."""
+        if (record := self.history.records.get(verdict.job)) and record.summary.state in UNDECIDED:
+            summary = replace(record.summary, seconds=time.time() - record.summary.started)
+            report = replace(report_in(record), summary=summary)
+            self._decide(concluded(report, verdict.state, verdict.error))
+
+    def delivering(self) -> list[JobStatus]:
+        summaries = [e.report().summary for e in self._undecided.values() if e.is_delivering]
+        return [replace(each, phase="delivering", temporary_cache="") for each in summaries]
+
     async def _hear_later(self, verdict: Verdict) -> None:
         await asyncio.sleep(_VERDICT_S / 4)
         if verdict.job not in self._stories:
             self._on_verdict(verdict)
 
     def _decide_unheard(self, job: str) -> None:
-        report = self._undecided.pop(job).report
-        if report.summary.state == "delivering":
+        undecided = self._undecided.pop(job)
+        report = undecided.report()
+        if undecided.is_delivering:
             report = concluded(report, "failed", "its caller went before it had taken the results")
+        elif self._stalled_at > undecided.ended_at - _STALL_S:
+            reason = f"its master, {self._grid.me.name}, was stalled, and lost its caller"
+            report = concluded(report, "failed", reason)
         self._decide(report)
 
     def _decide(self, report: JobReport) -> None:
@@ -113,16 +142,22 @@ class Chronicle:
 
     def tick(self) -> None:
         now = time.monotonic()
+        if now - self._ticked_at > _STALL_S:
+            self._stalled_at = now
+        self._ticked_at = now
         for story in self._stories.values():
             if now >= story.sample_at:
                 story.sample_at = float("inf")
                 self._background(self._sample(story))
             if now >= story.record_at:  # in case this node is lost
-                story.record_at = now + _RECORD_S
+                story.record_at = now + min(now - story.began, _RECORD_S)
                 self._record(story.report())
         for job, undecided in list(self._undecided.items()):
+            if undecided.is_delivering and not undecided.is_recorded:
+                undecided.is_recorded = True
+                self._record(undecided.report())
             if not undecided.caller.closed:
-                self._undecided[job] = undecided._replace(heard_at=now)
+                undecided.heard_at = now
             elif now - undecided.heard_at > _VERDICT_S:
                 self._decide_unheard(job)
         self._meet_members()
@@ -178,7 +213,7 @@ class Chronicle:
         match question:
             case ListJobs():
                 latest = [records[job].summary for job in self._latest if job in records]
-                undecided = [each.report.summary for each in self._undecided.values()]
+                undecided = [each.report().summary for each in self._undecided.values()]
                 running = [story.summary() for story in self._stories.values()]
                 return JobSummaries([*latest, *undecided, *running])
             case AskReport(job):
@@ -198,5 +233,5 @@ class Chronicle:
         if job in self._stories:
             return self._stories[job].report()
         if job in self._undecided:
-            return self._undecided[job].report
+            return self._undecided[job].report()
         return report_in(record) if (record := self.history.records.get(job)) else None

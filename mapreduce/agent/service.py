@@ -198,7 +198,8 @@ class Service:
 
     def _cancel(self, job: str) -> Cancellation:
         if job not in self._led:
-            return Cancellation("not here")
+            is_delivering = any(each.id == job for each in self.chronicle.delivering())
+            return Cancellation("too late" if is_delivering else "not here")
         driver, work = self._led[job]
         # The commit may take effect whatever is done now, and the caller must hear the truth.
         if driver.is_committing:
@@ -245,7 +246,8 @@ class Service:
         for agent, _ in self._served.values():
             if agent.job.settings.distribute:
                 shuffle += agent.shuffle_sizes()
-        return Activity([led.driver.status() for led in self._led.values()], shuffle)
+        running = [led.driver.status() for led in self._led.values()]
+        return Activity(running + self.chronicle.delivering(), shuffle)
 
     # Work that nobody waits for
 

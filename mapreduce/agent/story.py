@@ -7,7 +7,7 @@ import time
 import msgspec
 from msgspec.structs import asdict, replace
 
-from ...transport.errors import GridError
+from ...transport.errors import GridError, one_line
 from ...transport.wire.link import Link
 from ..grid import Grid
 from ..master.job import JobMaster
@@ -118,7 +118,8 @@ def _length(item: tuple[object, TaskSample]) -> float:
 
 
 def concluded(report: JobReport, state: JobState, error: str) -> JobReport:
-    headline, revision = error.partition("\n")[0][:_HEADLINE_CHARACTERS], report.summary.revision
+    headline = one_line(error.partition("\n")[0], _HEADLINE_CHARACTERS)
+    revision = report.summary.revision
     summary = replace(report.summary, state=state, error=headline, revision=revision + 1)
     return replace(report, summary=summary, error=error[:_ERROR_CHARACTERS], running=[])
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from ...transport.errors import GridError, InputError, JobError, JobTimeoutError, printable
+from ...transport.errors import GridError, InputError, JobError, JobTimeoutError, one_line
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import Failure, Message
 from ..api.aggregates import Sum
@@ -207,7 +207,7 @@ class Launch:
 
     def _job(self, output: Output, settings: JobSettings) -> JobSpec:
         job = new_job(self._options.title, self._stages, self._package)
-        job = replace(job, input=printable(self._layout.input)[:200])
+        job = replace(job, input=one_line(self._layout.input, 200))
         return replace(job, output=output, settings=settings, pins=self._pins)
 
     def _check_input(self) -> None:

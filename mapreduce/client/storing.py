@@ -37,15 +37,15 @@ def store(
 ) -> JobDone:
     is_local = isinstance(gateway, OffGrid)
     launch = launch_for(ToCaller() if is_local else ToCache(spec))
-    try:
-        with launch.stop.all_or_nothing("store_in"), launch.concluding():
+    with launch.stop.all_or_nothing("store_in"), launch.concluding():
+        try:
             if is_local:
                 cache.check_fill(spec)
             results, done = launch.as_dict()
             if is_local:
                 launch.stop.hold()
                 cache.fill(spec, results)
-    except OccupiedError as error:
-        options = "replace=True or append=True", "on_duplicate='first' or 'last'"
-        raise refusal(spec, error.occupied, *options) from None
+        except OccupiedError as error:
+            options = "replace=True or append=True", "on_duplicate='first' or 'last'"
+            raise refusal(spec, error.occupied, *options) from None
     return done

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ...transport.errors import (
     GridError,
     LimitError,
+    one_line,
     printable,
 )
 from ...transport.wire.blocking import BlockingLink
@@ -64,7 +65,7 @@ def new_job(title: str, stages: list[Stage], package: Package | None, share: str
     if depth > MAX_DEPTH:
         raise LimitError(f"jobs may run within jobs at most {MAX_DEPTH} deep")
     return JobSpec(
-        title=printable(title),
+        title=one_line(title, 80),
         submitter=_submitter(),
         share=share or new_job_id(),
         depth=depth,

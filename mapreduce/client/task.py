@@ -197,6 +197,7 @@ class MapReduceTask(Configurable):
             for offset, length in itertools.chain(*parts):
                 spool.seek(offset)
                 stream.write(spool.read(length))
+            stream.flush()
 
     def _as_dict(self, launch: Launch) -> dict[Any, Any]:
         results, done = launch.as_dict()

@@ -21,6 +21,7 @@ from fractions import Fraction
 from typing import Any
 
 from ...transport.errors import JobError
+from ...transport.host.lazy_names import is_instance
 
 OUTPUT_FORMATS = "tsv", "csv", "jsonl"
 TERMINAL = "terminal"  # TSV for pipes and eyes, where no spreadsheet runs a formula
@@ -52,8 +53,8 @@ def jsonable(value: Any) -> Any:
         return list(map(jsonable, value))
     if isinstance(value, Set):
         return sorted(map(jsonable, value), key=_text)
-    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
-        return _from_numpy(numpy, value)
+    if is_instance(value, "numpy", "ndarray", "generic"):
+        return _from_numpy(sys.modules["numpy"], value)
     if isinstance(value, enum.Enum) or (
         isinstance(value, _SPELLED_OUT) and _has_known_str(type(value))
     ):

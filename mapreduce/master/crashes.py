@@ -40,8 +40,11 @@ class Crashes:
             return
         self._deaths[stage, died.mark] += 1
         tries, total = self._deaths[stage, died.mark], self._deaths.total()
-        where = f"on the record with key {died.key}" if died.key else _NO_RECORD
-        story = f"a {stage} worker on node {died.node} {died.cause} {where}"
+        worker, record = f"a {stage} worker", "the record with key"
+        if stage[0].isdigit():  # a stream's
+            worker, record = f"a worker of stage {stage}", "the element"
+        where = f"on {record} {died.key}" if died.key else _NO_RECORD
+        story = f"{worker} on node {died.node} {died.cause} {where}"
         if total >= _MAX_DEATHS:
             raise JobError(f"{story}; the job has lost {total} workers")
         if died.mark is None:

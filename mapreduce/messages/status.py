@@ -89,7 +89,8 @@ class TaskSample(Struct):
 
 
 # After `delivering`, in which the caller has the results, its verdict decides.
-JobState = Literal["running", "delivering", "succeeded", "failed", "cancelled"]
+JobState = Literal["running", "delivering", "succeeded", "failed", "cancelled", "unknown"]
+UNDECIDED = "running", "delivering"
 
 
 class JobSummary(JobStatus):

@@ -17,8 +17,7 @@ _contents: dict[str, tuple[Any, str | None]] = {}  # by path, so as not to read 
 
 
 def is_sqlite(value: Any) -> bool:
-    sqlite3 = sys.modules.get("sqlite3")
-    return sqlite3 is not None and issubclass(type(value), sqlite3.Connection)
+    return issubclass(type(value), getattr(sys.modules.get("sqlite3"), "Connection", ()))
 
 
 def _pragma(connection: Any, name: str) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from ...transport.encoding.values import PROTOCOL
+from ...transport.host.lazy_names import is_instance
 
 _MOST_BESIDE_ARRAYS = 1 << 20  # bytes; to pickle many objects for each job would take too long
 
@@ -33,19 +34,18 @@ class _SmallFile:
 
 
 def _buffers(value: Any) -> Iterator[Any]:
-    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if type(value) in (bytes, bytearray, array.array):
         yield value
-    elif pandas and isinstance(value, pandas.DataFrame | pandas.Series):
-        table = pandas.DataFrame(value)
+    elif is_instance(value, "pandas", "DataFrame", "Series"):
+        table = sys.modules["pandas"].DataFrame(value)
         yield ascii([table.shape, list(table.columns), list(table.index[:2])]).encode()
         for column in (table.index, *(column.values for _, column in table.items())):
             yield from _buffers(column)
-    elif numpy and isinstance(value, numpy.ndarray):
+    elif is_instance(value, "numpy", "ndarray"):
         # Read-only, a file's cannot have changed, and may be far larger than memory.
         if not value.dtype.hasobject and getattr(value, "mode", None) != "r":
             yield ascii([value.shape, value.dtype]).encode()
-            yield numpy.asarray(value).ravel("K").view("u1")
+            yield sys.modules["numpy"].asarray(value).ravel("K").view("u1")
             yield from _buffers(value.mask) if hasattr(value, "mask") else ()
     else:
         buffers: list[pickle.PickleBuffer] = []

@@ -1,10 +1,12 @@
 """What an incremental job's code has come from in this process, beyond what its caller knows."""
 
 import contextlib
+import itertools
 import os
 import re
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
@@ -16,7 +18,6 @@ from ..spec import Memoizing
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(\w+)(?:/|\.py$|[^/]*\.so$)")
 _PROCESS_BEGAN_NS = time.time_ns()
-_MAX_FILES = 1000
 
 
 class _Misses:
@@ -74,15 +75,15 @@ class Dependencies:
     def note_path(self) -> None:
         """Before any of the job's code has run, which may add to it."""
         if not self._path:
-            self._path = {os.path.abspath(each) for each in sys.path if isinstance(each, str)}
+            self._path = _search_path()
 
     def note(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Code that is run from a file, what users' imports read, and their packages' data."""
         if event == "exec":
             path = arguments[0].co_filename if type(arguments[0]) is CodeType else None
         else:
-            path = None if arguments[2] & (os.O_WRONLY | os.O_RDWR) else arguments[0]
-        if not isinstance(path, str | bytes | os.PathLike) or len(self._files) >= _MAX_FILES:
+            path = None if arguments[2] & (os.O_WRONLY | os.O_CREAT) else arguments[0]
+        if not isinstance(path, str | bytes | os.PathLike):
             return
         with contextlib.suppress(OSError):  # the working folder is gone
             path = os.path.abspath(os.fsdecode(path))
@@ -90,7 +91,9 @@ class Dependencies:
                 return
             is_code = event == "exec" or path.endswith(".py")
             is_wanted = is_code or path.startswith(self._folders) or _is_users_import()
-            if is_wanted and not path.endswith(".pyc") and os.path.isfile(path):
+            if not is_wanted or path.endswith(".pyc") or _is_for_a_traceback():
+                return
+            if os.path.isfile(path) or (event == "open" and not os.path.exists(path)):
                 self._files.add(path)
 
     def digests(self) -> dict[str, str] | None:
@@ -108,6 +111,9 @@ class Dependencies:
         names = dict.fromkeys(self._memoizing.imports, 2**63)
         names |= dict.fromkeys(_misses.names - self._own_modules, _PROCESS_BEGAN_NS)
         files = dict.fromkeys(self._files, self._began_ns)
+        for folder in _search_path() - self._path:
+            missed = (f"{folder}/{name}{end}" for name in _misses.names for end in ("", ".py"))
+            files |= dict.fromkeys(itertools.filterfalse(os.path.exists, missed), self._began_ns)
         for name, module in sys.modules.copy().items():
             file, top = file_of(module), name.partition(".")[0]
             files.pop(file, None)
@@ -122,6 +128,16 @@ class Dependencies:
             # A worker imports users' modules anew for each job.
             names[top] = self._began_ns if is_own(name, file) else _PROCESS_BEGAN_NS
         return files | names
+
+
+def _search_path() -> set[str]:
+    return {os.path.abspath(each) for each in sys.path if isinstance(each, str)}
+
+
+def _is_for_a_traceback() -> bool:
+    """Or for a warning, or for a sample of the task's stack."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "linecache" for frame, _ in frames)
 
 
 def _is_users_import() -> bool:

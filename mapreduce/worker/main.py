@@ -108,12 +108,12 @@ class _Jobs:
         if setup is not None:
             self._jobs[order.job] = ShippedJob(setup.plan, setup.paths, self._worker, setup.threads)
         job = self._jobs[order.job]
-        self._probe.task = task = Task(job, order, given.take_first_input())
+        self._probe.follow(task := Task(job, order, given.take_first_input()))
         garbage.append(task)
         try:
             return self._within(job, functools.partial(_run, task, garbage))
         finally:
-            self._probe.task = None
+            self._probe.follow(None)
 
     def release(self, job_id: str) -> Message:
         job, reply = self._jobs.pop(job_id, None), Done()

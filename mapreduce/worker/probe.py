@@ -29,13 +29,18 @@ class Probe:
     """For each byte that comes, and each signal, a line of JSON goes back."""
 
     def __init__(self, descriptor: int) -> None:
-        self.task: Task | None = None
+        self._task: Task | None = None
+        self._call: object = None  # the latest that it has seen
+        self._calls = 0
         os.set_inheritable(descriptor, False)
         self._socket, self._main = socket.socket(fileno=descriptor), threading.get_ident()
         self._pid = os.getpid()
         signal.signal(PROBE_SIGNAL, lambda _, frame: self._answer(frame))
         signal.siginterrupt(PROBE_SIGNAL, False)
         threading.Thread(target=self._serve, name="gridnode probe", daemon=True).start()
+
+    def follow(self, task: Task | None) -> None:
+        self._task, self._call = task, None
 
     def _serve(self) -> None:
         with contextlib.suppress(OSError):
@@ -45,32 +50,44 @@ class Probe:
     def _answer(self, frame: FrameType | None) -> None:
         # The task runs on meanwhile, and a record's `repr` is the user's code.
         with contextlib.suppress(Exception):
-            sample = _sample(task, frame) if (task := self.task) else TaskSample()
+            sample = self._sample(task, frame) if (task := self._task) else TaskSample()
             if os.getpid() == self._pid:
                 self._socket.sendall(msgspec.json.encode(sample) + b"\n")
 
+    def _sample(self, task: Task, innermost: FrameType | None) -> TaskSample:
+        frames = list(traceback.walk_stack(innermost))
+        component, parts, call = _position(task, [frame for frame, _ in frames])
+        # Its frame is held, so that no later call can have the same.
+        if call != self._call:
+            self._call, self._calls = call, self._calls + 1
+        stack = users_frames(traceback.StackSummary.extract(reversed(frames)))
+        stack = [each for each in stack if not each.file.startswith("<frozen")]
+        record = ": ".join(map(_shown, parts))
+        mark = "" if call is None else f"{self._calls} {record}"
+        return TaskSample(component=component, record=record, mark=mark, stack=stack)
 
-def _sample(task: Task, innermost: FrameType | None) -> TaskSample:
-    frames = list(traceback.walk_stack(innermost))
-    component, parts = task.component, [] if (key := task.key) is NO_KEY else [key]
-    # The hot loops note nothing, so their variables are read.
-    for frame, _ in frames:
-        name = frame.f_code.co_name if is_own_code(frame.f_code.co_filename) else ""
-        if name in ("results_of", "_flat_map", "results") and frame is not innermost:
-            variables = frame.f_locals
-            found = [variables[each] for each in ("element", "key") if each in variables]
-            if found and "step" in variables:
-                component, parts = variables["step"].label, found
-                break
+
+def _position(task: Task, frames: list[FrameType]) -> tuple[str, list[Any], object]:
+    """The component, the parts of its record, and what stands for this one call of the user's code.
+
+    The hot loops note nothing, so their variables are read, from the innermost frame outwards.
+    """
+    parts, call = [] if (key := task.key) is NO_KEY else [key], None
+    for frame in frames:
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if not is_own_code(file):
+            call = call if file.startswith("<frozen") else frame
+        elif name == "_blaming":
+            return frame.f_locals["component"], [], call
         elif name == "_map_each" and parts:
-            parts.append(frame.f_locals.get("value"))
-            break
-    stack = users_frames(traceback.StackSummary.extract(reversed(frames)))
-    stack = [each for each in stack if not each.file.startswith("<frozen")]
-    record = ": ".join(map(_shown, parts))
-    progress = task.job.context.counts.get("gridnode.map_input_records")
-    mark = f"{component} {record} {list(map(id, parts))} {progress}" if stack else ""
-    return TaskSample(component=component, record=record, mark=mark, stack=stack)
+            return task.component, [*parts, frame.f_locals.get("value")], call
+        elif name in ("results_of", "_flat_map", "results") and "step" in frame.f_locals:
+            variables = frame.f_locals
+            if found := [variables[each] for each in ("element", "key") if each in variables]:
+                if call is None and "_place" in variables:  # a built-in function has no frame
+                    call = frame, variables["_place"]
+                return variables["step"].label, found, call
+    return task.component, parts, call
 
 
 def _shown(value: Any) -> str:

@@ -49,6 +49,7 @@ class Task:
         self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
         self._key_is, self._is_blamed = "key", False
+        self.failed_step: object = None
         self.split: Split | None = None  # the one that it is reading, or has read last
         self.find_record: Callable[[Any], int | None] = lambda _: None  # a stream's, in that split
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
@@ -79,12 +80,14 @@ class Task:
     def _note_component(self, component: str) -> None:
         self.component = component
 
-    def blame(self, component: str, key: Any = NO_KEY, key_is: str = "element") -> None:
+    def blame(
+        self, component: str, key: Any = NO_KEY, key_is: str = "element", step: object = None
+    ) -> None:
         """For an exception on its way out through a stream's steps. The first of them counts."""
         if not self._is_blamed:
             self.component, self._is_blamed = component, True
             if key is not NO_KEY:
-                self.key, self._key_is = key, key_is
+                self.key, self._key_is, self.failed_step = key, key_is, step
 
     def once_for_the_stage(self, index: int, make: Callable[[], T]) -> T:
         """What is made of a broadcast input serves this worker's next tasks too."""

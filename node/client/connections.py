@@ -73,6 +73,11 @@ class _Session:
             self.link = None
 
 
+def _hang_up(sessions: list[_Session]) -> None:
+    while sessions:
+        sessions.pop().hang_up()
+
+
 class Connections:
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -84,6 +89,7 @@ class Connections:
             self._tls = config.secret().client_tls
         self._direct = DirectRoutes(config.cluster, self._tls)
         self._idle: list[_Session] = []
+        weakref.finalize(self, _hang_up, self._idle).atexit = False
         own = weakref.proxy(self)  # with no cycle, a private cluster ends as soon as it is dropped
         self._held = HeldCaches(lambda: own.own_link()[0], lambda action: own.command(action))
         self._pid = os.getpid()
@@ -109,12 +115,7 @@ class Connections:
         self._is_closed = True
         for dependant in list(self.dependants.values()):
             dependant.close()
-        while self._idle:
-            self._idle.pop().hang_up()
-
-    def __del__(self) -> None:
-        for session in getattr(self, "_idle", ()):
-            session.hang_up()
+        _hang_up(self._idle)
 
     def check_open(self) -> None:
         if self._is_closed:
@@ -131,7 +132,8 @@ class Connections:
     def _take(self) -> _Session:
         self.check_open()
         if self._pid != os.getpid():  # a forked child must not speak on its parent's links
-            self._pid, self._idle = os.getpid(), []
+            self._pid = os.getpid()
+            self._idle.clear()
         try:
             return self._idle.pop()
         except IndexError:

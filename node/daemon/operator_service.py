@@ -43,7 +43,7 @@ class OperatorService:
             if answer == Cancellation("cancelled"):
                 return Done()
             if answer == Cancellation("too late"):
-                raise JobError(f"it is too late: the job {job} is storing its results")
+                raise JobError(f"it is too late: the job {job} is handing over its results")
         raise JobError(f"no job {job} is running")
 
     async def shutdown(self) -> Stopping:

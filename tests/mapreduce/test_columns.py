@@ -17,7 +17,7 @@ from gridnode.mapreduce import (
     Sum,
     current_task,
 )
-from gridnode.mapreduce.worker import fast_path, map_output, map_task
+from gridnode.mapreduce.worker import fast_path, map_output, map_task, outlets
 from gridnode.mapreduce.worker.columns import reducing
 from gridnode.transport.errors import GridError, JobError, UnsupportedKeyError
 
@@ -101,7 +101,7 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(map_output, "_LEAST_FOR_A_COLUMN", 1)
     monkeypatch.setattr(map_task, "_GATHER_EVERY", 10)
     monkeypatch.setattr(reducing, "_PIECE_BYTES", 200)
-    monkeypatch.setattr(map_output, "_CHUNK_BYTES", 400)
+    monkeypatch.setattr(outlets, "CHUNK_BYTES", 400)
 
 
 def test_both_paths_agree_with_python(at_any_size, monkeypatch):

@@ -24,14 +24,14 @@ pytestmark = pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="nee
 @pytest.fixture
 def served(monkeypatch):
     """The bytes of files in each of the caller's replies to workers."""
-    sizes, read_split = [], launch.Launch._read_split
+    sizes, read_split = [], launch.Launch._serve_splits
 
     def noting(self, request):
         reply = read_split(self, request)
         sizes.append(len(getattr(reply, "data", b"")))
         return reply
 
-    monkeypatch.setattr(launch.Launch, "_read_split", noting)
+    monkeypatch.setattr(launch.Launch, "_serve_splits", noting)
     return sizes
 
 

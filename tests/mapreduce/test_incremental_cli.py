@@ -114,6 +114,25 @@ def test_a_module_that_was_edited_but_not_reloaded_is_not_taken_for_the_new_one(
     assert [cluster.script(script).stdout for _ in range(3)] == ["cat1 0\n", "cat2 0\n", "cat2 1\n"]
 
 
+@pytest.mark.parametrize("runner", ["LocalRunner()", "CacheManager(workers=1)"])
+def test_a_script_counts_by_its_objects_and_not_by_its_text(cluster, runner):
+    cluster.write("a.log", "cat")
+    script = """
+        import traceback
+        from gridnode.mapreduce import LocalRunner
+        from gridnode.node import CacheManager
+        a = [[1]]; b = {b}
+        def is_shared(line):
+            traceback.format_stack()  # it reads the script, as a sample of a slow task does
+            return a[0] is b[0]
+        with {runner} as runner:
+            lines = runner.read("a.log").map(is_shared).incremental()
+            print(*lines, lines.counters["gridnode.splits_reused"])
+    """
+    for b, printed in [("a[:]", "True 0"), ("a[:]  # so", "True 1"), ("[[1]]", "False 0")]:
+        assert cluster.script(script.format(b=b, runner=runner)).stdout == f"{printed}\n"
+
+
 def test_it_needs_files(trio):
     assert "--incremental needs --input" in trio.fails("submit", "wordcount", "--incremental")
 
@@ -132,6 +151,19 @@ OUT_OF_SIGHT = {
         {"late.py": "K = int(open('k.txt').read())", "k.txt": "1"},
         {"k.txt": "2"},
         "k.txt'",
+    ),
+    "what a late import has not found": (
+        "__import__('late').K",
+        {"late.py": "try: K = int(open('k.txt', 'r+').read())\nexcept OSError: K = 1"},
+        {"k.txt": "2"},
+        "k.txt'",
+    ),
+    "a module that was missing on a path that the mapper adds": (
+        "sys.path.append(os.path.abspath('lib')) or importlib.invalidate_caches()"
+        " or (2 if importlib.util.find_spec('f' + str('ar')) else 1)",
+        {"lib/other.py": ""},
+        {"lib/far.py": ""},
+        "far.py'",
     ),
     "a hidden file of a package": (
         "int(open(__import__('pack').__path__[0] + '/.k').read())",

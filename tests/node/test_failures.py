@@ -251,7 +251,8 @@ def test_site_local_never_binds_a_public_address(cluster, lan):
     (host,) = lan.add(1)
     host.ip("addr flush dev eth0", "addr add 198.51.100.7/24 dev eth0")
     process = cluster.spawn([*GRIDNODE, "-D", "bind=SITE_LOCAL"], host, stderr=subprocess.PIPE)
-    assert "matches no interface" in process.communicate(timeout=60)[1]
+    assert "waiting: bind_addr SITE_LOCAL matches no interface" in process.stderr.readline()
+    process.kill()
     host.ip(
         "link add docker0 type veth peer name tun0",
         *("addr add 172.17.0.1/16 dev docker0", "link set docker0 up"),

@@ -4,14 +4,19 @@ import json
 import re
 import signal
 import subprocess
+import textwrap
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow.compute
 import pyarrow.parquet
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gridnode.mapreduce import JobError, JobTimeoutError, MapReduceTask, Sum
-from gridnode.transport.errors import InputError
+from gridnode.mapreduce.messages.status import ListJobs
+from gridnode.transport.errors import GridError, InputError
 from harness.cluster import GRIDNODE
 from harness.consoles import api, consoles, fetch
 from harness.waiting import wait_until
@@ -31,6 +36,8 @@ def test_a_job_has_failed_if_it_has_for_its_caller(cluster, gate):
     counting(cache, "fine").execute()
     with pytest.raises(ZeroDivisionError):
         counting(cache, "collated").execute(lambda counts: 1 / 0)
+    with pytest.raises(GridError) as refused:
+        counting(cache, "stored\n\x1b[2J").store_in(cache)
     held = counting(cache, "late", lambda k, v: gate.pass_through())
     with pytest.raises(JobTimeoutError):
         held.timeout(0.2).execute()
@@ -48,6 +55,7 @@ def test_a_job_has_failed_if_it_has_for_its_caller(cluster, gate):
     assert {job["title"]: (job["state"], job["error"]) for job in listed(cluster)} == {
         "fine": ("succeeded", ""),
         "collated": ("failed", "ZeroDivisionError: division by zero"),
+        "stored\\n\\x1b[2J": ("failed", str(refused.value)),
         "late": ("failed", "the job ran past its timeout of 0.2 s"),
         "dropped": ("cancelled", "by its caller"),
         "wordcount": ("failed", "OSError: [Errno 28] No space left on device"),
@@ -56,7 +64,7 @@ def test_a_job_has_failed_if_it_has_for_its_caller(cluster, gate):
     families = text_string_to_metric_families(fetch(url, "/metrics")[1])
     (outcomes,) = (family.samples for family in families if family.name == "gridnode_jobs")
     counts = {sample.labels["outcome"]: sample.value for sample in outcomes}
-    assert counts == {"succeeded": 1, "failed": 4, "cancelled": 1}
+    assert counts == {"succeeded": 1, "failed": 5, "cancelled": 1}
     assert re.search(r"job \w+ \(collated, of .*\) failed after .* s: ZeroDivisionError", node.log)
     assert [job["title"] for job in api(url, "jobs?state=failed&q=ZERO")] == ["collated"]
 
@@ -89,6 +97,94 @@ def test_the_history_outlives_masters_and_restarts(make_cluster, gate):
     assert (again["state"], lost["state"]) == ("succeeded", "failed")
     assert "its master, C, was lost" in cluster.run("jobs", lost["id"][:8]).stdout
     assert "no job 'nothing' is known" in cluster.fails("jobs", "nothing")
+
+
+@pytest.mark.parametrize("goes_on", [True, False], ids=["the caller goes on", "it is silent"])
+def test_a_job_whose_master_is_lost_during_its_delivery(cluster, goes_on):
+    cluster.form("ABC")
+    (cache := cluster.connect("A").get_cache())[0] = 0
+    began, task = time.monotonic(), counting(cache, "collating")
+    collating = threading.Barrier(2, timeout=60)
+    future = task.execute_async(lambda counts: (collating.wait(), collating.wait(), counts)[2])
+    collating.wait()
+    (job,) = json.loads(cluster.run("jobs", "--json").stdout)
+    assert job["phase"] == "delivering" and "too late" in cluster.fails("cancel", job["id"])
+    gateway = cluster.connect("B").gateway
+    wait_until(lambda: listed(cluster)[0]["seconds"] > job["seconds"] + 0.5)
+    cluster.nodes.pop("A").kill()
+    cluster.wait(2)
+    if goes_on:
+        collating.wait()
+        assert future.result() == {0: 1}
+    (after,) = gateway.ask(ListJobs()).jobs
+    collating.abort()
+    assert after.state == ("succeeded" if goes_on else "unknown")
+    assert 0.5 * goes_on <= after.seconds < time.monotonic() - began
+
+
+def test_a_job_does_not_run_on_a_master_that_has_restarted(make_cluster, gate):
+    cluster = make_cluster(persistent=True)
+    cluster.form("ABC")
+    script = """
+        import time
+        from gridnode.node import CacheManager
+        CacheManager.connect(node="A").stream([600]).map(time.sleep).count()
+    """
+    caller = cluster.spawn([GRIDNODE[0], "-c", textwrap.dedent(script)])
+    url = consoles(cluster)["A"]
+    (job,) = wait_until(lambda: api(url, "jobs"))
+    (slow,) = wait_until(lambda: api(url, f"jobs/{job['id']}")["slowest"])
+    assert slow["record"] == "600" and slow["component"].startswith("step map")
+    wait_until(lambda: list((cluster.data_folder("A") / "jobs").glob("[0-9a-f]" * 16)))
+    caller.send_signal(signal.SIGSTOP)
+    for name in "ABC":
+        cluster.nodes.pop(name).kill()
+    caller.kill()
+    cluster.start("A")
+    wait_until(lambda: cluster.run("jobs", "--all", check=False).returncode == 0)
+    assert [each["state"] for each in listed(cluster)] in (["failed"], ["unknown"])
+
+
+def test_no_record_is_blamed_for_what_it_has_not_cost(trio, manager, gate):
+    url = consoles(trio)["A"]
+
+    def report(title):
+        (job,) = wait_until(lambda: api(url, f"jobs?q={title}"))
+        return api(url, f"jobs/{job['id']}")
+
+    def pause(seconds):
+        time.sleep(seconds)
+
+    one = manager.stream([0.01]).flat_map(lambda seconds: [seconds] * 150)
+    one.map(pause).map(lambda _: 0.01).map(time.sleep).named("alike").count()
+    assert report("alike")["slowest"] == []
+    held = manager.stream([1]).map_batches(lambda batch: gate.pass_through() or batch, "list")
+    with ThreadPoolExecutor() as pool:
+        counted = pool.submit(held.map(str).named("batched").count)
+        try:
+            slow, *_ = wait_until(lambda: report("batched")["slowest"])
+        finally:
+            gate.open()
+    assert slow["component"].startswith("step map_batches") and not slow["record"]
+    assert counted.result() == 1
+
+
+def test_a_script_that_is_edited_as_it_starts_shows_no_line_that_never_ran(trio):
+    script = """
+        import pathlib
+        own = pathlib.Path(__file__)
+        own.write_text(own.read_text().replace("[" + "'ran']", "['never']"))
+        from gridnode.mapreduce import JobError
+        from gridnode.node import CacheManager
+        manager = CacheManager.connect()  # and it is never stopped
+        try:
+            manager.stream([{}]).map(lambda row: row['ran']).count()
+        except JobError as error:
+            print(error)
+    """
+    done = trio.script(script)
+    assert "KeyError: 'ran'" in done.stdout and "line 8, in" in done.stdout
+    assert "never" not in done.stdout and done.stderr == ""
 
 
 SLOW = """
@@ -147,7 +243,8 @@ def test_the_stages_show_their_rows_and_what_was_reused(trio, manager, tmp_path)
     job = api(url, "jobs?q=reusing")[0]
     read, merged = api(url, f"jobs/{job['id']}")["stages"]
     assert (read["records_in"], read["bytes_in"], merged["records_out"]) == (6, 12, 3)
-    assert (read["records_out"], read["bytes_out"]) == (merged["records_in"], merged["bytes_in"])
+    assert read["records_out"] == 6 > merged["records_in"]
+    assert read["bytes_out"] == merged["bytes_in"]
     assert "distinct (test_job_history.py, line" in merged["steps"][0] and "a.csv" in job["input"]
     reused = f"has reused {read['splits_reused']} of 2 splits"
     assert merged["splits_reused"] is None and reused in trio.run("jobs", job["id"]).stdout
@@ -165,6 +262,16 @@ def test_a_record_that_fails_is_shown_with_its_line(manager, tmp_path, capsys):
     ):
         with pytest.raises(JobError, match=f"The record is line 6,002 of {path}: '0,bad'"):
             run()
+    # A step has made line 2 look like line 6,002. They stand on one line, and so have one label.
+    one_less = pyarrow.compute.field("n") - 1
+    for changed in (
+        rows.select(n=one_less).map(lambda row: 1 / row["n"]),
+        rows.select(n=one_less, note="note").select(inverse=lambda row: 1 / row["n"]),
+        rows.map(dict).select(n=one_less).map(lambda row: 1 / row["n"]),
+    ):
+        with pytest.raises(JobError, match="division by zero") as raised:
+            changed.count()
+        assert "The record is" not in str(raised.value)
     task.skip_bad_records(1).execute()
     assert f"line 6,002 of {path}: '0,bad'" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"line 2 of .*: '1,\"two'"):

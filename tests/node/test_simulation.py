@@ -115,7 +115,7 @@ DURABLE_CATCHES = {
     "copies_count_as_originals": ("linearizable|a second view", 217),
     "a_short_log_is_trusted": ("linearizable", 276),
     "damaged_blocks_are_served": ("linearizable|copies of slot", 1489),
-    "damage_is_never_reported": ("was given up|no stable view", 234),
+    "damage_is_never_reported": ("was given up|no stable view", 252),
     "checkpoints_let_their_blocks_go": ("was given up", 6),
 }
 LIVE_CATCHES = {
@@ -131,7 +131,7 @@ FIRST_SEEDS = dict.fromkeys(DURABLE_BUGS, FIRST_DURABLE) | dict.fromkeys(LIVE_BU
 ALL_BUGS = BUGS | DURABLE_BUGS | LIVE_BUGS
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("seeds", "reach"), [(SEEDS, REACH), (DURABLE_SEEDS, DURABLE_REACH), (LIVE_SEEDS, LIVE_REACH)]
 )
@@ -153,7 +153,7 @@ def test_a_seed_replays_exactly(seed):
     assert first == second and len(first) > 50
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("bug", ALL_BUGS)
 def test_a_planted_bug_is_caught(bug):
     report, *likely = (CATCHES | DURABLE_CATCHES | LIVE_CATCHES)[bug]

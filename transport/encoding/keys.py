@@ -5,7 +5,6 @@ import datetime
 import enum
 import math
 import pathlib
-import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +16,7 @@ import msgpack
 from xxhash import xxh3_64_intdigest
 
 from ..errors import LimitError, UnsupportedKeyError
+from ..host.lazy_names import is_instance
 
 MAX_KEY_BYTES = 1 << 20
 T = TypeVar("T")
@@ -111,10 +111,9 @@ def _normalise(key: Any, depth: int) -> Any:
         return _tagged("dataclass", kind.__module__, kind.__qualname__, _tuple(values, depth + 1))
     if (plain := plain_time(key)) is not key:
         return _normalise(plain, depth + 1)
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(key, numpy.generic) and key.dtype.kind in "biufcSU":
+    if is_instance(key, "numpy", "generic") and key.dtype.kind in "biufcSU":
         item = key.item()
-        if not isinstance(item, numpy.generic):
+        if not is_instance(item, "numpy", "generic"):
             return _normalise(item, depth + 1)
     raise UnsupportedKeyError(
         f"a key of type {kind.__qualname__} has no encoding that follows ==; use a string, bytes, "

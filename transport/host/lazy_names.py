@@ -1,4 +1,4 @@
-"""Lets a package import some of its names on first use."""
+"""Names that are imported on first use, or never."""
 
 import importlib
 import sys
@@ -20,3 +20,9 @@ def lazy_names(
             return getattr(importlib.import_module(modules[name], package), name)
 
     return find, lambda: sorted([*vars(sys.modules[package]), *modules])
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """It imports nothing, and another thread may be halfway through that module."""
+    known = getattr(sys.modules.get(module), "__dict__", {})
+    return any(name in known and isinstance(value, known[name]) for name in classes)

@@ -60,10 +60,11 @@ class JobCauses:
         self._prints = Fingerprints(self._bundle.modules, is_shipped=around.bundle is not None)
         shared = {name: self._digest(name, value) for name, value in self._shared()}
         shared |= self._of_modules()
-        of_script = self._prints.of_script
+        of_script, met = self._prints.of_script, self._prints.met
         shared_classes, memo_stages, feeding = self._prints.classes, {}, set[int]()
         for number in (n for n, stage in enumerate(stages) if stage.source is not None):
             self._prints.classes, self._prints.of_script = shared_classes.copy(), of_script.copy()
+            self._prints.met = met.copy()
             count, joined = self._reach(number)
             own = self._of_stream(number, count, joined) if code.stages else self._of_mapper()
             causes = {name: self._digest(name, value) for name, value in own}
@@ -78,7 +79,7 @@ class JobCauses:
 
     def _digest(self, name: str, value: Any, home: str = "") -> bytes:
         try:
-            return self._prints.of(value, home)
+            return self._prints.of(value, home, "" if home else name)
         except OpaqueError as error:
             self.obstacle = self.obstacle or f"{name} cannot be compared between runs ({error})"
             return b""

@@ -12,7 +12,8 @@ import threading
 import typing
 from collections.abc import Container, Iterator
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from contextvars import ContextVar
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -30,6 +31,7 @@ _HEAP_TYPE = 1 << 9
 _BY_COMPUTED_NAME = {"globals", "eval", "exec"}
 _SEARCHING = {"modules", "__main__", "__subclasses__"}  # in a worker, they find no more of a script
 _WITHOUT_VALUE = {*THREADING, "_io", "weakref"}  # the modules of such objects
+_WITHOUT_IDENTITY = tuple, type, CodeType, FunctionType, BuiltinFunctionType, ModuleType
 _NOT_OF_A_CLASS = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _OF_THE_IMPORT = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
@@ -57,9 +59,13 @@ class Fingerprints:
         self.open_sets: set[int] = set()
         self.script: dict[str, Any] | None = None  # its variables
         self.of_script: dict[str, Any] = {}  # those of them that the code has named
+        self.met: dict[int, tuple[str, int, Any]] = {}  # by id: in which value first, and where
 
-    def of(self, value: Any, home: str = "") -> bytes:
-        """`home` is the module whose variable it is: what that defines is more than its name."""
+    def of(self, value: Any, home: str = "", name: str = "") -> bytes:
+        """`home` is the module whose variable it is: what that defines is more than its name.
+
+        With a `name`, it also counts which of its objects are those of an earlier value with one.
+        """
         pickler = _Pickler(self, value, home)
         try:
             pickler.dump(value)
@@ -67,6 +73,11 @@ class Fingerprints:
             raise
         except Exception as error:  # such as a chain of objects that is too long
             raise OpaqueError(type(error).__name__) from None
+        for key, (place, obj) in pickler.memo.copy().items() if name else ():  # pyright: ignore[reportAttributeAccessIssue]
+            if not issubclass(type(obj), _WITHOUT_IDENTITY):
+                first, its_place, _ = self.met.setdefault(key, (name, place, obj))
+                if first != name:
+                    pickler.structure.update(ascii((place, first, its_place)).encode())
         return pickler.structure.digest() + pickler.text.digest()
 
 
@@ -176,6 +187,10 @@ class _Pickler(cloudpickle.Pickler):
         kind = type(obj)
         if kind is functools.cached_property:
             return _described(kind, obj.func)
+        if kind is ContextVar and not self._all.is_shipped:
+            with suppress(LookupError):
+                return _described(obj.name, obj.get())
+            return _described(obj.name)
         try:
             reduce = self.dispatch_table.get(kind)
             reduced = reduce(obj) if reduce else obj.__reduce_ex__(PROTOCOL)

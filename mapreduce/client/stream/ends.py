@@ -139,6 +139,7 @@ class Ends(Configurable):
 
         with self._results(self._node) as results:
             print_elements(results, stream)
+            stream.flush()
 
     def write_to(
         self, folder: Location, format: str = "parquet", *, overwrite: bool = False

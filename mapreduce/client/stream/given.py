@@ -1,6 +1,5 @@
 """The caller's own data, as a source. It is copied at once, so later changes do not reach it."""
 
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -10,6 +9,7 @@ import pyarrow
 
 from ....transport.errors import InputError
 from ....transport.host.folders import user_scratch, write_at
+from ....transport.host.lazy_names import is_instance
 from ...formats.sources import Copy, Source
 from ...formats.split import Split
 from ...tabular.packing import chunks_of
@@ -23,13 +23,12 @@ _ARROW_ROWS = 1 << 16
 
 
 def _batches_of(data: Any) -> Iterator[RowBatch]:
-    pandas = sys.modules.get("pandas")
     if isinstance(data, pyarrow.Table | pyarrow.RecordBatch):
         starts = range(0, max(len(data), 1), _ARROW_ROWS)
         return (RowBatch.from_arrow(data.slice(at, _ARROW_ROWS)) for at in starts)
     if isinstance(data, pyarrow.Array | pyarrow.ChunkedArray):
         return batched(iter(data.to_pylist()))
-    if pandas and isinstance(data, pandas.DataFrame):
+    if is_instance(data, "pandas", "DataFrame"):
         return iter([from_pandas(data)])
     if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
         hint = "; for a file use read(), and for a dict its items()"

@@ -3,11 +3,11 @@
 import functools
 import inspect
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ....transport.errors import JobError
+from ....transport.host.lazy_names import is_instance
 from ...api.naming import no_such_column
 from ...api.steps import ELEMENT, HIDDEN, Expression, Function, Value
 
@@ -32,8 +32,7 @@ def function_of(function: Any, step: str) -> Function:
 
 
 def is_expression(given: Any) -> bool:
-    compute = sys.modules.get("pyarrow.compute")
-    return compute is not None and isinstance(given, compute.Expression)
+    return is_instance(given, "pyarrow.compute", "Expression")
 
 
 def name_of(given: Any) -> str:

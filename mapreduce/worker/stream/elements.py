@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow
 
 from ....transport.encoding.values import dump_value
 from ....transport.errors import JobError
+from ....transport.host.lazy_names import is_instance
 from ...api.naming import nearest_name
 from ...api.steps import (
     HIDDEN,
@@ -40,14 +40,14 @@ def results_of(
 ) -> Iterator[Any]:
     """One for each element: `SKIPPED` if it is bad, and may be left out."""
     is_guarded = task.is_guarded
-    for element in elements:
+    for _place, element in enumerate(elements):  # by which a probe tells equal ones apart
         try:
             if is_guarded:
                 yield guarded(task, step, element, functools.partial(function, element))
             else:
                 yield function(element)
         except (Exception, SystemExit):
-            task.blame(step.label, element)
+            task.blame(step.label, element, step=step)
             raise
 
 
@@ -112,7 +112,7 @@ def _flat_map(task: Task, step: FlatMap, elements: Iterator[Any]) -> Iterator[An
             result = function(element)
             yield from result if type(result) is list else several(result)
         except (Exception, SystemExit):
-            task.blame(step.label, element)
+            task.blame(step.label, element, step=step)
             raise
 
 
@@ -203,10 +203,9 @@ def map_batches(task: Task, step: MapBatches, batches: Batches) -> Batches:
 
 
 def _given_back(result: Any) -> Batches:
-    pandas = sys.modules.get("pandas")
     if isinstance(result, pyarrow.Table | pyarrow.RecordBatch):
         yield RowBatch.from_arrow(result)
-    elif pandas and isinstance(result, pandas.DataFrame):
+    elif is_instance(result, "pandas", "DataFrame"):
         yield from_pandas(result)
     elif isinstance(result, pyarrow.Array | pyarrow.ChunkedArray):
         yield RowBatch.of(one.to_list(result))

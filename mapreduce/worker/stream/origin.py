@@ -39,12 +39,15 @@ class Origin:
                 yield self._left
         self._count = None
 
-    def find(self, element: Any, is_in_first_steps: bool) -> int | None:
-        """How many records of the split come before it."""
-        if self._batch is None:
+    def current(self) -> int | None:
+        """How many records of the split come before the one that the first steps are on."""
+        if self._batch is None or self._count is None:
             return None
-        if self._count is not None and is_in_first_steps:
-            return self._count - operator.length_hint(self._left) - 1
+        return self._count - operator.length_hint(self._left) - 1
+
+    def find(self, element: Any) -> int | None:
+        """The same for an element that no step has changed."""
         with contextlib.suppress(Exception):  # it is not there, or cannot be compared
-            return self._before + self._batch.elements().index(element)
+            if self._batch is not None:
+                return self._before + self._batch.elements().index(element)
         return None

@@ -48,10 +48,16 @@ class StreamTask:
         self._origin, task.find_record = Origin(), self._find_record
 
     def _find_record(self, element: Any) -> int | None:
-        if self._task.skipped:  # the records that were left out have shifted the count
+        failed = self._task.failed_step
+        if failed is None or self._task.skipped:  # those that were left out have shifted the count
             return None
-        first = itertools.takewhile(elements.is_on_objects, self._code.steps)
-        return self._origin.find(element, any(s.label == self._task.component for s in first))
+        before = list(itertools.takewhile(lambda step: step is not failed, self._code.steps))
+        place = None
+        if all(map(elements.is_on_objects, self._code.steps[: len(before) + 1])):
+            place = self._origin.current()
+        if place is None and all(isinstance(step, steps.Filter | steps.Keep) for step in before):
+            place = self._origin.find(element)
+        return place
 
     def run(self) -> list[int]:
         """Returns the segments, or splits, that it has read."""
