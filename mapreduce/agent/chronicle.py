@@ -127,8 +127,8 @@ class Chronicle:
         report = undecided.report()
         if undecided.is_delivering:
             report = concluded(report, "failed", "its caller went before it had taken the results")
-        elif self._stalled_at > undecided.ended_at - _STALL_S:
-            reason = f"its master, {self._grid.me.name}, was stalled, and lost its caller"
+        elif self._stalled_at > undecided.ended_at - report.summary.seconds:
+            reason = f"its caller went, after its master, {self._grid.me.name}, had been stalled"
             report = concluded(report, "failed", reason)
         self._decide(report)
 

@@ -121,7 +121,7 @@ def test_a_script_counts_by_its_objects_and_not_by_its_text(cluster, runner):
         import traceback
         from gridnode.mapreduce import LocalRunner
         from gridnode.node import CacheManager
-        a = [[1]]; b = {b}
+        a = [[n] for n in range(20)]; b = {b}
         def is_shared(line):
             traceback.format_stack()  # it reads the script, as a sample of a slow task does
             return a[0] is b[0]
@@ -129,7 +129,11 @@ def test_a_script_counts_by_its_objects_and_not_by_its_text(cluster, runner):
             lines = runner.read("a.log").map(is_shared).incremental()
             print(*lines, lines.counters["gridnode.splits_reused"])
     """
-    for b, printed in [("a[:]", "True 0"), ("a[:]  # so", "True 1"), ("[[1]]", "False 0")]:
+    for b, printed in [
+        ("a[:]", "True 0"),
+        ("a[:]  # so", "True 1"),
+        ("[e[:] for e in a]", "False 0"),
+    ]:
         assert cluster.script(script.format(b=b, runner=runner)).stdout == f"{printed}\n"
 
 

@@ -4,6 +4,7 @@ Each must give a fresh local run's answer and counters, and reuse all that no ed
 """
 
 import gzip
+import itertools
 import json
 import os
 import random
@@ -11,7 +12,6 @@ import random
 import pytest
 
 SEEDS = range(int(os.environ.get("EDIT_SEEDS", 1)))
-STEPS = 22
 WORDS = ["ant", "Bee", "cow", "doe", "eel", "fox", "gnu", "hen", "ibis", "jay"]
 
 MAIN = """
@@ -103,7 +103,8 @@ class Project:
         self.cluster, self.rng, self.folder = cluster, rng, cluster.folder
         self.code = {name: values[0] for name, (values, _) in CODE.items()}
         self.memos = cluster.home() / "gridnode" / "incremental"
-        self.names = iter(f"N{number}" for number in range(STEPS))
+        self.names = iter(f"N{number}" for number in itertools.count())
+        self.unedited = rng.sample(list(CODE), len(CODE))
         self.edit_prices()
         for kind in ("logs", "sales") * 3:
             self.add_file(kind)
@@ -173,7 +174,7 @@ class Project:
         return [0, 0, 0, 1000]
 
     def edit_code(self):
-        name = self.rng.choice(list(CODE))
+        name = self.unedited.pop()
         values, jobs = CODE[name]
         self.code[name] = self.rng.choice([each for each in values if each != self.code[name]])
         return [1000 * (job in jobs) for job in range(4)]
@@ -213,7 +214,6 @@ class Project:
 
 
 EDITS = [
-    *[Project.edit_code] * 5,
     *(Project.add_file, Project.append, Project.overwrite_in_place, Project.remove_line),
     *(Project.remove_file, Project.rename, Project.edit_prices),
     *(Project.damage, Project.change_cluster),
@@ -227,12 +227,15 @@ def test_each_rerun_is_exact_and_costs_what_changed(cluster, seed, monkeypatch):
     rng = random.Random(seed)
     cluster.form("AB")
     project, costs, story = Project(cluster, rng), [1000] * 4, []
-    edits = rng.sample(EDITS * 2, STEPS)
-    while edits:
+    # No two edits of the code come in one step, where one might hide that the other went unnoticed.
+    steps = [[Project.edit_code] for _ in CODE] + [[] for _ in range(3)]
+    for edit in [*EDITS, *rng.sample(EDITS, 4)]:
+        rng.choice(steps).append(edit)
+    for edits in [[], *rng.sample(steps, len(steps))]:
+        story.append([edit.__name__ for edit in edits])
+        if len(story) > 1:
+            costs = [sum(each) for each in zip([0] * 4, *(e(project) for e in edits), strict=True)]
         rerun, fresh = project.run()
         assert [outcome for outcome, _, _ in rerun] == fresh, story
         for (_, mapped, reused), most in zip(rerun, costs, strict=True):
             assert mapped <= most and mapped + reused > 0, (story[-2:], project.told)
-        some = [edits.pop() for _ in range(min(rng.randint(1, 2), len(edits)))]
-        story.append([edit.__name__ for edit in some])
-        costs = [sum(each) for each in zip(*(edit(project) for edit in some), strict=True)]

@@ -122,6 +122,21 @@ def test_a_job_whose_master_is_lost_during_its_delivery(cluster, goes_on):
     assert 0.5 * goes_on <= after.seconds < time.monotonic() - began
 
 
+def test_a_master_that_was_frozen_does_not_take_its_job_for_cancelled(cluster, gate):
+    cluster.form("ABC")
+    frozen = cluster.nodes["C"]
+    (cache := cluster.connect("C").get_cache())[0] = 0
+    future = counting(cache, "held", lambda k, v: gate.pass_through() or []).execute_async()
+    wait_until(gate.waiting)
+    frozen.signal(signal.SIGSTOP)
+    gate.open()
+    assert future.result() == {}
+    frozen.signal(signal.SIGCONT)
+    frozen.wait_for_log("had been stalled")
+    cluster.wait(3)
+    wait_until(lambda: [job["state"] for job in listed(cluster)] == ["succeeded", "failed"])
+
+
 def test_a_job_does_not_run_on_a_master_that_has_restarted(make_cluster, gate):
     cluster = make_cluster(persistent=True)
     cluster.form("ABC")

@@ -73,12 +73,18 @@ class Fingerprints:
             raise
         except Exception as error:  # such as a chain of objects that is too long
             raise OpaqueError(type(error).__name__) from None
-        for key, (place, obj) in pickler.memo.copy().items() if name else ():  # pyright: ignore[reportAttributeAccessIssue]
+        if name:
+            memo = pickler.memo.copy()  # pyright: ignore[reportAttributeAccessIssue]
+            pickler.structure.update(ascii(self._met_before(name, memo)).encode())
+        return pickler.structure.digest() + pickler.text.digest()
+
+    def _met_before(self, name: str, memo: dict[int, tuple[int, Any]]) -> list[Any]:
+        shared = []
+        for key, (place, obj) in memo.items():
             if not issubclass(type(obj), _WITHOUT_IDENTITY):
                 first, its_place, _ = self.met.setdefault(key, (name, place, obj))
-                if first != name:
-                    pickler.structure.update(ascii((place, first, its_place)).encode())
-        return pickler.structure.digest() + pickler.text.digest()
+                shared += [(place, first, its_place)] * (first != name)
+        return sorted(shared)  # a pickler's memo is in the order of addresses
 
 
 def _described(*parts: Any) -> tuple[Any, ...]:
