@@ -81,6 +81,10 @@ class Chronicle:
         """Only the caller knows why it has hung up, and whether it has the results."""
         if (story := self._stories.pop(job, None)) is None:
             return
+        self._notice_stall(time.monotonic())
+        if state == "cancelled" and story.caller.closed and self._stalled_at > story.began:
+            state = "failed"
+            error = f"its caller went, after its master, {self._grid.me.name}, had been stalled"
         report = concluded(story.report(state), state, error)
         if state == "delivering" and story.job.settings.sample:
             if job in self.history.records:  # it has taken long enough to be seen
@@ -127,9 +131,6 @@ class Chronicle:
         report = undecided.report()
         if undecided.is_delivering:
             report = concluded(report, "failed", "its caller went before it had taken the results")
-        elif self._stalled_at > undecided.ended_at - report.summary.seconds:
-            reason = f"its caller went, after its master, {self._grid.me.name}, had been stalled"
-            report = concluded(report, "failed", reason)
         self._decide(report)
 
     def _decide(self, report: JobReport) -> None:
@@ -140,11 +141,13 @@ class Chronicle:
         log.info("job %s (%s, of %s) %s", summary.id, summary.title, summary.submitter, ending)
         self._record(report)
 
-    def tick(self) -> None:
-        now = time.monotonic()
+    def _notice_stall(self, now: float) -> None:
         if now - self._ticked_at > _STALL_S:
             self._stalled_at = now
         self._ticked_at = now
+
+    def tick(self) -> None:
+        self._notice_stall(now := time.monotonic())
         for story in self._stories.values():
             if now >= story.sample_at:
                 story.sample_at = float("inf")

@@ -115,13 +115,14 @@ def test_a_module_that_was_edited_but_not_reloaded_is_not_taken_for_the_new_one(
 
 
 @pytest.mark.parametrize("runner", ["LocalRunner()", "CacheManager(workers=1)"])
-def test_a_script_counts_by_its_objects_and_not_by_its_text(cluster, runner):
+@pytest.mark.parametrize("kind", ["list", "set"])
+def test_a_script_counts_by_its_objects_and_not_by_its_text(cluster, runner, kind):
     cluster.write("a.log", "cat")
     script = """
         import traceback
         from gridnode.mapreduce import LocalRunner
         from gridnode.node import CacheManager
-        a = [[n] for n in range(20)]; b = {b}
+        a = [{kind}([n]) for n in range(20)]; b = {b}
         def is_shared(line):
             traceback.format_stack()  # it reads the script, as a sample of a slow task does
             return a[0] is b[0]
@@ -132,9 +133,9 @@ def test_a_script_counts_by_its_objects_and_not_by_its_text(cluster, runner):
     for b, printed in [
         ("a[:]", "True 0"),
         ("a[:]  # so", "True 1"),
-        ("[e[:] for e in a]", "False 0"),
+        ("[e.copy() for e in a]", "False 0"),
     ]:
-        assert cluster.script(script.format(b=b, runner=runner)).stdout == f"{printed}\n"
+        assert cluster.script(script.format(b=b, runner=runner, kind=kind)).stdout == f"{printed}\n"
 
 
 def test_it_needs_files(trio):

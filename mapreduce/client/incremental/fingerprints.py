@@ -75,6 +75,7 @@ class Fingerprints:
             raise OpaqueError(type(error).__name__) from None
         if name:
             memo = pickler.memo.copy()  # pyright: ignore[reportAttributeAccessIssue]
+            memo |= pickler.sets
             pickler.structure.update(ascii(self._met_before(name, memo)).encode())
         return pickler.structure.digest() + pickler.text.digest()
 
@@ -97,6 +98,7 @@ class _Pickler(cloudpickle.Pickler):
         self.structure, self.text = xxh3_128(), xxh3_128()
         super().__init__(SimpleNamespace(write=self.structure.update), PROTOCOL)
         self._all, self._root, self._home = fingerprints, root, home
+        self.sets: dict[int, tuple[int, Any]] = {}  # as in its memo, which they pass by
 
     def persistent_id(self, obj: Any) -> Any:
         kind = type(obj)
@@ -105,8 +107,11 @@ class _Pickler(cloudpickle.Pickler):
             self.text.update(data)
             return 2 * len(data) + (kind is str)
         if kind is set or kind is frozenset:
-            return [kind, self._of_set(obj)]
+            return [kind, self._of_set(obj), self._place_of(obj) if kind is set else 0]
         return None
+
+    def _place_of(self, items: set[Any]) -> int:
+        return self.sets.setdefault(id(items), (-1 - len(self.sets), items))[0]
 
     def _of_set(self, items: Any) -> bytes:
         if set(map(type, items)) in ({str}, {int}, {bytes}):
