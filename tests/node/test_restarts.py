@@ -273,8 +273,10 @@ def test_errors_tell_a_wiped_folder_from_a_node_that_is_away(make_cluster):
     lacks = "it awaits B (last on 127.0.0.1), and the folder of C is wiped"
     wait_until(lambda: lacks in cluster.run("status", "--node", "A", check=False).stdout)
     cluster.start("B")
-    wait_until(lambda: len(status_of(manager).members) == 3)
-    wait_until(lambda: "unavailable" in str(status_of(manager).problems))
+    # Both in one view: C is first put out, and then let in as a new node.
+    wait_until(
+        lambda: len((now := status_of(manager)).members) == 3 and "unavailable" in str(now.problems)
+    )
     with pytest.raises(UnavailableError, match=r"\(C\) has come back on a wiped.*declare-dead C"):
         len(cache)
 
