@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,26 @@ def make_cluster(tmp_path):
 @pytest.fixture
 def cluster(make_cluster):
     return make_cluster()
+
+
+def _unlist(module):
+    package, _, name = module.__name__.rpartition(".")
+    sys.modules.pop(module.__name__, None)
+    getattr(sys.modules.get(package), "__dict__", {}).pop(name, None)
+
+
+def pytest_collection_finish(session):
+    """Each job takes along all of its caller's own modules, so only the running file is listed."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("tests.") and name.rpartition(".")[2].startswith("test_"):
+            _unlist(module)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def listed_module(request):
+    sys.modules[request.module.__name__] = request.module
+    yield
+    _unlist(request.module)
 
 
 @pytest.fixture(scope="session")
