@@ -3,8 +3,15 @@
 import shutil
 
 
+def _size(path):
+    try:
+        return path.stat().st_size if path.is_file() else 0
+    except FileNotFoundError:  # its node has just deleted it
+        return 0
+
+
 def stored_files(folder):
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.stat().st_size)
+    files = (path for path in sorted(folder.rglob("*")) if _size(path))
     spare = "reserve", "log.sqlite-shm", "jobs"
     return [path for path in files if path.name not in spare and path.parent.name not in spare]
 
@@ -37,4 +44,4 @@ def put_in_place(copy, folder):
 
 
 def size_of(folder):
-    return sum(path.stat().st_size for path in stored_files(folder))
+    return sum(map(_size, stored_files(folder)))
