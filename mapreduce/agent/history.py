@@ -66,9 +66,12 @@ class History:
 
     def add(self, record: JobRecord) -> None:
         """Unless it has a later one of that job."""
+        self._keep(record)
+        self._trim()
+
+    def _keep(self, record: JobRecord) -> None:
         if self._take(record) and self._archive:
             self._archive.save(record)
-        self._trim()
 
     def _trim(self) -> None:
         while len(self.records) > MAX_JOBS or self._bytes > _MAX_BYTES:
@@ -89,8 +92,7 @@ class History:
     def catch_up(self, records: list[JobRecord]) -> None:
         """With those that it has missed, which may be older than its own."""
         for record in records:
-            if self._take(record) and self._archive:
-                self._archive.save(record)
+            self._keep(record)
         self.records = dict(sorted(self.records.items(), key=lambda item: _ended(item[1])))
         self._trim()
 

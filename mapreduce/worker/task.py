@@ -62,15 +62,18 @@ class Task:
     def prepare(self) -> None:
         if (made_for := self.job.broadcasts[0]) and made_for[0] != self.order.stage:
             self.job.broadcasts = None, {}
-        memoizing, context = self.job.plan.job.memoizing, self.job.context
-        context.may_read_caches = memoizing is None or self.order.stage not in memoizing.feeding
+        self.job.context.may_read_caches = not self._feeds_memos
         self.job.prepare(self.stage.phase, self._note_component)
+
+    @property
+    def _feeds_memos(self) -> bool:
+        memoizing = self.job.plan.job.memoizing
+        return memoizing is not None and self.order.stage in memoizing.feeding
 
     def watched(self) -> AbstractContextManager[None]:
         """Around all of it, for the sake of the memos that may rest on it."""
-        memoizing, dependencies = self.job.plan.job.memoizing, self.job.dependencies
-        if dependencies and memoizing and self.order.stage in memoizing.feeding:
-            return dependencies.watching()
+        if self.job.dependencies and self._feeds_memos:
+            return self.job.dependencies.watching()
         return contextlib.nullcontext()
 
     def check_refusal(self) -> None:

@@ -1,6 +1,7 @@
 """What several commands need."""
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -69,3 +70,7 @@ def show_bytes(count: int | None) -> str:
         return "?"
     power = min(4, (len(str(count)) - 1) // 3)
     return f"{count / 1000**power:.{min(power, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def show_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

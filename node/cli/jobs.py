@@ -1,7 +1,6 @@
 """Commands that list, show and stop jobs."""
 
 import json
-import time
 from argparse import Namespace
 
 import msgspec
@@ -23,7 +22,7 @@ from ...mapreduce.messages.status import (
 )
 from ...transport.errors import printable
 from ...transport.wire.frames import Done, expect
-from .common import connect, print_table, say, show_bytes
+from .common import connect, print_table, say, show_bytes, show_time
 
 _TASKS_SHOWN = 20
 _STAGE_HEADING = "stage", "done", "rows in", "bytes in", "rows out", "bytes out", "task s", "skew"
@@ -60,13 +59,18 @@ def _show_running(running: list[JobStatus]) -> None:
     print_table([("id", "job", "submitted by", "master", "cache", "progress", "seconds"), *rows])
 
 
-def _when(job: JobSummary) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.started))
-
-
 def _show_all(summaries: list[JobSummary]) -> None:
     rows = [
-        (j.id, j.title, j.state, _when(j), f"{j.seconds:.1f}", j.master, j.input, j.error[:100])
+        (
+            j.id,
+            j.title,
+            j.state,
+            show_time(j.started),
+            f"{j.seconds:.1f}",
+            j.master,
+            j.input,
+            j.error[:100],
+        )
         for j in summaries
     ]
     print_table([("id", "job", "state", "started", "seconds", "master", "input", ""), *rows])
@@ -84,7 +88,7 @@ def _stage_row(stage: StageReport) -> tuple[object, ...]:
 def _show_job(report: JobReport) -> None:
     job = report.summary
     print(f"job {job.id} ({job.title}), over {job.input}")
-    print(f"{job.state}; {job.seconds:.1f} s from {_when(job)}", end="; ")
+    print(f"{job.state}; {job.seconds:.1f} s from {show_time(job.started)}", end="; ")
     print(f"{job.submitter} through {job.master}\n")
     print_table([_STAGE_HEADING, *map(_stage_row, report.stages)])
     for stage in report.stages:

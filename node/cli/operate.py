@@ -12,7 +12,7 @@ from ...transport.wire.frames import expect
 from ..client.manager import CacheManager, check_cache_name
 from ..messages import AskDeclareDead, AskStatus, Notice, Status
 from ..status import CacheStatus, ClusterStatus, is_shown
-from .common import connect, print_table, say, show_bytes
+from .common import connect, print_table, say, show_bytes, show_time
 
 _POLL_S = 0.05
 
@@ -88,7 +88,7 @@ def _print_members(report: ClusterStatus) -> None:
     print_table(rows)
     for member in report.members:
         for repair in member.repairs:
-            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(repair.time))
+            when = show_time(repair.time)
             state = "it has replaced those copies" if repair.is_over else "a repair is under way"
             print(f"{member.name} found damage in {repair.segments} segments at {when}; {state}")
 
