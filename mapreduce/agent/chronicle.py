@@ -26,6 +26,7 @@ from ..messages.status import (
     JobStatus,
     JobSummaries,
     ListJobs,
+    NotItsMaster,
     Report,
     Verdict,
 )
@@ -116,6 +117,9 @@ class Chronicle:
             summary = replace(record.summary, seconds=time.time() - record.summary.started)
             report = replace(report_in(record), summary=summary)
             self._decide(concluded(report, verdict.state, verdict.error))
+
+    def is_delivering(self, job: str) -> bool:
+        return job in self._undecided and self._undecided[job].is_delivering
 
     def delivering(self) -> list[JobStatus]:
         summaries = [e.report().summary for e in self._undecided.values() if e.is_delivering]
@@ -228,8 +232,7 @@ class Chronicle:
                 for record in news:
                     self.history.add(record)
             case Verdict():
-                if not self._on_verdict(question):
-                    return Report(None)
+                return Done() if self._on_verdict(question) else NotItsMaster()
         return Done()
 
     def _report_of(self, job: str) -> JobReport | None:

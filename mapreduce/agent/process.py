@@ -211,4 +211,4 @@ class WorkerProcess:
             cause = f"exited with status {status}"
         self._lifeline.close()
         with contextlib.closing(self._marks):
-            return WorkerDied(self._node_name, cause, *self._marks.read())
+            return WorkerDied(self._node_name, cause, self._marks.read())

@@ -84,7 +84,7 @@ class Service:
 
     @property
     def running(self) -> int:
-        return len(self._led)
+        return len(self._led) + len(self.chronicle.delivering())
 
     def set_budget(self, budget_bytes: int) -> None:
         """For each worker from its next task on, and for the shuffle's next chunks."""
@@ -198,8 +198,7 @@ class Service:
 
     def _cancel(self, job: str) -> Cancellation:
         if job not in self._led:
-            is_delivering = any(each.id == job for each in self.chronicle.delivering())
-            return Cancellation("too late" if is_delivering else "not here")
+            return Cancellation("too late" if self.chronicle.is_delivering(job) else "not here")
         driver, work = self._led[job]
         # The commit may take effect whatever is done now, and the caller must hear the truth.
         if driver.is_committing:

@@ -3,16 +3,19 @@
 import contextlib
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ...transport.errors import InputError, printable
 from .parsing import batches_of
 from .sources import Source
-from .split import Split
+from .split import Place, Split
 from .streams import READ_BYTES, OpenSplit, Text, open_split
+from .tables import BadRecord
 
 _SHOWN_CHARACTERS = 200
 _WITH_LINES = "text", "csv", "tsv", "jsonl"
+_WITH_PLACES = *_WITH_LINES, "json", "parquet"
 
 
 class Places:
@@ -22,7 +25,7 @@ class Places:
     def _file(self, label: str) -> list[tuple[Split, Source]]:
         return [each for each in self._splits if each[0].label == os.fsencode(label)]
 
-    def in_words(self, label: str, numbers: Iterable[int]) -> dict[int, str]:
+    def _in_words(self, label: str, numbers: Iterable[int]) -> dict[int, str]:
         """By the numbers in their keys. Any that it cannot find are left out."""
         words: dict[int, str] = {}
         for split, source in self._file(label)[:1]:
@@ -35,21 +38,47 @@ class Places:
                         words[offset] = f"line {number:,} of {name}: {line!r}"
         return words
 
-    def nth(self, label: str, split_start: int, count: int) -> int | None:
-        """The number in the key of the record that so many of its split come before."""
+    def describe(self, places: Iterable[Place]) -> dict[Place, str]:
+        """Each in words, with one pass over each file and over each split that must be counted."""
+        by_file = defaultdict[bytes, list[Place]](list)
+        for place in places:
+            by_file[place.label].append(place)
+        described = {}
+        for label, some in by_file.items():
+            numbers = self._numbers(os.fsdecode(label), some)
+            words = self._in_words(os.fsdecode(label), numbers.values())
+            described |= {place: words[n] for place, n in numbers.items() if n in words}
+        return described
+
+    def _numbers(self, label: str, places: list[Place]) -> dict[Place, int]:
+        """Those in their keys."""
+        numbers = {place: place.key for place in places if place.key is not None}
+        counted = defaultdict[int, dict[int, Place]](dict)  # by split, and by count
+        for place in places:
+            if place.key is None:
+                counted[place.split_start][place.count] = place
         for split, source in self._file(label):
-            if split.start == split_start and split.format in (*_WITH_LINES, "json", "parquet"):
-                with contextlib.suppress(InputError):
-                    batches = batches_of(OpenSplit(split, source.read), None, may_skip=True)
-                    keys = itertools.chain.from_iterable(batch.keys for batch in batches)
-                    return next(itertools.islice(keys, count, None), (None, None))[1]
-        return None
+            if (wanted := counted.get(split.start)) and split.format in _WITH_PLACES:
+                last = wanted[max(wanted)]
+                keys = _keys_in(split, source, last.counts_malformed)
+                for count, (_, number) in enumerate(itertools.islice(keys, last.count + 1)):
+                    if count in wanted:
+                        numbers[wanted[count]] = number
+        return numbers
 
     def located(self, error: InputError) -> InputError:
         """With the line that it is about, if it is about one."""
         label, number = error.place or ("", 0)
-        where = self.in_words(label, [number]).get(number, "")
+        where = self._in_words(label, [number]).get(number, "")
         return InputError(f"{error}\nThat is in {where}") if where.startswith("line") else error
+
+
+def _keys_in(split: Split, source: Source, with_malformed: bool) -> Iterator[tuple[str, int]]:
+    with contextlib.suppress(InputError):
+        for batch in batches_of(OpenSplit(split, source.read), None, may_skip=True):
+            for key, value in zip(*batch, strict=True):
+                if with_malformed or type(value) is not BadRecord:
+                    yield key
 
 
 def _lines_at(split: Split, source: Source, offsets: list[int]) -> Iterator[tuple[int, int, str]]:

@@ -65,12 +65,22 @@ class Whereabouts(Struct):
     start: int  # a temporary copy is a stretch of a larger file
 
 
+class Place(Struct, frozen=True):
+    """Of a record in a file."""
+
+    label: bytes
+    split_start: int
+    key: int | None  # the number in its key, if that is known
+    count: int = 0  # otherwise, how many records of the split come before it
+    counts_malformed: bool = True
+
+
 class MemoSummary(Struct):
     """A memo is what a stage made of one split in an earlier run. This is all but its output."""
 
     input_bytes: int
     counters: dict[str, int]
-    skipped: list[tuple[str, str]]  # each record's key, and the reason
+    skipped: list[tuple[str, str, Place | None]]  # each record's key, the reason, and its place
     packages: dict[str, str]  # as `Dependencies` gives them
     classes: list[bytes]  # the tokens by which the output names the job's classes
     sees_path: bool  # if not, it serves the same content under any name

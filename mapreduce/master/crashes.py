@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 
 from ...transport.errors import JobError
-from ..messages.tasks import WorkerDied
+from ..failures import TaskError
+from ..messages.tasks import Raised, TaskRaised, WorkerDied
 
 MAX_TRIES = 3
 _MAX_TRIES_OUTSIDE_RECORDS = 3 * MAX_TRIES
@@ -29,34 +30,36 @@ class Crashes:
         self._needs_tracing = True
 
     def records_to_skip(self, stage: str) -> dict[bytes, str]:
-        """The mark of each, with the reason."""
+        """The digest of each, with the reason."""
         return dict(self._skip[stage])
 
     def note(self, stage: str, died: WorkerDied, was_traced: bool) -> None:
         """Raises once trying again is pointless."""
         self.begin_tracing()
+        digest = died.mark.digest if died.mark else None
         # Such a task knew no better: it was started before the record was found out.
-        if not was_traced or died.mark in self._skip[stage]:
+        if not was_traced or digest in self._skip[stage]:
             return
-        self._deaths[stage, died.mark] += 1
-        tries, total = self._deaths[stage, died.mark], self._deaths.total()
-        worker, record = f"a {stage} worker", "the record with key"
-        if stage[0].isdigit():  # a stream's
-            worker, record = f"a worker of stage {stage}", "the element"
-        where = f"on {record} {died.key}" if died.key else _NO_RECORD
-        story = f"{worker} on node {died.node} {died.cause} {where}"
+        self._deaths[stage, digest] += 1
+        tries, total = self._deaths[stage, digest], self._deaths.total()
         if total >= _MAX_DEATHS:
-            raise JobError(f"{story}; the job has lost {total} workers")
-        if died.mark is None:
+            raise _failure(stage, died, f"; the job has lost {total} workers")
+        if digest is None:
             if tries >= _MAX_TRIES_OUTSIDE_RECORDS:
-                raise JobError(f"{story}, {tries} times")
+                raise _failure(stage, died, f", {tries} times")
         elif tries >= MAX_TRIES:
-            self._check_may_skip(f"{story}, {tries} times")
-            self._skip[stage][died.mark] = f"its worker {died.cause}"
-            del self._deaths[stage, died.mark]
+            if sum(map(len, self._skip.values())) >= (limit := self._skip_limit):
+                too_many = f"; more than {limit} records are bad" if limit else ""
+                raise _failure(stage, died, f", {tries} times{too_many}")
+            self._skip[stage][digest] = f"its worker {died.cause}"
+            del self._deaths[stage, digest]
 
-    def _check_may_skip(self, story: str) -> None:
-        if not self._skip_limit:
-            raise JobError(story)
-        if sum(map(len, self._skip.values())) >= self._skip_limit:
-            raise JobError(f"{story}; more than {self._skip_limit} records are bad")
+
+def _failure(stage: str, died: WorkerDied, ending: str) -> Exception:
+    node, cause, mark = died.node, died.cause, died.mark
+    if mark is None:
+        return JobError(f"a worker of stage {stage} on node {node} {cause} {_NO_RECORD}{ending}")
+    chain = [Raised("", f"its worker {cause}{ending}", [], None)]
+    return TaskError(
+        TaskRaised(node, mark.component, mark.key, chain, key_is=mark.key_is, place=mark.place)
+    )

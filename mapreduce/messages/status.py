@@ -169,6 +169,10 @@ class Verdict(Message):
     error: str = ""
 
 
+class NotItsMaster(Message):
+    """The reply to a `Verdict` on another node's job."""
+
+
 class CancelJob(Message):
     job: str
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ...transport.wire.frames import Message
 from ..fills import Staging
+from ..formats.split import Place
 from ..spec import Plan
 from .worker import Chunks, Parcel
 
@@ -30,7 +31,7 @@ class RunTask(Message, kw_only=True):
     partition: int = 0
     inputs: list[TaskInput] = []  # one for each of the stage's
     traced: bool = False  # note each record before running it, in case the worker dies
-    skip: dict[bytes, str] = {}  # the marks of records that kill workers, and how
+    skip: dict[bytes, str] = {}  # the digests of records that kill workers, and how
 
 
 class JobSetup(Struct):
@@ -60,7 +61,8 @@ class Skipped(Struct):
     key: str
     reason: str
     node: str
-    where: str = ""  # its line and its text, if it is of a file
+    place: Place | None = None
+    where: str = ""  # its line and its text, once the caller has looked that up
 
 
 class TaskDone(Message):
@@ -76,15 +78,6 @@ class Frame(NamedTuple):
     line: int
     function: str
     source: str  # as the worker's host has it, until the caller puts in what it has sent
-
-
-class Place(Struct):
-    """Of a record in a file."""
-
-    label: bytes
-    split_start: int
-    key: int | None  # the number in its key, if that is known
-    count: int = 0  # otherwise, how many records of the split come before it
 
 
 class Raised(Struct):
@@ -109,11 +102,20 @@ class TaskRaised(Message):
         return self.chain[0].summary
 
 
+class Mark(Struct, array_like=True):
+    """The record that a traced task is on, described as if it had raised."""
+
+    digest: bytes
+    component: str
+    key: str
+    key_is: str
+    place: Place | None
+
+
 class WorkerDied(Message):
     node: str
     cause: str
-    mark: bytes | None
-    key: str | None
+    mark: Mark | None
 
 
 class OutputLost(Message):

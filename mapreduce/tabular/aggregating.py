@@ -85,7 +85,10 @@ def _counts(values: Column | None, groups: Groups) -> Column:
 
 def _folded(fold: Fold, values: list[Any]) -> tuple[Any]:
     """In a tuple, as a total may be None."""
-    return (functools.reduce(fold.add, values, copy.deepcopy(fold.zero)),)
+    total, add = copy.deepcopy(fold.zero), fold.add
+    for element in values:  # where a probe finds it
+        total = add(total, element)
+    return (total,)
 
 
 def _extremes(aggregate: Min | Max, column: Column, groups: Groups) -> Column:

@@ -5,14 +5,15 @@ import signal
 import struct
 from typing import Any
 
-from xxhash import xxh3_128_digest
+import msgspec
 
 from ...transport.errors import printable
+from ..messages.tasks import Mark
 
-PAGE_BYTES = 4096
+PAGE_BYTES = 32 << 10  # room for the longest path, and a key
 # The probe's thread cannot answer while C code holds the GIL. Some, as in `re`, looks for signals.
 PROBE_SIGNAL = signal.SIGURG
-_MARK = struct.Struct("16s255p")
+_LENGTH = struct.Struct("I")
 
 
 def show_key(key: Any) -> str:
@@ -27,17 +28,21 @@ class Marks:
     def __init__(self, descriptor: int) -> None:
         self._page = mmap.mmap(descriptor, PAGE_BYTES)
 
-    def set(self, key: Any, encoded_key: bytes) -> bytes:
-        mark = xxh3_128_digest(encoded_key)
-        _MARK.pack_into(self._page, 0, mark, show_key(key).encode())
-        return mark
+    def set(self, mark: Mark) -> None:
+        # The length comes last, as the worker may be killed at any moment.
+        if _LENGTH.size + len(data := msgspec.msgpack.encode(mark)) <= PAGE_BYTES:
+            self._page[_LENGTH.size : _LENGTH.size + len(data)] = data
+            _LENGTH.pack_into(self._page, 0, len(data))
 
     def clear(self) -> None:
-        _MARK.pack_into(self._page, 0, b"", b"")
+        _LENGTH.pack_into(self._page, 0, 0)
 
     def close(self) -> None:
         self._page.close()
 
-    def read(self) -> tuple[bytes, str] | tuple[None, None]:
-        mark, key = _MARK.unpack_from(self._page)
-        return (mark, key.decode(errors="ignore")) if key else (None, None)
+    def read(self) -> Mark | None:
+        [length] = _LENGTH.unpack_from(self._page)
+        try:
+            return msgspec.msgpack.decode(self._page[_LENGTH.size :][:length], type=Mark)
+        except ValueError:  # there is none, or a process that it has forked wrote too
+            return None

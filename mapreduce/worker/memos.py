@@ -12,7 +12,7 @@ from ...transport.encoding.values import succeed_class
 from ...transport.wire.frames import expect
 from ..formats.seals import BLOCK_BYTES, matches
 from ..formats.sources import changed
-from ..formats.split import MemoSummary
+from ..formats.split import MemoSummary, Place
 from ..formats.streams import FETCH_BYTES, OpenSplit
 from ..messages.caller import FILE_PIECE_BYTES, MemoTaken, PutMemo
 from ..spec import MemoStage
@@ -66,8 +66,8 @@ def replayed(task: Task, memo: OpenSplit) -> Iterator[bytes]:
     task.count("splits_reused", 1)
     for name, count in summary.counters.items():
         task.job.context.counter(name).increment(count)
-    for key, reason in summary.skipped:
-        task.note_skipped(key, reason)
+    for key, reason, place in summary.skipped:
+        task.note_skipped(key, reason, place)
     for earlier, token in zip(summary.classes, stage.classes, strict=True):
         succeed_class(earlier, token)
     return chunks_in(memo)
@@ -83,7 +83,7 @@ class Recording:
         self.is_wanted = True
         self._draft, self._unsent = int.from_bytes(os.urandom(7)), bytearray()
         self._counters: Counter[str] = Counter()
-        self._skipped: list[tuple[str, str]] = []
+        self._skipped: list[tuple[str, str, Place | None]] = []
         self._resume()
 
     def _resume(self) -> None:
@@ -95,7 +95,8 @@ class Recording:
             is_wanted = name in _OF_THE_INPUT or not name.startswith("gridnode.")
             if is_wanted and count != self._counts_before.get(name):
                 self._counters[name] += count - self._counts_before.get(name, 0)
-        self._skipped += [(s.key, s.reason) for s in self._task.skipped[self._skipped_before :]]
+        skipped = self._task.skipped[self._skipped_before :]
+        self._skipped += [(each.key, each.reason, each.place) for each in skipped]
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

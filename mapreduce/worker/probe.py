@@ -73,12 +73,15 @@ def _position(task: Task, frames: list[FrameType]) -> tuple[str, list[Any], obje
     The hot loops note nothing, so their variables are read, from the innermost frame outwards.
     """
     parts, call = [] if (key := task.key) is NO_KEY else [key], None
+    folded: list[Any] = []
     for frame in frames:
         file, name = frame.f_code.co_filename, frame.f_code.co_name
         if not is_own_code(file):
             call = call if file.startswith("<frozen") else frame
+        elif name == "_folded" and "element" in frame.f_locals:
+            folded = [frame.f_locals["element"]]
         elif name == "_blaming":
-            return frame.f_locals["component"], [], call
+            return frame.f_locals["component"], folded, call
         elif name == "_map_each" and parts:
             return task.component, [*parts, frame.f_locals.get("value")], call
         elif name in ("results_of", "_flat_map", "results") and "step" in frame.f_locals:

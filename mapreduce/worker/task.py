@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from xxhash import xxh3_128_digest
+
 from ...transport.errors import (
     CacheChangedError,
     DataLostError,
@@ -16,9 +18,10 @@ from ...transport.errors import (
 )
 from ...transport.host.folders import write_at
 from ...transport.wire.frames import Done, M, expect
+from ..api.steps import Step
 from ..failures import cannot_spill, describe, summary_of
-from ..formats.split import Split
-from ..messages.tasks import Place, RunTask, Skipped, TaskDone, TaskRaised
+from ..formats.split import Place, Split
+from ..messages.tasks import Mark, RunTask, Skipped, TaskDone, TaskRaised
 from ..messages.worker import (
     AskExtents,
     Chunks,
@@ -49,9 +52,11 @@ class Task:
         self.component = "worker"  # with `key`: where to say that an exception came from
         self.key: Any = NO_KEY
         self._key_is, self._is_blamed = "key", False
-        self.failed_step: object = None
+        self._failed_step: Step | None = None
+        self._failed_place: Place | None = None
         self.split: Split | None = None  # the one that it is reading, or has read last
-        self.find_record: Callable[[Any], int | None] = lambda _: None  # a stream's, in that split
+        # In a stream: how many of that split's records come before the element that a step is on.
+        self.find_record: Callable[[Step, Any], int | None] = lambda step, element: None
         self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
         self._first_input = first_input
         self.skipped: list[Skipped] = []
@@ -84,13 +89,13 @@ class Task:
         self.component = component
 
     def blame(
-        self, component: str, key: Any = NO_KEY, key_is: str = "element", step: object = None
+        self, component: str, key: Any = NO_KEY, key_is: str = "element", step: Step | None = None
     ) -> None:
         """For an exception on its way out through a stream's steps. The first of them counts."""
         if not self._is_blamed:
             self.component, self._is_blamed = component, True
             if key is not NO_KEY:
-                self.key, self._key_is, self.failed_step = key, key_is, step
+                self.key, self._key_is, self._failed_step = key, key_is, step
 
     def once_for_the_stage(self, index: int, make: Callable[[], T]) -> T:
         """What is made of a broadcast input serves this worker's next tasks too."""
@@ -155,11 +160,16 @@ class Task:
             reason = cannot_spill(self.worker.node_name, self.worker.spill_folder, error)
             expect(self.worker.ask_node(ExtentUnwritten(str(reason))), Done)  # which raises
 
-    def guard(self, key: Any, encoded_key: bytes, work: Callable[[], None]) -> bool:
+    def guard(
+        self, key: Any, encoded_key: bytes, work: Callable[[], None], step: Step | None = None
+    ) -> bool:
         """Run one record so that it can be blamed, or skipped. False if it was skipped."""
         limit, counts = self.job.plan.job.settings.skip_limit, self.job.context.counts
         before = counts.copy()
-        reason = self.order.skip.get(self.worker.marks.set(key, encoded_key))
+        component, key_is = (step.label, "element") if step else (self.component, "key")
+        digest, place = xxh3_128_digest(encoded_key), self._place(key, step)
+        self.worker.marks.set(mark := Mark(digest, component, show_key(key), key_is, place))
+        reason = self.order.skip.get(digest)
         try:
             if reason is None:
                 work()
@@ -170,17 +180,18 @@ class Task:
             if len(self.skipped) >= limit:
                 if limit:
                     error.add_note(f"more than {limit} records are bad")
+                self._failed_place = place
                 raise
             reason = summary_of(error)
         finally:
             self.worker.marks.clear()
         counts.clear()
         counts.update(before)
-        self.note_skipped(show_key(key), reason)
+        self.note_skipped(mark.key, reason, place)
         return False
 
-    def note_skipped(self, key: str, reason: str) -> None:
-        self.skipped.append(Skipped(self.stage.name, key, reason, self.worker.node_name))
+    def note_skipped(self, key: str, reason: str, place: Place | None) -> None:
+        self.skipped.append(Skipped(self.stage.name, key, reason, self.worker.node_name, place))
 
     def done(self, segments: list[int], seconds: float) -> TaskDone:
         self.check_refusal()
@@ -193,16 +204,19 @@ class Task:
         key = None if self.key is NO_KEY else show_key(self.key)
         self.job.explain(error)
         raised = describe(error, self.worker.node_name, self.component, key)
-        raised.key_is, raised.place = self._key_is, self._place()
+        raised.key_is = self._key_is
+        raised.place = self._failed_place or self._place(self.key, self._failed_step)
         return raised
 
-    def _place(self) -> Place | None:
-        if (split := self.split) is None or split.summary or self.key is NO_KEY:
+    def _place(self, key: Any, step: Step | None) -> Place | None:
+        if (split := self.split) is None or split.summary or split.format == "reader":
             return None
-        if self.stage.phase == "stream":
-            count = self.find_record(self.key)
-            return None if count is None else Place(split.label, split.start, None, count)
-        match self.key:
-            case (str(), int(number)) if self.component == "mapper" and split.format != "reader":
+        if step is not None:
+            if (count := self.find_record(step, key)) is None:
+                return None
+            may_skip = self.job.plan.job.settings.skip_limit > 0
+            return Place(split.label, split.start, None, count, counts_malformed=not may_skip)
+        match key:
+            case (str(), int(number)) if self.component == "mapper" or self.stage.phase == "stream":
                 return Place(split.label, split.start, number)
         return None

@@ -48,7 +48,7 @@ def _key(text: str, as_json: bool) -> Any:
 
 
 def _no_such_key(cache: str, shown: str, is_json: bool) -> CacheStateError:
-    hint = "" if is_json else "; for a key that is not a string, pass --json"
+    hint = "" if is_json else "; for a key that is not a plain string, pass it as JSON, with --json"
     return CacheStateError(f"the cache {cache!r} has no key {shown}{hint}")
 
 

@@ -63,8 +63,8 @@ async def jobs(node: Monitored, query: Mapping[str, str]) -> list[dict[str, Any]
         text = " ".join(
             [job.id, job.title, job.input, job.submitter, job.master, job.error]
         ).lower()
-        its_state = "running" if job.state == "delivering" else job.state
-        if state in (None, its_state) and all(word in text for word in words):
+        states = [job.state, "running"] if job.state == "delivering" else [job.state]
+        if state in (None, *states) and all(word in text for word in words):
             fitting.append(job)
     return msgspec.to_builtins(fitting[: int(limit[:9]) if limit.isdecimal() else None])
 

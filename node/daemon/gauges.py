@@ -5,13 +5,13 @@ import os
 import shutil
 import time
 from collections import deque
-from pathlib import Path
 
 import psutil
 from msgspec.structs import astuple, replace
 
 from ...mapreduce.agent.pool import Pool
 from ..core import Core
+from ..disk.data_folder import DataFolder
 from ..status import Footprint, Reading, Repair
 from .driver import now
 
@@ -19,18 +19,10 @@ _READING_S, _READINGS_KEPT = 2.0, 150
 _REPAIRS_KEPT = 5
 
 
-def _bytes_on_disk(folder: Path) -> int:
-    total = 0
-    for path in (*folder.glob("*"), *folder.glob("blocks/*")):
-        with contextlib.suppress(OSError):  # upkeep has just removed it
-            total += path.stat().st_blocks * 512
-    return total
-
-
 class Gauges:
-    def __init__(self, core: Core, pool: Pool, data_folder: Path | None) -> None:
+    def __init__(self, core: Core, pool: Pool, folder: DataFolder | None) -> None:
         self.repairs = deque[Repair](maxlen=_REPAIRS_KEPT)
-        self._core, self._pool, self._folder = core, pool, data_folder
+        self._core, self._pool, self._folder = core, pool, folder
         self._readings = deque[tuple[float, Reading]](maxlen=_READINGS_KEPT)
         self._read_at, self._operations = now(), 0
         self._cpu_s: dict[int, float] = {os.getpid(): time.process_time()}  # by process
@@ -47,8 +39,8 @@ class Gauges:
                 memory += psutil.Process(pid).memory_info().rss
         with contextlib.suppress(OSError):  # the status says that it is gone
             if self._folder is not None:
-                free = shutil.disk_usage(self._folder).free
-                return Footprint(memory, _bytes_on_disk(self._folder), free)
+                free = shutil.disk_usage(self._folder.path).free
+                return Footprint(memory, self._folder.files.bytes_in_use(), free)
         return Footprint(memory, None, None)
 
     def readings(self) -> list[Reading]:

@@ -23,11 +23,12 @@ class Monitor:
         driver: CoreDriver,
         peers: PeerRequests,
         jobs: Service,
+        finder: JobFinder,
         view_log: ViewLog,
         latencies: Mapping[str, Latency],
     ) -> None:
         self._cluster, self._core, self._peers = cluster, driver.core, peers
-        self._driver, self._finder = driver, JobFinder(driver.core.standing, peers, jobs.chronicle)
+        self._driver, self._finder = driver, finder
         self._jobs, self._view_log, self._latencies = jobs, view_log, latencies
 
     def is_ready(self) -> bool:

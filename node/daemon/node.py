@@ -82,7 +82,9 @@ class Node:
         )
         history = folder and folder / JOB_HISTORY
         self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message, history)
-        self._gauges = Gauges(self._core, self._jobs.pool, folder)
+        self._gauges = Gauges(
+            self._core, self._jobs.pool, self._persistence and self._persistence.folder
+        )
         self._shares_room = config.settings.is_persistent or config.memory_limit_bytes is None
         operator = OperatorService(config.cluster, self.driver, awaitable, self._peers)
         finder = JobFinder(self._standing, self._peers, self._jobs.chronicle)
@@ -91,7 +93,13 @@ class Node:
             self._state_dir.scratch, CODEC, self._clients.add, self.mesh.accept
         )
         monitor = Monitor(
-            config.cluster, self.driver, self._peers, self._jobs, self._view_log, caches.latencies
+            config.cluster,
+            self.driver,
+            self._peers,
+            self._jobs,
+            finder,
+            self._view_log,
+            caches.latencies,
         )
         self._console = (
             Console(config.console, monitor, self.me) if config.console.enabled else None

@@ -1,5 +1,6 @@
 """A store's `Disk`, made of a database, packs and a trace."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -52,7 +53,7 @@ class Files:
     ) -> None:
         """`expected` are the replicas that it may have had, if all trace of them is gone."""
         path, self._set_aside = folder / database.NAME, set_aside
-        self._trace = Trace(folder)
+        self._folder, self._trace = folder, Trace(folder)
         # A node that was killed has left its last commits in SQLite's own log.
         may_be_short = not (was_closed or database.has_log(path) or self._trace.exists)
         is_whole = path.exists() and database.is_sound(path)
@@ -74,6 +75,14 @@ class Files:
             if not os.path.samestat(path.stat(), opened):
                 raise OSError(f"{path} was replaced")
         self._packs.check_in_place()
+
+    def bytes_in_use(self) -> int:
+        """Of its whole folder. The packs are too many to look at each."""
+        total = self._packs.size
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):  # it has just been removed
+                total += path.stat().st_blocks * 512
+        return total
 
     def traced(self) -> Mapping[Place, int]:
         return self._trace.positions()

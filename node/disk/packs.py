@@ -40,6 +40,10 @@ class Packs:
     def ids(self) -> Collection[int]:
         return self._extents.keys()
 
+    @property
+    def size(self) -> int:
+        return sum(self._sizes.copy().values())  # a copy, as the writer goes on
+
     def read(self, block_id: int) -> bytes:
         """Short or empty if it is damaged."""
         with contextlib.suppress(KeyError, FileNotFoundError), contextlib.ExitStack() as stack:

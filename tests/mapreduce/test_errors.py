@@ -131,13 +131,13 @@ def test_a_worker_that_dies_once_changes_nothing(numbers, tmp_path):
     assert task.counters["gridnode.retries"] == 1
 
 
-@pytest.mark.parametrize("stage", ["map", "reduce"])
-def test_a_record_that_always_kills_fails_the_job_and_nothing_else(numbers, stage):
+@pytest.mark.parametrize("part", ["mapper", "reducer"])
+def test_a_record_that_always_kills_fails_the_job_and_nothing_else(numbers, part):
     task = MapReduceTask(numbers).mapped_with(
-        lambda k, v: [(k, die() if (k, stage) == (42, "map") else v)]
+        lambda k, v: [(k, die() if (k, part) == (42, "mapper") else v)]
     )
     task.reduced_with(lambda key, values: die() if key == 42 else 0)
-    with pytest.raises(JobError, match=rf"{stage} worker.*SIGKILL on the record with key 42"):
+    with pytest.raises(JobError, match=rf"{part} failed on the key 42 .*SIGKILL, 3 times"):
         task.execute()
     assert summing(numbers, lambda k, v: [("sum", v)]).execute() == {"sum": 5050}
 

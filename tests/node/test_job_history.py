@@ -9,14 +9,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pyarrow.compute
-import pyarrow.parquet
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gridnode.mapreduce import JobError, JobTimeoutError, MapReduceTask, Sum
+from gridnode.mapreduce import JobTimeoutError, MapReduceTask, Sum
 from gridnode.mapreduce.messages.status import ListJobs
-from gridnode.transport.errors import GridError, InputError
+from gridnode.transport.errors import GridError
 from harness.cluster import GRIDNODE
 from harness.consoles import api, consoles, fetch
 from harness.waiting import wait_until
@@ -204,7 +202,7 @@ def test_a_script_that_is_edited_as_it_starts_shows_no_line_that_never_ran(trio)
 
 SLOW = """
 import re, sys
-from gridnode.mapreduce import MapReduceTask, Sum
+from gridnode.mapreduce import Fold, MapReduceTask, Sum
 from gridnode.node import CacheManager
 
 def weigh(line):
@@ -227,9 +225,10 @@ TASK = (
     [
         (WAITING, TASK),
         (WAITING, "lines.map(str.strip).map(weigh).count()"),
+        (WAITING, "lines.group_by().aggregate(last=Fold('', lambda _, v: weigh(v), max)).count()"),
         ('re.match("(a+)+b", "a" * 99)', TASK),  # it holds the GIL
     ],
-    ids=["task", "stream", "regular expression"],
+    ids=["task", "stream", "fold", "regular expression"],
 )
 def test_a_slow_record_and_its_line_are_found_during_the_job_and_after(trio, tmp_path, dawdle, job):
     (tmp_path / "animals.txt").write_text("hare\n" * 500 + "tortoise\n" + "hare\n" * 500)
@@ -263,34 +262,3 @@ def test_the_stages_show_their_rows_and_what_was_reused(trio, manager, tmp_path)
     assert "distinct (test_job_history.py, line" in merged["steps"][0] and "a.csv" in job["input"]
     reused = f"has reused {read['splits_reused']} of 2 splits"
     assert merged["splits_reused"] is None and reused in trio.run("jobs", job["id"]).stdout
-
-
-def test_a_record_that_fails_is_shown_with_its_line(manager, tmp_path, capsys):
-    path = tmp_path / "a.csv"
-    path.write_text("n,note\n" + '1,"two\nlines"\n' * 3000 + "0,bad\n" + "2,c\n" * 9)
-    rows = manager.read(path, types={"n": int}, split_size=9000)
-    task = counting(rows, "failing", lambda place, row: [(1 / row["n"], 1)])
-    for run in (
-        task.execute,
-        rows.map(lambda row: row["n"]).map(lambda n: 1 / n).count,
-        rows.select(inverse=lambda row: 1 / row["n"]).count,
-    ):
-        with pytest.raises(JobError, match=f"The record is line 6,002 of {path}: '0,bad'"):
-            run()
-    # A step has made line 2 look like line 6,002. They stand on one line, and so have one label.
-    one_less = pyarrow.compute.field("n") - 1
-    for changed in (
-        rows.select(n=one_less).map(lambda row: 1 / row["n"]),
-        rows.select(n=one_less, note="note").select(inverse=lambda row: 1 / row["n"]),
-        rows.map(dict).select(n=one_less).map(lambda row: 1 / row["n"]),
-    ):
-        with pytest.raises(JobError, match="division by zero") as raised:
-            changed.count()
-        assert "The record is" not in str(raised.value)
-    task.skip_bad_records(1).execute()
-    assert f"line 6,002 of {path}: '0,bad'" in capsys.readouterr().err
-    with pytest.raises(InputError, match=r"line 2 of .*: '1,\"two'"):
-        manager.read(path, types={"note": int}).to_list()
-    pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2, 0]}), tmp_path / "a.parquet")
-    with pytest.raises(JobError, match=r"The record is row 3 of .*a\.parquet"):
-        manager.read(tmp_path / "a.parquet").map(lambda row: 1 / row["n"]).count()

@@ -79,7 +79,7 @@ class Agent:
 
     def _outcome(self, order, seconds):
         if self._random.random() < 0.05:
-            return WorkerDied(self.node.name, "was killed by SIGKILL", None, None)
+            return WorkerDied(self.node.name, "was killed by SIGKILL", None)
         try:
             return self._map(order, seconds) if order.segments else self._reduce(order)
         except GridError as error:

@@ -5,7 +5,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-_CACHED: Any = type(functools.cache(len))
+CACHED: Any = type(functools.cache(len))
 
 
 def is_dispatcher(value: Any) -> bool:
@@ -17,7 +17,7 @@ def reduce_decorated(obj: Any) -> tuple[Any, ...] | None:
     """None for any other object, and for one that its name will find."""
     if type(obj) is functools.cached_property:
         return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
-    if type(obj) is _CACHED and not is_importable(obj):
+    if type(obj) is CACHED and not is_importable(obj):
         state = vars(obj).copy()
         options = state.pop("cache_parameters")()
         return _cached, (obj.__wrapped__, options["maxsize"], options["typed"]), state

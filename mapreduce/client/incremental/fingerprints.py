@@ -19,14 +19,13 @@ from typing import Any
 import cloudpickle
 from xxhash import xxh3_128
 
-from ....transport.encoding.decorated import is_dispatcher, is_importable
+from ....transport.encoding.decorated import CACHED, is_dispatcher, is_importable
 from ....transport.encoding.generators import finder_of, generator_types
 from ....transport.encoding.values import PROTOCOL
 from ...shipping.addresses import address_of, content_of
 from ...shipping.module_state import THREADING, kind_of
 from ..packaging.imports import imports_in, nested_code
 
-_CACHED = type(functools.cache(len))
 _HEAP_TYPE = 1 << 9
 _BY_COMPUTED_NAME = {"globals", "eval", "exec"}
 _SEARCHING = {"modules", "__main__", "__subclasses__"}  # in a worker, they find no more of a script
@@ -134,7 +133,7 @@ class _Pickler(cloudpickle.Pickler):
         if issubclass(kind, ModuleType):
             self._all.modules.add(obj.__name__)
             return _described(obj.__name__, self._variables_unless_named(obj))
-        if kind is FunctionType or kind is _CACHED or issubclass(kind, type):
+        if kind is FunctionType or kind is CACHED or issubclass(kind, type):
             if self._is_named(obj):
                 return _described(obj.__module__, obj.__qualname__)
             return self._class(obj) if issubclass(kind, type) else self._function(obj)
@@ -165,7 +164,7 @@ class _Pickler(cloudpickle.Pickler):
         return _described(type(cls), cls.__qualname__, cls.__bases__, attributes)
 
     def _function(self, function: Any) -> tuple[Any, ...]:
-        if type(function) is _CACHED:
+        if type(function) is CACHED:
             return _described(_without(vars(function), {"cache_parameters"}))
         if is_dispatcher(function):
             return _described(dict(function.registry))

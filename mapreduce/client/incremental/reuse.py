@@ -96,7 +96,7 @@ class Reuse:
                     return _Memo(
                         name, stored, msgspec.msgpack.decode(stored.note, type=MemoSummary)
                     )
-            except DamagedDataError:
+            except (DamagedDataError, msgspec.DecodeError):
                 self._misses[index] = "what was kept is damaged"
         return None
 

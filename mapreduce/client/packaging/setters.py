@@ -36,13 +36,14 @@ class Setters:
         self.left_behind = set[str]()  # the worker must build them up itself
         self.rebound = declared_global(tree)
         self.awaited = _tested_for_absence(tree)
-        self.set_from_outside = _set_from_outside(tree)
-        self.undoings = Undoings(tree, _imported(tree))
+        imported = _imported(tree)
+        self.set_from_outside = _set_from_outside(tree, imported)
+        self.undoings = Undoings(tree, imported)
         defined = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
         defined -= {member.name for member in methods if isinstance(member, Function)}
-        builtins = {"hash", "id"} - defined - _imported(tree).keys()
+        builtins = {"hash", "id"} - defined - imported.keys()
         self.keyed_by_process = _keyed_by_process(tree, builtins)
-        self.given_arguments = _given_arguments(tree)
+        self.given_arguments = _given_arguments(tree, imported)
         self.chosen_through: list[tuple[str, set[str]]] = []  # by a name as in `given_arguments`
         for function in [node for node in ast.walk(tree) if isinstance(node, Function)]:
             self.managed |= {name for node in ast.walk(function) for name in _set_by(node)}
@@ -111,17 +112,16 @@ def _chosen_through(function: Function) -> set[str]:
     return chosen
 
 
-def _set_from_outside(tree: ast.AST) -> set[str]:
+def _set_from_outside(tree: ast.AST, imported: dict[str, str]) -> set[str]:
     """As in `db.connection = ...`, where `db` was imported."""
-    imported = _imported(tree)
     targets = [target for target, value in assignments(tree) if not _is_none(value)]
     targets = [target for target in targets if not isinstance(target, ast.Name)]
     return {name_of(target) for target in targets if root_of(target) in imported}
 
 
-def _given_arguments(tree: ast.AST) -> set[str]:
+def _given_arguments(tree: ast.AST, imported: dict[str, str]) -> set[str]:
     """The functions that may get any. What may be a method has a dot before its name."""
-    imported, names = _imported(tree), {".__init__"}
+    names = {".__init__"}
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     bare = {id(call.func) for call in calls if not call.args and not call.keywords}
     for node in ast.walk(tree):

@@ -57,7 +57,7 @@ def guarded(task: Task, step: Step, element: Any, work: Callable[[], Any]) -> An
         mark = dump_value((step.label, element))
     except TypeError:  # it need not be picklable until it travels
         mark = ascii((step.label, element)).encode()
-    task.guard(element, mark, lambda: results.append(work()))
+    task.guard(element, mark, lambda: results.append(work()), step)
     return results[0] if results else SKIPPED
 
 

@@ -45,19 +45,8 @@ class StreamTask:
         self._task = task
         self._code: StageCode = task.job.code.stages[task.order.stage]
         self._done: list[int] | None = None  # the segments or splits, once it has stopped reading
-        self._origin, task.find_record = Origin(), self._find_record
-
-    def _find_record(self, element: Any) -> int | None:
-        failed = self._task.failed_step
-        if failed is None or self._task.skipped:  # those that were left out have shifted the count
-            return None
-        before = list(itertools.takewhile(lambda step: step is not failed, self._code.steps))
-        place = None
-        if all(map(elements.is_on_objects, self._code.steps[: len(before) + 1])):
-            place = self._origin.current()
-        if place is None and all(isinstance(step, steps.Filter | steps.Keep) for step in before):
-            place = self._origin.find(element)
-        return place
+        self._origin = Origin(self._code.steps)
+        task.find_record = self._origin.count_before
 
     def run(self) -> list[int]:
         """Returns the segments, or splits, that it has read."""
