@@ -70,7 +70,7 @@ def is_ready_to_go(standing: Standing) -> bool:
     return standing.is_leaving and standing.merging_from is None
 
 
-def staying(standing: Standing, view: View) -> list[int]:
+def believed_staying(standing: Standing, view: View) -> list[int]:
     """The members that are not known to be leaving or dead."""
     going = standing.peers.leaving(view) | set(standing.peers.deaths)
     if standing.is_leaving:

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from ...transport.errors import InputError
-from .seals import seal_of
+from .checksums import checksums_of
 from .split import Origin, Whereabouts
 
 _END_BYTES = 4096
@@ -37,7 +37,7 @@ class Source:
         self._seen = self._status()
         self._ends: list[Digest] = []
         self._pieces: set[Digest] = set()
-        self._seals: dict[tuple[int, int], bytes] = {}  # by start and stop
+        self._taken: dict[tuple[int, int], bytes] = {}  # checksums, by start and stop
         self._was_touched = False
 
     @property
@@ -59,7 +59,7 @@ class Source:
         """For one run, which holds to the file as it is now: later lines are left out."""
         run = copy.copy(self)
         run._seen, run._pieces, run._was_touched = self._status(), set(), False
-        run._seals = {}
+        run._taken = {}
         if self.path:
             starts = {0, max(0, run.size - _END_BYTES)}
             length = min(run.size, _END_BYTES)
@@ -74,18 +74,18 @@ class Source:
         self.note_read([digest_of(offset, data)])
         return data
 
-    def seal(self, start: int, stop: int) -> bytes:
+    def checksums(self, start: int, stop: int) -> bytes:
         """From any thread."""
-        self._seals[start, stop] = seal = self._seal_now(start, stop)
+        self._taken[start, stop] = checksums = self._checksums_now(start, stop)
         self.note_read([])
-        return seal
+        return checksums
 
-    def _seal_now(self, start: int, stop: int) -> bytes:
+    def _checksums_now(self, start: int, stop: int) -> bytes:
         if (spool := self._spool) is not None:
-            return seal_of(spool.file.fileno(), spool.start + start, spool.start + stop)
+            return checksums_of(spool.file.fileno(), spool.start + start, spool.start + stop)
         try:
             with open(self.path, "rb", buffering=0) as file:
-                return seal_of(file.fileno(), start, stop)
+                return checksums_of(file.fileno(), start, stop)
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror}") from None
 
@@ -111,7 +111,7 @@ class Source:
         """After the last read. Only the bytes can tell a file that grew from one written anew."""
         if self._was_touched:
             self._compare(sorted({*self._pieces, *self._ends}))
-            if any(self._seal_now(*span) != seal for span, seal in self._seals.items()):
+            if any(self._checksums_now(*span) != taken for span, taken in self._taken.items()):
                 raise changed(self.label)
 
     def _compare(self, pieces: list[Digest]) -> None:

@@ -102,7 +102,7 @@ class Split(Struct):
     typing: Typing = Typing()
     # In an incremental job:
     number: int = 0  # among all of the job's
-    seal: bytes | None = None  # the digests of its blocks
+    checksums: bytes | None = None  # of its blocks
     summary: MemoSummary | None = None  # if it is a memo, in place of a split
 
     @property

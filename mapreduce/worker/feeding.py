@@ -79,7 +79,7 @@ class _SplitBytes:
             return self._first.data[:length]
         else:
             return self._ask(offset, length).data
-        if self.split.seal is None:  # or else that vouches for it
+        if self.split.checksums is None:  # or else those vouch for it
             self._unconfirmed.append(digest_of(offset, data))
         return data
 

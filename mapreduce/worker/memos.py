@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ...transport.encoding.values import succeed_class
 from ...transport.wire.frames import expect
-from ..formats.seals import BLOCK_BYTES, matches
+from ..formats.checksums import BLOCK_BYTES, matches
 from ..formats.sources import changed
 from ..formats.split import MemoSummary, Place
 from ..formats.streams import FETCH_BYTES, OpenSplit
@@ -28,8 +28,8 @@ def memo_stage(task: Task) -> MemoStage | None:
     return memoizing and memoizing.stages.get(task.order.stage)
 
 
-class _Sealed:
-    """Gives only the bytes that were sealed."""
+class _Checked:
+    """Gives only the bytes that the split's checksums vouch for."""
 
     def __init__(self, opened: OpenSplit) -> None:
         self.opened = opened._replace(fetch=self._fetch)
@@ -38,14 +38,14 @@ class _Sealed:
 
     def _fetch(self, offset: int, length: int) -> bytes:
         split = self.opened.split
-        assert split.seal is not None
+        assert split.checksums is not None
         block, lead = divmod(offset - split.start, BLOCK_BYTES)
         start = offset - lead
         stop = min(start + -(-(lead + length) // BLOCK_BYTES) * BLOCK_BYTES, split.stop)
         try:
             offsets = range(start, stop, FETCH_BYTES)
             data = b"".join([self._unchecked(at, min(FETCH_BYTES, stop - at)) for at in offsets])
-            if len(data) < stop - start or not matches(split.seal, block, data):
+            if len(data) < stop - start or not matches(split.checksums, block, data):
                 raise changed(os.fsdecode(split.label))
         except Exception as error:
             self.error = error
@@ -54,7 +54,7 @@ class _Sealed:
 
 
 def chunks_in(memo: OpenSplit) -> Iterator[bytes]:
-    stream = _Sealed(memo).opened.stream()
+    stream = _Checked(memo).opened.stream()
     while length := stream.read(_LENGTH_BYTES):
         yield stream.read(int.from_bytes(length))
 
@@ -78,8 +78,8 @@ class Recording:
 
     def __init__(self, task: Task, opened: OpenSplit) -> None:
         task.count("splits_mapped", 1)
-        self._task, self._sealed = task, _Sealed(opened)
-        self.opened = self._sealed.opened
+        self._task, self._checked = task, _Checked(opened)
+        self.opened = self._checked.opened
         self.is_wanted = True
         self._draft, self._unsent = int.from_bytes(os.urandom(7)), bytearray()
         self._counters: Counter[str] = Counter()
@@ -115,8 +115,8 @@ class Recording:
     def finish(self, sees_path: bool) -> None:
         task, stage = self._task, memo_stage(self._task)
         assert stage is not None
-        if self._sealed.error is not None:
-            raise self._sealed.error
+        if self._checked.error is not None:
+            raise self._checked.error
         task.check_refusal()
         self._pause()
         # A record that has killed a worker, for want of memory say, may do better another day.

@@ -2,7 +2,7 @@
 
 from ..liveness.discovery import Joiner
 from ..messages import Join
-from ..standing import Standing, staying
+from ..standing import Standing, believed_staying
 from ..view import Member, View
 from .successors import successors_heard
 
@@ -43,7 +43,7 @@ class Admission:
         if (join.number and not is_restarted and not join.claim.is_copy) or join.merging_from:
             return None  # it has data, which matters more than its name
         # If nobody stays, a node hands over to its own successor, or each would await the other.
-        members = self._view.members if staying(self._standing, self._view) else ()
+        members = self._view.members if believed_staying(self._standing, self._view) else ()
         # So too if those who stay have no room.
         members = [member for member in members if member.id not in self._view.held_back]
         others = [*members, *(other.member for other in self.admitted)]

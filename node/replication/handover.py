@@ -1,6 +1,6 @@
 """When a leaving node may give up on handing its data over."""
 
-from ...membership.standing import Standing, staying
+from ...membership.standing import Standing, believed_staying
 from ...membership.view import View
 from ..storage.store import Store
 
@@ -33,7 +33,7 @@ class Handover:
     def is_waiting(self) -> bool:
         """Nobody stays, and yet this node holds on."""
         view = self._standing.joined
-        is_last = view is not None and not staying(self._standing, view)
+        is_last = view is not None and not believed_staying(self._standing, view)
         return is_last and bool(self._heirs and self._store.size)
 
     def would_give_up(self, now: float) -> bool:
@@ -51,7 +51,7 @@ class Handover:
             return True
         if self._newcomers(view):
             return False
-        others = set(staying(self._standing, view))  # as far as it knows
+        others = set(believed_staying(self._standing, view))  # as far as it knows
         for slot, replica in store.replicas.items():
             if replica.size and others.isdisjoint(view.placement.holders[slot]):
                 return False
@@ -62,7 +62,7 @@ class Handover:
         self._starting = starting
         if view := self._standing.joined:
             self._heirs -= self._standing.peers.leaving(view)
-            if heirs := {*staying(self._standing, view), *self._newcomers(view)}:
+            if heirs := {*believed_staying(self._standing, view), *self._newcomers(view)}:
                 self._heirs |= heirs
                 self._hoped_at = now
         self._obstacle = self._find_obstacle(is_cut_off)
@@ -93,7 +93,7 @@ class Handover:
             return None
         if is_cut_off:
             return "this node cannot reach a majority"
-        others = staying(standing, view) if standing.joined else []
+        others = believed_staying(standing, view) if standing.joined else []
         if others and not any(map(standing.peers.can_hear, others)):
             return "no node that is staying can be reached"
         return None

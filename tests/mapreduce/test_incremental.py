@@ -131,7 +131,7 @@ def test_memos_that_go_in_mid_run_cost_only_time(runner, logs, monkeypatch, harm
     assert rerun(task, logs) == (1, 3)
 
 
-def test_a_file_that_changes_after_it_was_sealed_is_never_kept(runner, logs, monkeypatch):
+def test_a_file_that_changes_after_its_checksums_is_never_kept(runner, logs, monkeypatch):
     task, prepare, path = counting(runner, logs), Reuse.prepare, logs / "2.log"
     content = path.read_text()
 

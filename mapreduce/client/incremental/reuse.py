@@ -34,7 +34,7 @@ class _Memo(NamedTuple):
 
 class _MemoFile(Source):
     def note_read(self, pieces: list[Digest]) -> None:
-        """Its seal vouches for it, and each run that uses it changes its time."""
+        """Its checksums vouch for it, and each run that uses it changes its time."""
 
 
 class Reuse:
@@ -46,7 +46,7 @@ class Reuse:
         self.splits, self.stages = splits, stages
         self._options, self._causes, self._given = options, causes, splits
         self._ranges = {n: _range_of(stages[n]) for n in causes.by_stage}
-        self._sealed: list[Split] = []
+        self._splits: list[Split] = []
         self._names: dict[int, bytes] = {}  # of each split's memo, if that is blind to the path
         self._memos: dict[int, _Memo] = {}
         self._misses: dict[int, str] = {}  # by split, why a memo that was there cannot serve
@@ -59,26 +59,28 @@ class Reuse:
             self._problem = str(error)
 
     def prepare(self, title: str, survey: Survey, check_stop: Callable[[], None]) -> None:
-        def sealed(number: int) -> Split:
+        def with_checksums(number: int) -> Split:
             check_stop()
             split, source = self._given[number]
-            return replace(split, number=number, seal=source.seal(split.start, split.stop))
+            return replace(
+                split, number=number, checksums=source.checksums(split.start, split.stop)
+            )
 
-        with ThreadPoolExecutor(_THREADS, "gridnode seal") as pool:
-            self._sealed = list(pool.map(sealed, range(len(self._given))))
+        with ThreadPoolExecutor(_THREADS, "gridnode checksums") as pool:
+            self._splits = list(pool.map(with_checksums, range(len(self._given))))
         causes = {number: self._causes_of(number) for number in self._ranges}
         for number, indices in self._ranges.items():
             stage = _digest(sorted(map(ascii, causes[number].items())))
-            self._names |= {i: _digest([stage, _without_path(self._sealed[i])]) for i in indices}
+            self._names |= {i: _digest([stage, _without_path(self._splits[i])]) for i in indices}
         if self._store is not None and not self._causes.obstacle:
-            self._memos = {i: memo for i in range(len(self._sealed)) if (memo := self._find(i))}
+            self._memos = {i: memo for i in range(len(self._splits)) if (memo := self._find(i))}
             self._drop_those_of_other_packages(survey)
         self._lay_out()
         self._report(title, causes)
 
     def _causes_of(self, number: int) -> Causes:
         causes, joined = self._causes.by_stage[number]
-        sides = [[self._sealed[i] for i in self._ranges.get(each, ())] for each in joined]
+        sides = [[self._splits[i] for i in self._ranges.get(each, ())] for each in joined]
         # Only a reader of the user's sees a stream's paths.
         content = [
             [(_without_path(s), s.format == "reader" and s.label) for s in side] for side in sides
@@ -86,7 +88,7 @@ class Reuse:
         return causes | {"the files of the joined side": _digest(content)}
 
     def _name_with_path(self, index: int) -> bytes:
-        return _digest([self._names[index], self._sealed[index].label])
+        return _digest([self._names[index], self._splits[index].label])
 
     def _find(self, index: int) -> _Memo | None:
         assert self._store is not None
@@ -117,7 +119,7 @@ class Reuse:
     def _lay_out(self) -> None:
         self.splits = [
             self._in_place_of(split) or (split, source)
-            for split, (_, source) in zip(self._sealed, self._given, strict=True)
+            for split, (_, source) in zip(self._splits, self._given, strict=True)
         ]
         self.stages = self.stages.copy()
         for number, indices in self._ranges.items():
@@ -135,7 +137,7 @@ class Reuse:
             return None
         path = bytes(memo.stored.path)
         whole = Split(path, path, 0, memo.stored.size, "memo", split.encoding)
-        return replace(whole, seal=memo.stored.seal, summary=memo.summary), source
+        return replace(whole, checksums=memo.stored.checksums, summary=memo.summary), source
 
     def give_up_lost(self) -> bool:
         """After the job has failed. False unless a memo has gone since it was found."""
@@ -183,15 +185,15 @@ class Reuse:
                     reasons.append(self._why_none(indices, history.changes(noted[number])))
             history.add(list(noted.values()))
         if self._options.is_verbose:
-            reused = sum(self._sealed[index].size for index in self._memos)
-            share = 100 * reused // max(sum(split.size for split in self._sealed), 1)
-            counts = f"reusing {len(self._memos):,} of {len(self._sealed):,} splits"
+            reused = sum(self._splits[index].size for index in self._memos)
+            share = 100 * reused // max(sum(split.size for split in self._splits), 1)
+            counts = f"reusing {len(self._memos):,} of {len(self._splits):,} splits"
             told = [f"{counts}, {share}% of the input" if self._memos else counts, *reasons]
             print("; ".join(dict.fromkeys(told)), file=sys.stderr)
 
     def _of_reading(self, indices: range) -> Causes:
         """Parts of the splits' own digests, in case they are why."""
-        splits = [self._sealed[index] for index in indices]
+        splits = [self._splits[index] for index in indices]
         tables = [split.table for split in splits if split.table]
         options = {_digest([s.format, s.encoding, s.typing, s.skipped_bytes]) for s in splits}
         options |= {_digest([table.delimiter, table.has_quotes]) for table in tables}

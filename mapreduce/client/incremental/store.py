@@ -16,7 +16,7 @@ from xxhash import xxh3_128_digest
 
 from ....transport.errors import DamagedDataError
 from ....transport.host.folders import private_folder
-from ...formats.seals import seal_of
+from ...formats.checksums import checksums_of
 
 _NAME = re.compile(r"[0-9a-f]{32}(\.draft)?")
 _LENGTH_BYTES, _CHECKSUM_BYTES = 4, 16
@@ -28,7 +28,7 @@ _DRAFT_LIFE_NS = 24 * 3600 * 10**9  # after that, its writer is taken to have be
 class Stored(NamedTuple):
     path: Path
     size: int  # of its content
-    seal: bytes
+    checksums: bytes
     note: bytes
 
 
@@ -84,9 +84,9 @@ class Store:
         path = self._draft_path(draft)
         try:
             with path.open("rb", buffering=0) as file:
-                seal = seal_of(file.fileno(), 0, self._drafts[path])
-            checksum = _checksum(name.hex(), seal, note)
-            self.append(draft, note + len(note).to_bytes(_LENGTH_BYTES) + checksum)
+                checksums = checksums_of(file.fileno(), 0, self._drafts[path])
+            digest = _trailer_digest(name.hex(), checksums, note)
+            self.append(draft, note + len(note).to_bytes(_LENGTH_BYTES) + digest)
             _touch(path)
             path.rename(self._folder / name.hex())
         finally:
@@ -156,8 +156,8 @@ def _touch(path: Path) -> None:
     os.utime(path, ns=(now, now))
 
 
-def _checksum(name: str, seal: bytes, note: bytes) -> bytes:
-    return xxh3_128_digest(name.encode() + len(seal).to_bytes(8) + seal + note)
+def _trailer_digest(name: str, checksums: bytes, note: bytes) -> bytes:
+    return xxh3_128_digest(name.encode() + len(checksums).to_bytes(8) + checksums + note)
 
 
 def _read(path: Path, descriptor: int) -> Stored | None:
@@ -166,6 +166,6 @@ def _read(path: Path, descriptor: int) -> Stored | None:
     size = end - int.from_bytes(trailer[:_LENGTH_BYTES])
     if size < 0:
         return None
-    seal, note = seal_of(descriptor, 0, size), os.pread(descriptor, end - size, size)
-    is_whole = _checksum(path.name, seal, note) == trailer[_LENGTH_BYTES:]
-    return Stored(path, size, seal, note) if is_whole else None
+    checksums, note = checksums_of(descriptor, 0, size), os.pread(descriptor, end - size, size)
+    is_whole = _trailer_digest(path.name, checksums, note) == trailer[_LENGTH_BYTES:]
+    return Stored(path, size, checksums, note) if is_whole else None

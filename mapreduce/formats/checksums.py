@@ -1,7 +1,7 @@
-"""A seal is the digests of a stretch of a file, block by block.
+"""The checksums of a stretch of a file, block by block.
 
-A memo is named by its split's seal, so a worker checks that it reads just the bytes that were
-sealed. No time of a file is trusted for that.
+A memo is named by its split's checksums, so a worker checks that it reads just the bytes that
+gave them. No time of a file is trusted for that.
 """
 
 import os
@@ -18,7 +18,7 @@ def _digest(block: memoryview) -> bytes:
     return digest.digest()
 
 
-def seal_of(descriptor: int, start: int, stop: int) -> bytes:
+def checksums_of(descriptor: int, start: int, stop: int) -> bytes:
     block, digests = memoryview(bytearray(min(BLOCK_BYTES, stop - start))), []
     for offset in range(start, stop, BLOCK_BYTES):
         length = os.preadv(descriptor, [block[: stop - offset]], offset)
@@ -26,7 +26,7 @@ def seal_of(descriptor: int, start: int, stop: int) -> bytes:
     return b"".join(digests)
 
 
-def matches(seal: bytes, first_block: int, data: bytes) -> bool:
+def matches(checksums: bytes, first_block: int, data: bytes) -> bool:
     view = memoryview(data)
     found = (_digest(view[at : at + BLOCK_BYTES]) for at in range(0, len(data), BLOCK_BYTES))
-    return seal.startswith(b"".join(found), first_block * _DIGEST_BYTES)
+    return checksums.startswith(b"".join(found), first_block * _DIGEST_BYTES)
