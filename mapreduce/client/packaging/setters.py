@@ -16,6 +16,7 @@ from .source_index import (
     declared_global,
     name_of,
     names_in,
+    nodes_in,
     parameters_of,
     parsed,
     root_of,
@@ -30,7 +31,7 @@ class Setters:
     """Variables and attributes, by their last names."""
 
     def __init__(self, tree: ast.AST) -> None:
-        classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+        classes = (node for node in nodes_in(tree) if isinstance(node, ast.ClassDef))
         methods = {member for cls in classes for member in cls.body}
         self.managed = set[str]()  # its functions set or fill them
         self.left_behind = set[str]()  # the worker must build them up itself
@@ -39,14 +40,14 @@ class Setters:
         imported = _imported(tree)
         self.set_from_outside = _set_from_outside(tree, imported)
         self.undoings = Undoings(tree, imported)
-        defined = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
+        defined = {node.name for node in nodes_in(tree) if isinstance(node, Function)}
         defined -= {member.name for member in methods if isinstance(member, Function)}
         builtins = {"hash", "id"} - defined - imported.keys()
         self.keyed_by_process = _keyed_by_process(tree, builtins)
         self.given_arguments = _given_arguments(tree, imported)
         self.chosen_through: list[tuple[str, set[str]]] = []  # by a name as in `given_arguments`
-        for function in [node for node in ast.walk(tree) if isinstance(node, Function)]:
-            self.managed |= {name for node in ast.walk(function) for name in _set_by(node)}
+        for function in [node for node in nodes_in(tree) if isinstance(node, Function)]:
+            self.managed |= {name for node in nodes_in(function) for name in _set_by(node)}
             keyed = _keyed_by_process(function, builtins)
             self.keyed_by_process |= keyed
             self.left_behind |= _redone_by(function) | (keyed & _answered_from(function))
@@ -98,7 +99,7 @@ def _set_by(node: ast.AST) -> list[str]:
 def _chosen_through(function: Function) -> set[str]:
     """Those that take their value from an argument, which the job's calls need not repeat."""
     required, optional = parameters_of(function)
-    branches = (node for node in ast.walk(function) if isinstance(node, ast.If))
+    branches = (node for node in nodes_in(function) if isinstance(node, ast.If))
     conditional = {id(target) for branch in branches for target, _ in assignments(branch)}
     shared, chosen = declared_global(function), set[str]()
     for target, value in assignments(function):
@@ -122,9 +123,9 @@ def _set_from_outside(tree: ast.AST, imported: dict[str, str]) -> set[str]:
 def _given_arguments(tree: ast.AST, imported: dict[str, str]) -> set[str]:
     """The functions that may get any. What may be a method has a dot before its name."""
     names = {".__init__"}
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    calls = (node for node in nodes_in(tree) if isinstance(node, ast.Call))
     bare = {id(call.func) for call in calls if not call.args and not call.keywords}
-    for node in ast.walk(tree):
+    for node in nodes_in(tree):
         if isinstance(node, ast.Name) and id(node) not in bare:
             names.add(imported.get(node.id, node.id))
         elif isinstance(node, ast.Attribute) and id(node) not in bare:
@@ -135,7 +136,7 @@ def _given_arguments(tree: ast.AST, imported: dict[str, str]) -> set[str]:
 
 
 def _imported(tree: ast.AST) -> dict[str, str]:
-    aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
+    aliases = (node for node in nodes_in(tree) if isinstance(node, ast.alias))
     tops = ((alias.asname, alias.name.partition(".")[0]) for alias in aliases)
     return {name or top: top for name, top in tops}
 
@@ -147,7 +148,7 @@ def _is_none(node: ast.AST) -> bool:
 def _tested_for_absence(tree: ast.AST) -> set[str]:
     names, queues, has_counter = set[str](), set[str](), False
     shared = declared_global(tree)
-    for node in ast.walk(tree):
+    for node in nodes_in(tree):
         match node:
             case ast.If(ast.Compare(_, [ast.NotIn()], [table])):
                 names |= {name_of(table)} & {name_of(each) for each, _ in assignments(node)}
@@ -160,7 +161,7 @@ def _tested_for_absence(tree: ast.AST) -> set[str]:
             case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(str(name)), *_]):
                 names.add(name)
             case ast.Try(body, [_, *_]):
-                names.update(name_of(each) for line in body for each in ast.walk(line))
+                names.update(name_of(each) for line in body for each in nodes_in(line))
             case ast.Attribute(queue, "empty" | "get_nowait"):
                 queues.add(name_of(queue))
             case ast.AugAssign(target):
@@ -176,7 +177,7 @@ def _redone_by(function: Function) -> set[str]:
     """
     tested, raised, grown = set[str](), set[str](), set[str]()
     reaches_beyond = False
-    for node in ast.walk(function):
+    for node in nodes_in(function):
         match node:
             case ast.If(ast.Name(name) | ast.UnaryOp(ast.Not(), ast.Name(name))):
                 tested.add(name)
@@ -191,7 +192,7 @@ def _redone_by(function: Function) -> set[str]:
 
 
 def _is_of_process(keys: Iterable[ast.AST | None], builtins: set[str], held: set[str]) -> bool:
-    nodes = (node for key in keys if key for node in ast.walk(key))
+    nodes = (node for key in keys if key for node in nodes_in(key))
     return any(
         (isinstance(node, ast.Call) and ast.unparse(node.func) in builtins)
         or (isinstance(node, ast.Name) and node.id in held)
@@ -223,7 +224,7 @@ def _keyed_by_process(scope: ast.AST, builtins: set[str]) -> set[str]:
         is_entry = isinstance(target, ast.Subscript)
         if _is_of_process([target.slice] if is_entry else _keys_in(value), builtins, held):
             names.add(name_of(target))
-    for node in ast.walk(scope):
+    for node in nodes_in(scope):
         match node:
             case ast.Call(ast.Attribute(table, "add" | "setdefault"), [key, *_]):
                 names |= {name_of(table)} if _is_of_process([key], builtins, held) else set()
@@ -232,5 +233,5 @@ def _keyed_by_process(scope: ast.AST, builtins: set[str]) -> set[str]:
 
 def _answered_from(function: Function) -> set[str]:
     """If it fills such a table too, that is a memo, which the worker can build up."""
-    answers = (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
+    answers = (node.value for node in nodes_in(function) if isinstance(node, ast.Return))
     return {name_of(answer) for answer in answers if isinstance(answer, ast.Subscript)}

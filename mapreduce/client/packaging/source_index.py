@@ -47,7 +47,7 @@ def index_of(text: str | bytes, package: str | None = None) -> SourceIndex:
     """The script has no package."""
     tree, is_script = parsed(text), package is None
     functions, imports = {"": [Body(tree, is_script)]}, dict[str, list[str]]()
-    for node in ast.walk(tree):
+    for node in nodes_in(tree):
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
                 functions.setdefault(name, []).append(Body(node, is_script))
@@ -71,6 +71,12 @@ def parsed(text: str | bytes) -> ast.Module:
         return ast.parse("")
 
 
+@functools.lru_cache(maxsize=64)
+def nodes_in(scope: ast.AST) -> tuple[ast.AST, ...]:
+    """Each scope is searched for a dozen things, and to walk it takes longer than any of those."""
+    return tuple(node for node in ast.walk(scope) if not isinstance(node, ast.expr_context))
+
+
 def _run_by(scope: ast.AST, is_script: bool) -> Iterator[ast.AST]:
     pending = list(ast.iter_child_nodes(scope))[::-1]
     while pending:
@@ -83,7 +89,7 @@ def _run_by(scope: ast.AST, is_script: bool) -> Iterator[ast.AST]:
 
 def _tested(branch: ast.If) -> Iterator[ast.AST]:
     """What it both tests and assigns."""
-    names = {name_of(each) for each in ast.walk(branch.test)}
+    names = {name_of(each) for each in nodes_in(branch.test)}
     return (target for target, _ in assignments(branch) if name_of(target) in names)
 
 
@@ -113,11 +119,11 @@ def root_of(node: ast.AST) -> str:
 
 
 def names_in(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return {each.id for each in nodes_in(node) if isinstance(each, ast.Name)}
 
 
 def declared_global(scope: ast.AST) -> set[str]:
-    return {name for node in ast.walk(scope) if isinstance(node, ast.Global) for name in node.names}
+    return {name for node in nodes_in(scope) if isinstance(node, ast.Global) for name in node.names}
 
 
 def parameters_of(function: Function) -> tuple[set[str], set[str]]:
@@ -130,7 +136,7 @@ def parameters_of(function: Function) -> tuple[set[str], set[str]]:
 
 
 def assignments(scope: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
-    return itertools.chain.from_iterable(map(assigned_by, ast.walk(scope)))
+    return itertools.chain.from_iterable(map(assigned_by, nodes_in(scope)))
 
 
 def assigned_by(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -6,7 +6,7 @@ Such a variable looks as it was declared. The worker runs that import too, so it
 import ast
 from collections.abc import Container, Iterable
 
-from .source_index import declared_global, name_of, root_of
+from .source_index import declared_global, name_of, nodes_in, root_of
 
 
 class Undoings:
@@ -16,7 +16,7 @@ class Undoings:
         self.assigned, self.deleted = set[str](), set[str]()
         self.computes_names = False
         shared = declared_global(tree)
-        for node in ast.walk(tree):
+        for node in nodes_in(tree):
             match node:
                 case ast.Attribute(attr=name, ctx=ast.Store()) if root_of(node) in imported:
                     self.assigned |= {name, name_of(node.value)}  # which may be a function
