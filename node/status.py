@@ -13,6 +13,8 @@ class Repair(Struct):
     time: float
     segments: int
     is_over: bool  # it has dropped those copies, and any new ones have come
+    lost: int = 0  # of the segments, as no other copy was sound
+    state: str = "a repair is under way"
 
 
 class Footprint(Struct):

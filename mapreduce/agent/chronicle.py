@@ -41,6 +41,7 @@ _STALL_S = 2.0
 _NEWS_GAP_S = 0.05
 _PEERS_ASKED = 3
 _LATEST = 32
+_ADOPTED_REVISION = 1 << 40  # past any of its master's, which may return and knows less
 
 Question = ListJobs | AskReport | AskRecords | JobRecords | Verdict
 
@@ -114,7 +115,8 @@ class Chronicle:
     def adopt(self, verdict: Verdict) -> None:
         """For a job whose master is gone."""
         if (record := self.history.records.get(verdict.job)) and record.summary.state in UNDECIDED:
-            summary = replace(record.summary, seconds=time.time() - record.summary.started)
+            seconds = time.time() - record.summary.started
+            summary = replace(record.summary, seconds=seconds, revision=_ADOPTED_REVISION)
             report = replace(report_in(record), summary=summary)
             self._decide(concluded(report, verdict.state, verdict.error))
 
@@ -139,6 +141,9 @@ class Chronicle:
 
     def _decide(self, report: JobReport) -> None:
         summary = report.summary
+        known = self.history.records.get(summary.id)
+        if known and known.summary.revision > _ADOPTED_REVISION:
+            return  # another node has had the verdict
         self.outcomes[summary.state] += 1
         reason = f": {summary.error}" if summary.error else ""
         ending = f"{summary.state} after {summary.seconds:.1f} s{reason}"

@@ -41,7 +41,7 @@ from .packaging.package import Package
 from .progress import Bar
 from .restarts import MAX_RESTARTS, check_restart
 from .stop import Stop
-from .verdicts import Submitted
+from .verdicts import Submitted, abandon
 
 T = TypeVar("T")
 
@@ -117,6 +117,8 @@ class Submission(Generic[T]):
                     return [], self._stored
                 check_restart(self._job, error, restarts, self._gateway)
                 restarts -= 1
+                if self._job.call is None:
+                    abandon(self.submitted)
 
     def _submit(self) -> tuple[list[T], JobDone | TaskRaised]:
         self._job = replace(self._job, id=new_job_id())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ...transport.errors import GridError, JobCancelledError, NoClusterError, printable
+from ...transport.errors import GridError, JobCancelledError, JobError, NoClusterError, printable
 from ..failures import summary_of
 from ..grid import Gateway
 from ..messages.status import Verdict
@@ -31,6 +31,10 @@ def conclude(submitted: Submitted, error: BaseException | None) -> None:
         held.append(submitted)
     else:
         _tell(submitted, error)
+
+
+def abandon(submitted: Submitted) -> None:
+    _tell(submitted, JobError("its caller has lost touch with its master, and has started it anew"))
 
 
 @contextlib.contextmanager

@@ -38,6 +38,7 @@ class ShuffleSize(Struct, array_like=True):
 class Activity(Message):
     jobs: list[JobStatus]
     shuffle: list[ShuffleSize]
+    silent: str = ""  # the names of the members whose jobs are missing
 
 
 class PhaseProgress(NamedTuple):
@@ -174,7 +175,7 @@ class NotItsMaster(Message):
 
 
 class CancelJob(Message):
-    job: str
+    job: str  # from a caller, the beginning of an id will do
 
 
 class Cancellation(Message):

@@ -36,7 +36,10 @@ def jobs(options: Namespace) -> None:
         elif options.all:
             answer, show = expect(ask(ListJobs()), JobSummaries).jobs, _show_all
         else:
-            answer, show = expect(ask(ListActivity()), Activity).jobs, _show_running
+            activity = expect(ask(ListActivity()), Activity)
+            answer, show = activity.jobs, _show_running
+            if activity.silent:
+                say(f"no answer from {activity.silent}, so any jobs that are led there are missing")
     if options.json:
         print(json.dumps(msgspec.to_builtins(answer), indent=2))
     else:

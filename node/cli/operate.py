@@ -88,8 +88,7 @@ def _print_members(report: ClusterStatus) -> None:
     print_table(rows)
     for member in report.members:
         for repair in member.repairs:
-            when = show_time(repair.time)
-            state = "it has replaced those copies" if repair.is_over else "a repair is under way"
+            when, state = show_time(repair.time), repair.state
             print(f"{member.name} found damage in {repair.segments} segments at {when}; {state}")
 
 

@@ -44,7 +44,7 @@ def resolve(network: Network) -> tuple[Network, str]:
                 f"external_addr {network.external_addr} is unknown: {error}"
             ) from None
     wanted = network.bind_addr
-    if re.fullmatch(r"127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}", wanted):
+    if re.fullmatch(r"127(\.(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)){3}", wanted):
         return network, ""
     addresses = _addresses()
     fitting = _matching(wanted, addresses)
@@ -87,7 +87,10 @@ def _fitting(form: str, addresses: list[tuple[str, str]]) -> list[tuple[str, str
     kind, _, pattern = form.partition(":")
     if is_of_scope := _SCOPES.get(form.lower()):
         return [pair for pair in addresses if is_of_scope(ipaddress.IPv4Address(pair[1]))]
-    if text_of := _MATCHED.get(kind.lower().replace("_", "-")):
+    if (kind := kind.lower().replace("_", "-")).startswith("match-") and ":" in form:
+        if (text_of := _MATCHED.get(kind)) is None or not pattern:
+            forms = ", ".join(f"{each}:REGEX" for each in _MATCHED)
+            raise ConfigError(f"bind_addr {form} is none of: {forms}")
         try:
             return [pair for pair in addresses if re.fullmatch(pattern, text_of(*pair))]
         except re.error as error:

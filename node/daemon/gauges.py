@@ -10,6 +10,7 @@ import psutil
 from msgspec.structs import astuple, replace
 
 from ...mapreduce.agent.pool import Pool
+from ...membership.view import View
 from ..core import Core
 from ..disk.data_folder import DataFolder
 from ..status import Footprint, Reading, Repair
@@ -26,7 +27,8 @@ class Gauges:
         self._readings = deque[tuple[float, Reading]](maxlen=_READINGS_KEPT)
         self._read_at, self._operations = now(), 0
         self._cpu_s: dict[int, float] = {os.getpid(): time.process_time()}  # by process
-        self._damaged: set[int] = set()
+        self._damaged: set[int] = set()  # the slots of the repair that is under way
+        self._lost: set[int] = set()
         self._follow_repairs()
 
     def _processes(self) -> list[int]:
@@ -72,5 +74,27 @@ class Gauges:
                 self.repairs.append(Repair(time.time(), 0, is_over=False))
             self._damaged |= damaged
             self.repairs[-1].segments = len(self._damaged)
-        elif self._damaged and not damaged and view and self._damaged.isdisjoint(view.moving):
-            self._damaged, self.repairs[-1].is_over = set(), True
+        elif self._damaged and not damaged and view:
+            self._lost |= self._damaged & _lost_slots(view)
+            _update(repair := self.repairs[-1], self._damaged, self._lost, view)
+            if repair.is_over:
+                self._damaged, self._lost = set(), set()
+
+
+def _lost_slots(view: View) -> set[int]:
+    return {view.slots_of(info)[segment] for info in view.caches.values() for segment in info.lost}
+
+
+def _update(repair: Repair, damaged: set[int], lost: set[int], view: View) -> None:
+    away = {slot for slot in damaged if not view.primaries[slot]}
+    short, moving = damaged.intersection(view.short), damaged.intersection(view.moving)
+    replaced = damaged - lost - away - short - moving
+    parts = {
+        "are lost, as no copy was sound": lost,
+        "await a node that is out of reach": away - lost,
+        "lack room for a new copy": short - moving - away - lost,
+        "are being copied": moving - away - lost,
+        "have new copies": replaced,
+    }
+    repair.is_over, repair.lost = not (away or short or moving), len(lost)
+    repair.state = ", and ".join(f"{len(some)} {text}" for text, some in parts.items() if some)

@@ -43,7 +43,7 @@ class JobFinder:
         if job.state == "delivering":
             reason = f"{master} was lost while its caller took the results"
             return replace(job, state="unknown", error=reason)
-        reason = f"{master} was lost; a caller then starts its job anew"
+        reason = f"{master} was stopped or lost"
         return replace(job, state="failed", error=reason)
 
     async def report(self, beginning: str) -> JobReport:

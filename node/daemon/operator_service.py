@@ -6,7 +6,7 @@ from ...mapreduce.messages.status import Activity, CancelJob, Cancellation, List
 from ...membership.catalog import DeclareDead, Shutdown
 from ...membership.liveness.bootstrap import awaited_peers
 from ...membership.planning.declare_dead import nodes_named
-from ...transport.errors import JobError, RefusedError
+from ...transport.errors import JobError, RefusedError, UnavailableError
 from ...transport.wire.frames import Done
 from ..messages import Notice, Status, StopNow, Stopping
 from ..replication.room import missing_folders
@@ -31,14 +31,26 @@ class OperatorService:
         return Status(await cluster_status(self._cluster, self._driver.core, self._peers))
 
     async def activity(self) -> Activity:
-        whole = Activity([], [])
-        for answer in (await self._peers.ask_members(ListActivity())).values():
+        whole, view = Activity([], []), self._driver.core.standing.joined
+        answers = await self._peers.ask_members(ListActivity())
+        for answer in answers.values():
             if isinstance(answer, Activity):
                 whole.jobs += answer.jobs
                 whole.shuffle += answer.shuffle
+        whole.silent = view.names(set(view.ids) - answers.keys()) if view else ""
         return whole
 
-    async def cancel(self, job: str) -> Done:
+    async def cancel(self, beginning: str) -> Done:
+        activity = await self.activity()
+        fitting = {job.id for job in activity.jobs if beginning and job.id.startswith(beginning)}
+        if len(fitting) > 1:
+            raise JobError(f"the ids of {len(fitting)} running jobs begin with {beginning!r}")
+        if not fitting and activity.silent:
+            raise UnavailableError(
+                f"nothing is cancelled: the job {beginning} may be running on {activity.silent}, "
+                "with no answer from there; try again"
+            )
+        job = fitting.pop() if fitting else beginning
         for answer in (await self._peers.ask_members(CancelJob(job))).values():
             if answer == Cancellation("cancelled"):
                 return Done()

@@ -148,12 +148,12 @@ def _awaiting_error(standing: Standing, view: View) -> NoQuorumError | None:
         lacks.append(
             "it hears only another cluster of this name, which it could join after: gridnode wipe"
         )
-    start = (
-        "start those nodes on their own folders" if wiped or copies else "start the missing nodes"
-    )
+    start = "mend the network if those are running, or else start them"
+    if wiped or copies:
+        start = "start those nodes on their own folders"
     return NoQuorumError(
         f"node {standing.me.name} cannot tell that it has the latest data: {', and '.join(lacks)}; "
-        f"{start}, or to go on without them and any writes that only they have, "
+        f"{start}; to go on without them and any writes that only they have, "
         f"run: {_declaration(view.names([*missing, *copies]))}"
     )
 

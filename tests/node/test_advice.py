@@ -1,5 +1,7 @@
 """The advice on stopping a node is what would really happen."""
 
+import re
+
 from harness import damage
 from harness.waiting import wait_until
 
@@ -34,5 +36,29 @@ def test_the_disk_and_a_repair_show(make_cluster):
     for pack in (cluster.data_folder("B") / "blocks").iterdir():
         damage.delete(pack, None)
     cluster.form("AB")
-    wait_until(lambda: "it has replaced those copies" in cluster.run("status").stdout)
-    assert "B found damage in" in cluster.run("status").stdout
+    repaired = r"B found damage in (\d+) segments at .*; \1 have new copies\n"
+    wait_until(lambda: re.search(repaired, cluster.run("status").stdout))
+
+
+def test_a_repair_tells_what_is_lost(make_cluster):
+    def start_without_blocks(name):
+        for pack in (cluster.data_folder(name) / "blocks").iterdir():
+            damage.delete(pack, None)
+        cluster.start(name)
+
+    def repair_of(name):
+        members = cluster.status("--node", name)["members"]
+        return next((m["repairs"][0] for m in members if m["name"] == name and m["repairs"]), {})
+
+    cluster = make_cluster(persistent=True)
+    cluster.form("ABC")
+    cluster.connect().get_cache().put_all({number: bytes(1000) for number in range(5000)})
+    cluster.shut_down()
+    start_without_blocks("A")
+    start_without_blocks("B")
+    cluster.start("C")
+    lost = len(cluster.wait(3)["caches"]["default"]["lost_segments"])
+    wait_until(lambda: repair_of("A").get("is_over"))
+    kept = repair_of("A")["segments"] - lost
+    expected = f"{lost} are lost, as no copy was sound, and {kept} have new copies"
+    assert lost and repair_of("A")["state"] == expected

@@ -11,7 +11,7 @@ import pytest
 from gridnode.mapreduce import DistributedExecutor
 from gridnode.node import CacheManager
 from gridnode.node.config import interfaces
-from gridnode.transport.errors import ConfigError
+from gridnode.transport.errors import ConfigError, NoAddressError
 from gridnode.transport.network.sockets import Network
 from harness.cluster import BRISK
 from harness.waiting import wait_until
@@ -68,14 +68,18 @@ def test_a_worker_is_watched_without_waitid(cluster):
         ("loopback", "127.0.0.1"),
         ("match-interface:eth", None),
         ("match-interface:eth(", None),
+        ("match-interfaces:eth0", None),
+        ("match-interface:", None),
     ],
 )
 def test_jgroups_spellings_of_an_address(monkeypatch, wanted, address):
     found = {"eth0": "192.168.1.5", "eth1": "8.1.2.3", "usb0": "169.254.0.9", "lo": "127.0.0.1"}
     monkeypatch.setattr(interfaces, "_addresses", lambda: list(found.items()))
     if address is None:
-        with pytest.raises(ConfigError, match="bind_addr match-interface"):
+        with pytest.raises(ConfigError, match="bind_addr match-interface") as raised:
             interfaces.resolve(Network(bind_addr=wanted))
+        is_worth_waiting_for = raised.type is NoAddressError
+        assert is_worth_waiting_for == (wanted == "match-interface:eth")
     else:
         assert interfaces.resolve(Network(bind_addr=wanted))[0].bind_addr == address
 

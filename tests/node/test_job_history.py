@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gridnode.mapreduce import JobTimeoutError, MapReduceTask, Sum
+from gridnode.mapreduce import JobCancelledError, JobTimeoutError, MapReduceTask, Sum
 from gridnode.mapreduce.messages.status import ListJobs
 from gridnode.transport.errors import GridError
 from harness.cluster import GRIDNODE
@@ -120,19 +120,53 @@ def test_a_job_whose_master_is_lost_during_its_delivery(cluster, goes_on):
     assert 0.5 * goes_on <= after.seconds < time.monotonic() - began
 
 
-def test_a_master_that_was_frozen_does_not_take_its_job_for_cancelled(cluster, gate):
+def test_a_job_whose_master_is_frozen_is_never_taken_for_cancelled(make_cluster, gate):
+    cluster = make_cluster(persistent=True)
     cluster.form("ABC")
     frozen = cluster.nodes["C"]
     (cache := cluster.connect("C").get_cache())[0] = 0
     future = counting(cache, "held", lambda k, v: gate.pass_through() or []).execute_async()
-    wait_until(gate.waiting)
+    wait_until(lambda: all(any(cluster.data_folder(name).glob("jobs/*")) for name in "AB"))
     frozen.signal(signal.SIGSTOP)
     gate.open()
     assert future.result() == {}
+    wait_until(lambda: any("started it anew" in cluster.nodes[name].log for name in "AB"))
+    frozen.signal(signal.SIGCONT)
+    cluster.wait(3)
+    second, first = listed(cluster, "--node", "C")
+    assert (second["state"], first["state"]) == ("succeeded", "failed")
+    assert first["error"].endswith("has started it anew")
+
+
+def test_a_master_that_was_frozen_does_not_blame_a_silent_caller(cluster):
+    cluster.form("ABC")
+    script = "import time, gridnode.node as n; n.CacheManager.connect(node='C')"
+    caller = cluster.spawn([GRIDNODE[0], "-c", f"{script}.stream([600]).map(time.sleep).count()"])
+    url, frozen = consoles(cluster)["C"], cluster.nodes["C"]
+    wait_until(lambda: api(url, "jobs"))
+    frozen.signal(signal.SIGSTOP)
+    caller.kill()
+    cluster.wait(2, "--node", "A")
     frozen.signal(signal.SIGCONT)
     frozen.wait_for_log("had been stalled")
-    cluster.wait(3)
-    wait_until(lambda: [job["state"] for job in listed(cluster)] == ["succeeded", "failed"])
+
+
+def test_a_job_is_cancelled_by_the_beginning_of_its_id_once_its_master_answers(make_cluster, gate):
+    cluster = make_cluster(jgroups={"FD_ALL": {"timeout": "10min"}})
+    cluster.form("AB")
+    (cache := cluster.connect("B").get_cache())[0] = 0
+    future = counting(cache, "held", lambda k, v: gate.pass_through() or []).execute_async()
+    wait_until(gate.waiting)
+    (job,) = listed(cluster)
+    cluster.nodes["B"].signal(signal.SIGSTOP)
+    listing = cluster.spawn([*GRIDNODE, "jobs", "--node", "A"], stderr=subprocess.PIPE)
+    assert "may be running on B" in cluster.fails("cancel", job["id"], "--node", "A")
+    assert "no answer from B" in listing.communicate()[1]
+    cluster.nodes["B"].signal(signal.SIGCONT)
+    assert "is running" in cluster.fails("cancel", "")
+    cluster.run("cancel", job["id"][:4])
+    with pytest.raises(JobCancelledError):
+        future.result()
 
 
 def test_a_job_does_not_run_on_a_master_that_has_restarted(make_cluster, gate):

@@ -27,7 +27,8 @@ function drawMemberName(member, cluster) {
 
 function drawMembers(cluster) {
   const isOnDisk = cluster.members.some((m) => m.disk_bytes !== null);
-  return section("members", "Members", table(cluster.members, (m) => m.name, {
+  const members = [...cluster.members].sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+  return section("members", "Members", table(members, (m) => m.name, {
     "node": (m) => drawMemberName(m, cluster),
     "address": (m) => whole(m.address),
     "#workers": (m) => count(m.workers),
@@ -50,7 +51,7 @@ function drawRepairs({ members }) {
   return repairs.length > 0 && section("repairs", "Repairs", table(repairs, (r) => `${r.node} ${r.time}`, {
     "node": (r) => r.node,
     "damage found": (r) => whole(clock(r.time)),
-    "state": (r) => (r.is_over ? "the damaged copies are replaced" : bad("under way")),
+    "state": (r) => (r.is_over && !r.lost ? r.state : bad(r.state)),
     "#segments": (r) => count(r.segments),
   }));
 }
@@ -82,7 +83,10 @@ function drawSegments(layouts, lost) {
 }
 
 function drawViews({ views }) {
-  const change = (view) => [...view.joined.map((n) => `${n} joined`), ...view.gone.map((n) => `${n} is out`)].join(", ");
+  const change = ({ joined, gone }) => [
+    ...joined.map((name) => `${name} ${gone.includes(name) ? "restarted" : "joined"}`),
+    ...gone.filter((name) => !joined.includes(name)).map((name) => `${name} is out`),
+  ].join(", ");
   return half(section("views", "Recent views", table(views.slice(-5).reverse(), (view) => view.time, {
     "time": (view) => whole(clock(view.time)),
     "view": (view) => count(view.id),

@@ -15,7 +15,7 @@ function filterJobs({ target: { name, value } }) {
 function drawFilter() {
   const option = (state) => el("option", { value: state, selected: state === (query.get("state") ?? "") ? "" : null }, state || "any state");
   const words = el("input", { name: "q", type: "search", placeholder: "name, input or error", "aria-label": "Filter", value: query.get("q") });
-  const states = el("select", { name: "state", "aria-label": "State" }, ["", "running", "succeeded", "failed", "cancelled", "unknown"].map(option));
+  const states = el("select", { name: "state", "aria-label": "State" }, ["", "running", "delivering", "succeeded", "failed", "cancelled", "unknown"].map(option));
   return Object.assign(el("div", {}, words, states), { oninput: filterJobs });
 }
 
