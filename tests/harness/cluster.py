@@ -5,12 +5,16 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
+import msgspec
 import psutil
 import yaml
 
 from gridnode.node import CacheManager
+from gridnode.node.cli.operate import wait_for_nodes
+from gridnode.transport.errors import NoClusterError
 
 from .waiting import wait_until
 
@@ -185,7 +189,20 @@ class Cluster:
         return json.loads(self.run("status", "--json", *arguments, host=host).stdout)
 
     def wait(self, count, *arguments, host=None):
-        return self.status("--wait-nodes", count, *arguments, host=host)
+        if arguments:
+            return self.status("--wait-nodes", count, *arguments, host=host)
+        # The same in this process, as the tests wait for many hundreds of clusters.
+        properties, deadline = {"bind": host.address} if host else {}, time.monotonic() + 60
+
+        def report():
+            with (
+                contextlib.suppress(NoClusterError),
+                CacheManager.connect(self.config, properties=properties) as manager,
+            ):
+                return wait_for_nodes(manager, count, deadline)
+
+        with host.entered() if host else contextlib.nullcontext():
+            return msgspec.json.decode(msgspec.json.encode(wait_until(report, 60)))
 
     def connect(self, node=None, host=None):
         properties = {"bind": host.address} if host else {}
