@@ -18,6 +18,7 @@ from .messages.tasks import ErrorKind, Frame, Raised, TaskRaised
 
 _ROOT = Path(__file__).parents[1]
 _OWN_CODE = tuple(f"{_ROOT}/{name}" for name in ("mapreduce/", "transport/", "node/worker.py"))
+_EXAMPLES = f"{_ROOT}/mapreduce/examples/"
 _MAX_PICKLED_BYTES = 1 << 20
 _MAX_FRAMES = 50
 _MAX_CAUSES = 8
@@ -41,7 +42,7 @@ def summary_of(error: BaseException) -> str:
 
 
 def is_own_code(file: str) -> bool:
-    return file.startswith(_OWN_CODE) and "examples" not in file
+    return file.startswith(_OWN_CODE) and not file.startswith(_EXAMPLES)
 
 
 def users_frames(stack: Iterable[traceback.FrameSummary]) -> list[Frame]:

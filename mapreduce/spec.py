@@ -129,6 +129,10 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     shows_progress: bool = False
     sample: int = 0  # if set, map only so many records of each segment or split
 
+    @property
+    def may_skip(self) -> bool:
+        return self.skip_limit > 0
+
 
 class MemoStage(Struct, frozen=True):
     steps: int  # so many of a stream's steps come before the memo

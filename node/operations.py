@@ -161,7 +161,10 @@ _READS = Get, Scan, CountSegment, Compare, Weigh, ReadFeed, Poll
 
 
 class Request(Message):
-    """Its operations are of one kind. A session has one write open, and numbers them upwards."""
+    """Its operations are of one kind.
+
+    A session has one write open in each segment, and numbers them upwards.
+    """
 
     cache: str
     segment_count: int

@@ -42,7 +42,7 @@ class OutcomeUnknownError(GridError):
 
 
 class MemoryFullError(GridError):
-    """A node is at its memory limit and refuses to store more."""
+    """A node, or a bounded cache, is at its limit and refuses to store more."""
 
 
 class DiskFullError(GridError):

@@ -49,8 +49,7 @@ def _key(file: SideFile) -> tuple[str, ...]:
     return file.digest, file.base_name, file.kind, file.origin
 
 
-async def _download(file: SideFile, source: Source, path: Path) -> int:
-    """Returns its size."""
+async def _download(file: SideFile, source: Source, path: Path) -> None:
     digest, size = new_digest(), 0
     with path.open("wb") as copy:
         while size < file.size:
@@ -61,7 +60,6 @@ async def _download(file: SideFile, source: Source, path: Path) -> int:
             size += await asyncio.to_thread(copy.write, data)
     if digest.hexdigest() != file.digest:
         raise JobError(f"{file.title} changed while it was being sent")
-    return size
 
 
 class FileCache:
@@ -90,10 +88,10 @@ class FileCache:
 
     async def _fetch(self, entry: _Entry, file: SideFile, source: Source) -> Path:
         folder = self._folder / str(next(self._numbers))
-        path = folder / "file" / file.base_name
+        path, size = folder / "file" / file.base_name, file.size
         try:
             path.parent.mkdir(parents=True)
-            size = await _download(file, source, path)
+            await _download(file, source, path)
             path.chmod(0o400)
             mark_copy(path, file.origin)
             if file.kind == "archive":

@@ -57,7 +57,7 @@ class Story:
     def report(self, state: JobState = "running") -> JobReport:
         self._revision, self._is_over = self._revision + 1, state != "running"
         report = self._master.report(self.summary(state), time.monotonic())
-        report.running = [] if self._is_over else list(map(self._with_lines, self._running))
+        report.running = list(map(self._with_lines, self._running))
         report.slowest = list(map(self._with_lines, self._slow.values()))
         return report
 

@@ -1,6 +1,7 @@
 """A total order on keys: the natural one within a kind, and kinds in a fixed sequence."""
 
 import bisect
+import copy
 import dataclasses
 import datetime
 import enum
@@ -10,10 +11,11 @@ import pathlib
 import uuid
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from ...transport.encoding.keys import encode_key, plain_time
 
+_SAMPLE_SIZE = 4096
 NATURALLY_ORDERED = (str, bytes, int)
 
 
@@ -68,12 +70,14 @@ class RangePartitioner:
         self.sample = None if sample is None else sorted_keys(sample)
         self._bounds: dict[int, list[tuple[Any, ...]]] = {}
 
-    @classmethod
-    def from_counts(cls, counts: dict[Any, int], size: int = 4096) -> "RangePartitioner":
-        keys = sorted_keys(counts)
+    def sampled(self, counts: dict[Any, int]) -> Self:
+        """A copy, whose sample has each key about as often as it was counted."""
+        keys, partitioner = sorted_keys(counts), copy.copy(self)
         ends = list(itertools.accumulate(counts[key] for key in keys))
-        steps = range(size) if keys else ()
-        return cls(keys[bisect.bisect_right(ends, ends[-1] * step // size)] for step in steps)
+        places = (ends[-1] * step // _SAMPLE_SIZE for step in range(_SAMPLE_SIZE) if keys)
+        partitioner.sample = [keys[bisect.bisect_right(ends, place)] for place in places]
+        partitioner._bounds = {}
+        return partitioner
 
     def bounds(self, partitions: int) -> list[Any]:
         """The first key of each partition but the first."""

@@ -18,16 +18,16 @@ from .stop import Stop
 class Commit:
     def __init__(self, gateway: Gateway, stop: Stop) -> None:
         self._gateway, self._stop = gateway, stop
-        self._ticket: FillReceipt | None = None
+        self._receipt: FillReceipt | None = None
 
     def allow(self, link: BlockingLink, call: int, receipt: FillReceipt) -> None:
         self._stop.hold()
-        self._ticket = receipt
+        self._receipt = receipt
         link.write(REPLY, call, Done())
 
     def took_effect(self, error: GridError) -> bool:
         """After the fill has ended in this error. If False, it never will."""
-        receipt, self._ticket = self._ticket, None
+        receipt, self._receipt = self._receipt, None
         if receipt is None:
             return False
         if isinstance(error, LinkError | OutcomeUnknownError) and self._settle(receipt):

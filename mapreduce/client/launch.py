@@ -106,7 +106,7 @@ class Launch:
                 "an incremental job reads files, and this one reads a cache or a persisted stream, "
                 "whose changes would go unnoticed; leave out incremental(), or use files"
             )
-        package, may_skip = self._package, self._settings.skip_limit > 0
+        package, may_skip = self._package, self._settings.may_skip
         if package is None:
             files = [file.describe(pinned) for file, pinned in self._side_files.items()]
             around = Circumstances(files, may_skip)
@@ -157,7 +157,7 @@ class Launch:
     def run(
         self, start: Callable[[], T], add: Callable[[T, bytes], None]
     ) -> tuple[list[T], JobDone]:
-        """Each partition's chunks go into a `T` of its own."""
+        """Each partition's chunks go into a `T` of its own. Call it while `concluding`."""
         options = self._options
         expired = JobTimeoutError(f"the job ran past its timeout of {options.timeout_s} s")
         timer = threading.Timer(options.timeout_s or 0, self.stop, [expired])
@@ -165,13 +165,12 @@ class Launch:
             timer.daemon = True
             timer.start()
         try:
-            with self.concluding():
-                if options.incremental:
-                    parts, done = self._run_incrementally(options.incremental, start, add)
-                else:
-                    parts, done = self._sample_and_run(start, add)
-                locate_skipped(done.skipped, self._places)
-                return parts, done
+            if options.incremental:
+                parts, done = self._run_incrementally(options.incremental, start, add)
+            else:
+                parts, done = self._sample_and_run(start, add)
+            locate_skipped(done.skipped, self._places)
+            return parts, done
         finally:
             timer.cancel()
 
@@ -199,7 +198,7 @@ class Launch:
     ) -> tuple[list[T], JobDone]:
         partitioner = self.code.partitioner
         if isinstance(partitioner, RangePartitioner) and partitioner.sample is None:
-            self._take_sample()
+            self._take_sample(partitioner)
         job = self._job(self._output, self._settings)
         return self._run(
             replace(job, memoizing=self._causes and self._causes.memoizing), start, add
@@ -220,7 +219,7 @@ class Launch:
         if self._package is not None:
             self._package = self._package.with_code(code)
 
-    def _take_sample(self) -> None:
+    def _take_sample(self, partitioner: RangePartitioner) -> None:
         """Count the keys that a little of the input gives, for the partitioner to cut by."""
         code, probe = copy.copy(self.code), copy.copy(self.code)
         probe.partitioner = None
@@ -236,7 +235,7 @@ class Launch:
             parts, _ = self._run(self._job(ToCaller(), settings), dict[Any, Any], add_chunk)
         finally:
             self.code = code
-        code.partitioner = RangePartitioner.from_counts(joined(parts))
+        code.partitioner = partitioner.sampled(joined(parts))
         self._use(code)
 
     def _run(

@@ -79,7 +79,7 @@ class MapReduceTask(Configurable):
         super().__init__(options)
         self._distribute = distribute_reduce_phase
         self._shares_cache, self._is_ordered = bool(use_intermediate_shared_cache), False
-        self._code = JobCode()
+        self._code, self._mappers_name = JobCode(), ""  # its title, unless it is `named`
         self._keys: list[bytes] | None = None
 
     def __repr__(self) -> str:
@@ -97,7 +97,10 @@ class MapReduceTask(Configurable):
     def mapped_with(self, mapper: Any) -> Self:
         map_function(mapper)
         self._code.mapper = mapper
-        return self.named(self._options.title or getattr(mapper, "__name__", type(mapper).__name__))
+        title = self._options.title
+        if not title or title == self._mappers_name:
+            title = self._mappers_name = getattr(mapper, "__name__", type(mapper).__name__)
+        return self.named(title)
 
     def combined_with(self, combiner: Any) -> Self:
         """A combiner runs zero or more times, on some of a key's values."""

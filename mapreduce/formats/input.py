@@ -25,11 +25,11 @@ from .streams import (
     PARQUET_HEAD,
     READ_BYTES,
     OpenSplit,
-    Text,
     can_be_cut,
     checked_encoding,
     compression_of,
     open_split,
+    text_of,
 )
 from .tables import find_table
 
@@ -77,9 +77,10 @@ class FileInput:
         names = None if columns is None else list(several_keys(columns, "columns"))
         if (names is not None and not 0 < len(set(names)) == len(names)) or (skip_lines or 0) < 0:
             raise ConfigError("columns must be distinct names, and skip_lines zero or more")
-        if skip_lines and self._format in ("whole", "reader"):
+        if skip_lines and self._format in ("whole", "reader", "json", "parquet"):
             raise ConfigError(
-                "skip_lines does not apply to a file that is read whole, or by a reader"
+                "skip_lines does not apply to a JSON array, to Parquet, or to a file that is read "
+                "whole or by a reader"
             )
         self._hints = TableHints(
             delimiter=delimiter, skip_lines=skip_lines, columns=names, quotes=quotes
@@ -190,7 +191,7 @@ class FileInput:
             if self._hints.columns is None and source.origin == "unmarked":
                 problem = f"{source.label} is a job's output, which has no header"
                 raise InputError(f"{problem}; write it as jsonl, or pass --columns key,value")
-            top = Text(whole, open_split(whole, source.read, READ_BYTES))
+            top = text_of(whole, source.read)
             whole.table = find_table(top, self._hints, form == "tsv")
         elif self._typing.types and form not in ("json", "jsonl"):
             raise InputError(f"types are for columns, and {source.label} has none; name its format")
@@ -203,7 +204,7 @@ class FileInput:
         if source.origin == "own":
             columns = self._hints.columns or ["key", "value"]
             return Table(delimiter, columns, self._skipped(whole, source), whole.format == "csv")
-        text = Text(whole, open_split(whole, source.read, READ_BYTES))
+        text = text_of(whole, source.read)
         header = next(rows_of(text, lines_of(text), delimiter, has_quotes=True), None)
         return header and Table(delimiter, list(map(unmarked_csv, header.cells)), header.stop)
 
@@ -211,7 +212,7 @@ class FileInput:
         """The offset after the lines that `skip_lines` leaves out."""
         if not self._hints.skip_lines:
             return 0
-        lines = lines_of(Text(whole, open_split(whole, source.read, READ_BYTES)))
+        lines = lines_of(text_of(whole, source.read))
         return max(
             (stop for _, stop, _ in itertools.islice(lines, self._hints.skip_lines)), default=0
         )
@@ -230,7 +231,7 @@ def _by_content(whole: Split, source: Source, name: str) -> Format:
     if is_marked and (source.origin != "own" or whole.format == "parquet"):
         return "parquet"
     if whole.format == "text" and name.endswith(".json"):
-        text = Text(whole, open_split(whole, source.read, READ_BYTES))
+        text = text_of(whole, source.read)
         first = next(filter(None, map(str.strip, text.characters())), "")
         return "json" if first.startswith("[") else "text"
     return whole.format
@@ -306,7 +307,7 @@ def _row_end(rest: Split, source: Source, line_end: int) -> int:
     offsets = range(rest.start, line_end, READ_BYTES)
     if not any(b'"' in source.read(at, min(READ_BYTES, line_end - at)) for at in offsets):
         return line_end
-    text = Text(rest, open_split(rest, source.read, READ_BYTES))
+    text = text_of(rest, source.read)
     table = rest.table
     rows = rows_of(text, lines_of(text), table.delimiter, table.has_quotes, table.padding)
     return next((row.stop for row in rows if row.stop >= line_end), rest.stop)

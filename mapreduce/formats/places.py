@@ -10,7 +10,7 @@ from ...transport.errors import InputError, printable
 from .parsing import batches_of
 from .sources import Source
 from .split import Place, Split
-from .streams import READ_BYTES, OpenSplit, Text, open_split
+from .streams import OpenSplit, text_of
 from .tables import BadRecord
 
 _SHOWN_CHARACTERS = 200
@@ -85,7 +85,7 @@ def _lines_at(split: Split, source: Source, offsets: list[int]) -> Iterator[tupl
     """Each offset, with the number and the text of the line that it is in."""
     whole = Split(split.label, b"", 0, source.size, "text", split.encoding, split.compression)
     whole.is_own_output = split.is_own_output
-    text, number = Text(whole, open_split(whole, source.read, READ_BYTES)), 1
+    text, number = text_of(whole, source.read), 1
     offsets = offsets[::-1]
     for start, passage in text.passages():
         while offsets and (at := offsets[-1] - start) < len(passage):

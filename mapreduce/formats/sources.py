@@ -45,10 +45,8 @@ class Source:
         return self._spool.size if self._spool else self._seen.st_size
 
     def _status(self) -> os.stat_result:
-        try:
+        with reading(self.label):
             return os.fstat(self._spool.file.fileno()) if self._spool else os.stat(self.path)
-        except OSError as error:
-            raise InputError(f"cannot read {self.label}: {error.strerror}") from None
 
     @property
     def name(self) -> str:
@@ -83,11 +81,8 @@ class Source:
     def _checksums_now(self, start: int, stop: int) -> bytes:
         if (spool := self._spool) is not None:
             return checksums_of(spool.file.fileno(), spool.start + start, spool.start + stop)
-        try:
-            with open(self.path, "rb", buffering=0) as file:
-                return checksums_of(file.fileno(), start, stop)
-        except OSError as error:
-            raise InputError(f"cannot read {self.label}: {error.strerror}") from None
+        with reading(self.label), open(self.path, "rb", buffering=0) as file:
+            return checksums_of(file.fileno(), start, stop)
 
     def whereabouts(self) -> Whereabouts:
         path, start = self.identity, 0
@@ -122,13 +117,19 @@ class Source:
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
         """For a library that seeks. Only one at a time, and only of a source found alone."""
-        try:
+        with reading(self.label):
             file = open(os.dup(self._spool.file.fileno()) if self._spool else self.path, "rb")  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"cannot read {self.label}: {error.strerror}") from None
         with file:
             file.seek(0)
             yield file
+
+
+@contextlib.contextmanager
+def reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {label}: {error.strerror}") from None
 
 
 def changed(label: str) -> InputError:
@@ -140,11 +141,8 @@ def digest_of(offset: int, data: bytes) -> Digest:
 
 
 def read_at(path: str, offset: int, length: int) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), length, offset)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    with reading(path), open(path, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), length, offset)
 
 
 def open_if_same(where: Whereabouts) -> IO[bytes] | None:

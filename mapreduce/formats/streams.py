@@ -283,3 +283,8 @@ def _not_text(head: bytes) -> str | None:
     if len(head) > 3 and any(not any(head[side:200:2]) for side in (0, 1)):
         return "this looks like UTF-16; if so, pass --encoding utf-16"
     return None
+
+
+def text_of(split: Split, fetch: Fetch) -> Text:
+    """It fetches little at a time, as a look may not need it all."""
+    return Text(split, open_split(split, fetch, READ_BYTES))

@@ -34,9 +34,9 @@ class Master(ABC):
         """If so, it is too late to cancel."""
         return False
 
+    @abstractmethod
     def wants_results_of(self, attempt: int) -> bool:
         """Whether the chunks that this attempt sends ahead of its reply go on to the caller."""
-        return False
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         """After `Succeed` or `Fail` among the effects, only `close` is left to call."""

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from ...transport.encoding.values import dump_value, load_value
 from ...transport.errors import ConfigError, JobError, NoClusterError
+from ..client.submission import new_job_id
 from ..failures import TaskError
 from ..formats.archives import unpack
 from ..formats.output import mark_copy
@@ -193,7 +194,7 @@ class DaskRunner(Runner):
                 return
             except (_LostError, CancelledError, OSError) as error:  # the last from a closed link
                 lost = str(error) or type(error).__name__
-            job = replace(job, id=os.urandom(6).hex())
+            job = replace(job, id=new_job_id())
             yield StartOver()
         raise JobError(f"Dask lost the job's work {_MAX_RESTARTS + 1} times: {lost}")
 

@@ -82,7 +82,7 @@ def _common_type(name: str, kinds: Iterable[Any]) -> Any:
     raise _has_no_type(name, f"it mixes {' and '.join(sorted(map(str, kinds)))}")
 
 
-def schema_of(batches: Iterable[RowBatch], names: Sequence[str] = ()) -> Any:
+def schema_of(batches: Iterable[RowBatch], names: Sequence[str]) -> Any:
     """For batches of arrays. It has at least these names."""
     kinds: dict[str, set[Any]] = {name: set() for name in names}
     of_empty: dict[str, Any] = {}  # which count only where there is nothing else

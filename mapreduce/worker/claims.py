@@ -25,9 +25,8 @@ def send_claims(task: Task, keys: Sequence[Any], partitions: Sequence[int]) -> N
         some_partitions.append(partition)
     chunker = Chunker(_CHUNK_BYTES)
     for judge, (some_keys, some_partitions) in claims.items():
-        for chunk in chunker.cut(some_keys, None, some_partitions):
-            task.count("shuffle_bytes", len(chunk))
-            task.send(judge, _MARK + chunk)
+        chunks = chunker.cut(some_keys, None, some_partitions)
+        task.shuffle(judge, (_MARK + chunk for chunk in chunks))
 
 
 def without_claims(task: Task, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -4,16 +4,16 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from ...transport.encoding.batch import Batch
 from ...transport.encoding.bulk import decoded
 from ...transport.encoding.entry import keys_of, value_of, values_of
-from ...transport.errors import InputError, UnsupportedValueError
+from ...transport.errors import UnsupportedValueError
 from ...transport.host.boot import boot_id
 from ...transport.wire.frames import expect
 from ..formats.parsing import InputRecords, Reader, batches_of
-from ..formats.sources import Digest, digest_of, open_if_same, read_at
+from ..formats.sources import Digest, digest_of, open_if_same, read_at, reading
 from ..formats.streams import FETCH_BYTES, OpenSplit
 from ..messages.caller import ReadSplit, SplitData
 from ..messages.worker import Parcel, SegmentBatch
@@ -72,7 +72,8 @@ class _SplitBytes:
 
     def fetch(self, offset: int, length: int) -> bytes:
         if self._file is not None:
-            data = self._read(self._file, offset, length)
+            with reading(os.fsdecode(self.split.label)):
+                data = os.pread(self._file.fileno(), length, self._start + offset)
         elif self.split.is_shared:
             data = read_at(os.fsdecode(self.split.path), offset, length)
         elif offset == self.split.start and self._first.data:
@@ -93,13 +94,6 @@ class _SplitBytes:
         if self._file is not None:
             self._file.close()
 
-    def _read(self, file: IO[bytes], offset: int, length: int) -> bytes:
-        try:
-            return os.pread(file.fileno(), length, self._start + offset)
-        except OSError as error:
-            label = os.fsdecode(self.split.label)
-            raise InputError(f"cannot read {label}: {error.strerror}") from None
-
     def _ask(
         self, offset: int | None, length: int, found: list[Digest] | None = None, boot: str = ""
     ) -> SplitData:
@@ -111,7 +105,7 @@ def read_split(
     opened: OpenSplit, reader: Reader | None, settings: JobSettings
 ) -> Iterator[InputRecords]:
     """For a job that only samples, a few records from the split's first batch."""
-    batches = batches_of(opened, reader, settings.skip_limit > 0)
+    batches = batches_of(opened, reader, settings.may_skip)
     if not settings.sample:
         yield from batches
         return

@@ -136,7 +136,7 @@ class MapTask:
     def _map_guarded(
         self, keys: list[Any], encoded: list[bytes], items: list[Any], load: Callable[[Any], Any]
     ) -> None:
-        task, can_skip = self._task, self._plan.job.settings.skip_limit > 0
+        task, may_skip = self._task, self._plan.job.settings.may_skip
         task.count("map_input_records", len(keys))
 
         def work(key: Any, item: Any, held: RecordBuffer) -> None:
@@ -144,7 +144,7 @@ class MapTask:
             check_map_result(self._map(*arguments, held))
 
         for key, encoded_key, item in zip(keys, encoded, items, strict=True):
-            task.key, held = key, RecordBuffer(None if can_skip else self._buffer)
+            task.key, held = key, RecordBuffer(None if may_skip else self._buffer)
             if task.guard(key, encoded_key, functools.partial(work, key, item, held)):
                 for pair in held.close():
                     self._buffer.emit(*pair)

@@ -55,7 +55,7 @@ class ToPartitions(Outlet):
 
     def send(self, keys: list[Any], items: list[Any], form: Form) -> None:
         for partition, (some_keys, some_items) in self._partitioned(keys, items):
-            self._send_chunks(partition, self._chunks(some_keys, some_items, form))
+            self._task.shuffle(partition, self._chunks(some_keys, some_items, form))
 
     def send_runs(self, runs: "Runs") -> None:
         from ...transport.encoding.arrays import to_list
@@ -65,12 +65,7 @@ class ToPartitions(Outlet):
         if self._plan.partitions > 1 or self._code.partitioner is not None:
             parts = partitioned(runs, self._partitions_of(to_list(runs.keys)))
         for partition, part in parts:
-            self._send_chunks(partition, part.chunks(CHUNK_BYTES))
-
-    def _send_chunks(self, partition: int, chunks: Iterable[bytes]) -> None:
-        for chunk in chunks:
-            self._task.count("shuffle_bytes", len(chunk))
-            self._task.send(partition, chunk)
+            self._task.shuffle(partition, part.chunks(CHUNK_BYTES))
 
     def _partitioned(
         self, keys: list[Any], items: list[Any]
@@ -93,7 +88,8 @@ class ToPartitions(Outlet):
             table = self._plan.partition_table
             return map(table.__getitem__, segments_of(encode_keys(keys), len(table)))
         check_keys(keys)
-        if isinstance(partitioner, RangePartitioner):
+        is_by_range = type(partitioner) is RangePartitioner  # a subclass may have rules of its own
+        if is_by_range and isinstance(partitioner, RangePartitioner):
             bounds = partitioner.bounds(count)
             if sole_natural_type(itertools.chain(keys, bounds)):
                 return map(functools.partial(bisect_right, bounds), keys)
@@ -108,6 +104,6 @@ class ToPartitions(Outlet):
         task.component, task.key = "mapper", NO_KEY
         # With no reducer, every pair is written wherever it goes.
         could_reduce_apart = count > 1 and self._code.reducer is not None
-        if could_reduce_apart and type(partitioner) is not RangePartitioner:
+        if could_reduce_apart and not is_by_range:
             send_claims(task, keys, partitions)
         return partitions

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -57,7 +57,7 @@ class Task:
         self.split: Split | None = None  # the one that it is reading, or has read last
         # In a stream: how many of that split's records come before the element that a step is on.
         self.find_record: Callable[[Step, Any], int | None] = lambda step, element: None
-        self.is_guarded = order.traced or job.plan.job.settings.skip_limit > 0
+        self.is_guarded = order.traced or job.plan.job.settings.may_skip
         self._first_input = first_input
         self.skipped: list[Skipped] = []
         self._unsent: list[tuple[int, bytes]] = []
@@ -141,6 +141,11 @@ class Task:
         self._unsent.append((partition, chunk))
         self._unsent_bytes += len(chunk)
 
+    def shuffle(self, partition: int, chunks: Iterable[bytes]) -> None:
+        for chunk in chunks:
+            self.count("shuffle_bytes", len(chunk))
+            self.send(partition, chunk)
+
     def _send_now(self) -> None:
         self._sent_bytes += self._unsent_bytes
         chunks, self._unsent, self._unsent_bytes = self._unsent, [], 0
@@ -214,7 +219,7 @@ class Task:
         if step is not None:
             if (count := self.find_record(step, key)) is None:
                 return None
-            may_skip = self.job.plan.job.settings.skip_limit > 0
+            may_skip = self.job.plan.job.settings.may_skip
             return Place(split.label, split.start, None, count, counts_malformed=not may_skip)
         match key:
             case (str(), int(number)) if self.component == "mapper" or self.stage.phase == "stream":

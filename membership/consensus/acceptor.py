@@ -15,7 +15,7 @@ class _Unsaved(NamedTuple):
 class Acceptor:
     """It tells of a vote only once that is saved, as what is saved may have to stand in for it."""
 
-    def __init__(self, view: View, votes: Votes | None = None) -> None:
+    def __init__(self, view: View, votes: Votes | None) -> None:
         self._view = view
         self._votes = votes or Votes(view)
         self._unsaved: _Unsaved | None = None

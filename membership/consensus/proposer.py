@@ -18,7 +18,7 @@ class Proposer:
         me: int,
         highest_round: int,
         dead: Mapping[int, Votes],
-        needs_all: bool = False,
+        needs_all: bool,
     ) -> None:
         # Had a dead node promised a higher ballot, its votes would be a refusal.
         highest_round = max([highest_round, *(votes.promised[0] for votes in dead.values())])

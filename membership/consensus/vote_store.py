@@ -43,7 +43,7 @@ def erase_votes(folder: Path, cluster_folder: Path) -> None:
 
 class VoteStore:
     def __init__(self, folder: Path, me: int, host: str, note: FolderNote | None = None) -> None:
-        self._folder, self._me, self._host = private_folder(folder), me, host
+        self._folder, self._host = private_folder(folder), host
         self._durable, self._latest = note is not None, b""
         self._file = TwinFile(self._paths(me))
         try:

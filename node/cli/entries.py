@@ -10,7 +10,6 @@ from typing import Any
 
 from ...mapreduce.client.progress import Bar
 from ...mapreduce.formats.rendering import jsonable, terminal_field
-from ...mapreduce.spec import TEMPORARY_CACHE
 from ...transport.errors import (
     CacheStateError,
     ConfigError,
@@ -26,6 +25,7 @@ from ..client.dump import save_dump, write_all, write_dump
 from ..client.manager import CacheManager, existing_cache
 from ..client.reading import CacheReader
 from ..client.watch import Watch
+from ..status import is_internal
 from .common import connect, say
 
 _ABSENT = object()
@@ -138,8 +138,10 @@ def _next_line(events: Watch) -> str:
 def _caches_with_entries(manager: CacheManager) -> list[str]:
     names = []
     for name, info in sorted(manager.gateway.describe().caches.items()):
+        if info.is_staging or is_internal(name):
+            continue
         try:
-            if not info.is_staging and len(Cache(manager.gateway, name, info.layout.segment_count)):
+            if len(Cache(manager.gateway, name, info.layout.segment_count)):
                 names.append(name)
         except (DataLostError, UnavailableError):  # which is not to be empty
             names.append(name)
@@ -174,8 +176,7 @@ def dump(options: Namespace) -> None:
 def _to_dump(manager: CacheManager, options: Namespace) -> list[CacheReader]:
     if options.all:
         infos = sorted(manager.gateway.describe().caches.items())
-        names = [name for name, info in infos if not info.is_staging]
-        if names := [name for name in names if not name.startswith(TEMPORARY_CACHE)]:
+        if names := [name for name, info in infos if not (info.is_staging or is_internal(name))]:
             return [existing_cache(manager, name).pinned() for name in names]
     cache = existing_cache(manager, options.cache).pinned()
     if not len(cache) and options.cache is None and (others := _caches_with_entries(manager)):

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import math
 import os
 import signal
 import sys
@@ -73,7 +72,7 @@ def _limit(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    if not 0 < float(text) < 1e9 or math.isnan(float(text)):
+    if not 0 < float(text) < 1e9:
         raise ValueError(text)
     return float(text)
 

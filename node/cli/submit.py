@@ -31,6 +31,8 @@ _NEEDS = dict.fromkeys(
         "columns",
         "no_quotes",
         "types",
+        "thousands",
+        "date_format",
         "incremental",
     ],
     "input",

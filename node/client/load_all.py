@@ -54,7 +54,8 @@ class LoadingAll:
         counts.append(writer.put_dumped(self._batches(name, writer.version)))
 
     def fill(self, manager: CacheManager, mode: Mode) -> None:
-        there = [name for name in self.names if name in manager.gateway.describe().caches]
+        caches = manager.gateway.describe().caches
+        there = [name for name in self.names if name in caches]
         if mode == "new" and (full := [n for n in there if len(existing_cache(manager, n))]):
             raise CacheStateError(
                 f"these caches hold entries: {', '.join(full)}; pass --replace or --append"

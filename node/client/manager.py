@@ -206,18 +206,17 @@ class CacheManager:
         self._stopped.set()
         atexit.unregister(self.stop)
         self.gateway.close()
-        if self._child is not None:
-            status = self._child.stop()
-            if status and self.gateway.config.settings.is_persistent:
-                raise UnavailableError(
-                    "the member was killed, or stopped for the reason on stderr, before it had "
-                    "handed its data over; that stays in its data folder until it starts again"
-                )
-            if status and not self.gateway.is_private:  # whose data goes in any case
-                raise DataLostError(
-                    "the member was killed, or stopped for the reason on stderr, before it had "
-                    "handed its data over; any entries that only it held are lost"
-                )
+        if self._child is not None and self._child.stop():
+            self._report_no_handover()
+
+    def _report_no_handover(self) -> None:
+        ending = "the member was killed, or stopped for the reason on stderr, before it had handed"
+        if self.gateway.config.settings.is_persistent:
+            raise UnavailableError(
+                f"{ending} its data over; that stays in its data folder until it starts again"
+            )
+        if not self.gateway.is_private:  # whose data goes in any case
+            raise DataLostError(f"{ending} its data over; any entries that only it held are lost")
 
 
 def existing_cache(manager: CacheManager, name: str | None) -> Cache:

@@ -25,7 +25,8 @@ def apply_chosen_stack(content: Any, checker: Checker) -> None:
     chosen = _section(transport, "stack") or "udp"
     used: list[str] = []
     for name, settings in _protocols(str(chosen), stacks, used, checker).items():
-        jgroups[name] = settings | (jgroups.get(name) or {})
+        if isinstance(given := jgroups.get(name) or {}, dict):  # the checker names anything else
+            jgroups[name] = settings | given
     if used and isinstance(transport, dict):
         transport.pop("stack", None)
     checker.without_effect += [f"{_WHERE}.{name}" for name in stacks if name not in used]

@@ -1,1 +1,1 @@
-"""The node process: one asyncio loop around `data.core.Core` and the MapReduce service."""
+"""The node process: one asyncio loop around `node.core.Core` and the MapReduce service."""

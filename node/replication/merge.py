@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xxhash import xxh3_64_hexdigest
+
 from ...membership.catalog import Action, Create, MergeSent, ResumeMerge
 from ...membership.view import View
 from ...transport.encoding.batch import Batch
@@ -22,6 +24,16 @@ from ..storage.replica import Replica
 log = logging.getLogger("gridnode")
 
 CONFLICTS = ".conflicts-"
+_MAX_NAME_LENGTH = 255
+
+
+def conflicts_name(cache: str, cluster: int) -> str:
+    ending = f"{CONFLICTS}{cluster % 16**6:06x}"
+    if len(cache + ending) > _MAX_NAME_LENGTH:
+        ending = f"-{xxh3_64_hexdigest(cache.encode())}{ending}"
+    return cache[: _MAX_NAME_LENGTH - len(ending)] + ending
+
+
 _WINDOW = 16
 _PART_BYTES = 256 << 10
 
@@ -157,7 +169,7 @@ class MergeSource:
             self._set_aside(part, part.batch)
 
     def _set_aside(self, part: _Part, batch: Batch) -> None:
-        beside = f"{part.cache}{CONFLICTS}{self.ended.cluster % 16**6:06x}"
+        beside = conflicts_name(part.cache, self.ended.cluster)
         if beside not in self._origins:
             self._origins[beside] = part.cache
             log.warning(

@@ -196,9 +196,7 @@ class Primary:
                 result = self._performer.perform(slot, segment, operation, work)
                 if self._store.replicas[slot].is_damaged:
                     raise UnreadableError
-            except NotYetError:
-                later[slot] = operation
-            except UnreadableError:  # the next view has another primary
+            except (NotYetError, UnreadableError):  # after damage, a view names another primary
                 later[slot] = operation
             except (MemoryFullError, DiskFullError, DamagedDataError, WatchError) as error:
                 self._refuse(asker, Failure.of(error))

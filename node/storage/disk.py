@@ -1,11 +1,9 @@
 """What a store asks of its disk. It writes one commit at a time, and hears when that is synced."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, final
 
 from msgspec import Struct
-
-from .log import UNKNOWN
 
 NEVER = 2**63 - 1  # a position that no log reaches
 
@@ -32,9 +30,9 @@ class Checkpoint(Struct):
     keeps_log: bool  # for a node that may return. Otherwise the log is emptied.
 
 
+@final
 class Discard(Struct):
     place: Place
-    position: int = UNKNOWN
 
 
 Step = Append | Checkpoint | Discard
@@ -47,9 +45,6 @@ class Commit(Struct):
     blocks: dict[int, bytes] = {}  # by their ids
     steps: list[Step] = []
     freed: list[int] = []  # blocks that nothing refers to after those steps
-
-    def __bool__(self) -> bool:
-        return bool(self.steps or self.blocks or self.freed or self.set_aside)
 
 
 class Disk(Protocol):

@@ -18,9 +18,6 @@ class Expiries:
         self._due: list[tuple[float, tuple[bytes, ...]]] = []  # a heap; some are out of date
         self._listed = 0  # keys in the heap
 
-    def __bool__(self) -> bool:
-        return bool(self._due or self._by_key)
-
     def __contains__(self, key: bytes) -> bool:
         return key in self._by_key
 

@@ -14,7 +14,7 @@ _LOOSE_ENTRIES_PER_UNIT = 8  # when they are freed
 
 
 def _is_to_stay(replica: Replica, epoch: int, is_held: bool) -> bool:
-    return is_held and epoch == replica.epoch if replica.is_damaged else replica.epoch == epoch
+    return replica.epoch == epoch and (is_held or not replica.is_damaged)
 
 
 class Store:

@@ -1,7 +1,6 @@
 """Persistence: synced writes and a restart beside Redis, and more data than memory."""
 
 import contextlib
-import multiprocessing
 import random
 import signal
 import statistics
@@ -14,6 +13,7 @@ from gridnode.node import CacheManager
 from harness.memory import peak_bytes
 from harness.waiting import wait_until
 
+from .callers import seconds_of
 from .entries import redis_server
 from .grid import cluster, configured, running
 from .report import check, figure, heading, target
@@ -42,17 +42,7 @@ def _call(config, caller, barrier):
 
 
 def _rate_of_many(config):
-    context = multiprocessing.get_context("fork")
-    barrier = context.Barrier(_CALLERS + 1)
-    callers = [context.Process(target=_call, args=(config, n, barrier)) for n in range(_CALLERS)]
-    for caller in callers:
-        caller.start()
-    barrier.wait()
-    began = time.perf_counter()
-    barrier.wait()
-    seconds = time.perf_counter() - began
-    for caller in callers:
-        caller.join()
+    seconds = seconds_of(_CALLERS, lambda number, barrier: _call(config, number, barrier))
     return _CALLERS * (_PUTS // 4) / seconds
 
 

@@ -11,6 +11,7 @@ import numpy
 from gridnode.mapreduce import JoblibBackend
 from gridnode.node import CacheManager
 
+from .callers import seconds_of
 from .entries import redis_server
 from .grid import cluster, configured, running
 from .report import check, figure, heading, target
@@ -31,17 +32,7 @@ def _count(connect, barrier):
 
 
 def _rate_of_increments(connect):
-    context = multiprocessing.get_context("fork")
-    barrier = context.Barrier(_PROCESSES + 1)
-    callers = [context.Process(target=_count, args=(connect, barrier)) for _ in range(_PROCESSES)]
-    for caller in callers:
-        caller.start()
-    barrier.wait()
-    began = time.perf_counter()
-    barrier.wait()
-    seconds = time.perf_counter() - began
-    for caller in callers:
-        caller.join()
+    seconds = seconds_of(_PROCESSES, lambda _, barrier: _count(connect, barrier))
     return _PROCESSES * _INCREMENTS / seconds
 
 

@@ -379,3 +379,19 @@ def test_a_module_that_only_the_job_imports_finds_what_the_caller_has_set(projec
     """
     files = {"conf.py": "RATE = 1", "derived.py": "from conf import RATE\nDOUBLE = 2 * RATE"}
     assert project(script, files) == [10, 10]
+
+
+def test_what_was_too_large_for_one_job_travels_with_the_next(project):
+    script = """
+        import os, importlib.resources, words
+        words.KINDS["stop"] = [bytes(17 << 20)]
+        (large := importlib.resources.files("words") / "large").touch()
+        os.truncate(large, 65 << 20)
+        run(lambda: words.__name__)
+        words.KINDS["stop"] = ["a"]
+        large.unlink()
+        text = lambda: (importlib.resources.files("words") / "data.txt").read_text()
+        show(run(lambda: words.KINDS), run(text))
+    """
+    files = {"words/__init__.py": "KINDS = {'stop': ['the']}", "words/data.txt": "small"}
+    assert project(script, files) == [{"stop": ["a"]}, "small"]

@@ -272,3 +272,13 @@ def test_a_class_stored_by_one_script_is_the_same_class_in_the_next(trio, cache)
     """
     assert trio.script(start + reading).stdout == "True True\n"
     assert repr(dict(cache.items())) == "{Point(x=1): Point(x=2)}"
+
+
+def test_a_task_is_called_after_its_latest_mapper_unless_it_is_named(cache):
+    def first(key, value): ...
+
+    def second(key, value): ...
+
+    task = MapReduceTask(cache).mapped_with(first).mapped_with(second)
+    assert repr(task).startswith("<MapReduceTask second over")
+    assert repr(task.named("mine").mapped_with(first)).startswith("<MapReduceTask mine over")

@@ -163,3 +163,14 @@ def test_store_in_feeds_the_next_job(new_cache):
     halving = MapReduceTask(target).mapped_with(lambda k, v: [(k % 2, v)])
     halving.reduced_with(Sum()).store_in(target, replace=True)
     assert target == {0: sum(range(0, 100, 2)), 1: sum(range(1, 100, 2))}
+
+
+@pytest.mark.parametrize("sample", [None, "abcdef"])
+def test_a_range_partitioner_may_be_subclassed(new_cache, sample):
+    class Descending(RangePartitioner):
+        def __call__(self, key, partitions):
+            return partitions - 1 - super().__call__(key, partitions)
+
+    task = MapReduceTask(new_cache(dict.fromkeys("abcdef", 1))).mapped_with(lambda k, v: [(k, v)])
+    task.reduced_with(Sum()).partitions(2).partitioned_with(Descending(sample))
+    assert "".join(task.execute()) == "defabc"

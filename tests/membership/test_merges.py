@@ -8,7 +8,9 @@ import pytest
 from gridnode.membership.catalog import AcceptLoss, Clear, DeclareDead, Remove
 from gridnode.membership.messages import Heartbeat
 from gridnode.membership.planning.declare_dead import nodes_named
+from gridnode.node.client.manager import check_cache_name
 from gridnode.node.operations import Put, Request
+from gridnode.node.replication.merge import conflicts_name
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.encoding.keys import encode_key
 from gridnode.transport.errors import DataLostError, NoQuorumError, UnavailableError
@@ -272,3 +274,8 @@ def test_a_leaving_node_does_not_await_an_heir_that_is_heard_in_another_cluster(
         a.deliver(b, Heartbeat(script.view.cluster + 2, 1, 1, sequence, quorate=True))
         script.flow(a, seconds=0.2)
     assert b.id not in a.standing.view.by_id
+
+
+def test_the_longest_names_have_distinct_and_valid_caches_for_their_conflicts():
+    names = {conflicts_name("n" * length, 7) for length in range(230, 256)}
+    assert len(set(map(check_cache_name, names))) == 26

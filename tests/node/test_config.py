@@ -162,6 +162,8 @@ def test_the_transport_picks_one_of_the_named_stacks(load, stacks):
     assert "stacks.lan" in load(text).notes[0]
     with pytest.raises(ConfigError, match="not among: base, lan, udp, tcp"):
         load(text + "  cacheContainer: {transport: {stack: wan}}")
+    with pytest.raises(ConfigError, match=r"jgroups\.UDP"):
+        load("infinispan: {jgroups: {UDP: foo, stacks: {udp: {UDP: {ip_ttl: 1}}}}}")
 
 
 def test_a_merge_of_several_anchors(load):

@@ -211,3 +211,11 @@ def test_the_shipped_configurations_form_a_cluster_of_three_hosts(cluster, lan, 
         cluster.start(host.name, *options, host=host)
     members = cluster.wait(3, *options, host=hosts[2])["members"]
     assert sorted(member["address"] for member in members) == [f"{h.address}:7800" for h in hosts]
+
+
+def test_a_dump_of_all_leaves_out_persisted_streams(cluster):
+    cluster.form("A")
+    (manager := cluster.connect()).get_cache()[0] = 0
+    kept = manager.stream(range(9)).persist()
+    assert "saved 1 entries of the cache 'default'" in cluster.run("dump", "--all", "all").stderr
+    assert kept.count() == 9

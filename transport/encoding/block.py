@@ -253,7 +253,7 @@ class Rows:
 
     # All rows
 
-    def visible(self, hidden: Collection[int] = ()) -> Block | None:
+    def visible(self, hidden: Collection[int]) -> Block | None:
         """The rows that are alive now and have none of these versions."""
         if self.shared_version or not hidden:
             is_hidden = self.shared_version in hidden or not self.living

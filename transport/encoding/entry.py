@@ -1,4 +1,4 @@
-"""How one entry is stored: as a payload of bytes, which nodes never open.
+"""How one entry is stored: as a payload of bytes, which nodes never unpickle.
 
 A payload is a version and a content. The content is the value: msgpack for a scalar, else a pickle.
 If the key's canonical encoding does not decode to the key, its pickle comes first, behind a mark

@@ -72,10 +72,10 @@ def _is_another(known: Any, named: type) -> bool:
 _scope = ClassScope()
 
 
-def enter_scope(scope: ClassScope | None) -> ClassScope:
+def enter_scope(scope: ClassScope) -> ClassScope:
     """Returns the scope to go back to."""
     global _scope
-    outer, _scope = _scope, scope or _scope
+    outer, _scope = _scope, scope
     return outer
 
 

@@ -209,8 +209,8 @@ class Mesh:
         who = f"the node at {show_address(address)}"
         try:
             async with asyncio.timeout(_DIAL_TIMEOUT_S):
-                if await self._dial_by_name(address) or await self._handshake(address, who):
-                    return
+                if not await self._dial_by_name(address):
+                    await self._handshake(address, who)
         except ConnectionRefusedError:
             if peer:
                 self._events.peer_refuses_connections(peer)
@@ -237,7 +237,7 @@ class Mesh:
             self._dial((host, address[1]))
         return True
 
-    async def _handshake(self, address: Address, who: str) -> bool:
+    async def _handshake(self, address: Address, who: str) -> None:
         loop = asyncio.get_running_loop()
         new_link = functools.partial(Link, self._codec, self._events.peer_request)
         _, link = await loop.create_connection(
@@ -254,7 +254,7 @@ class Mesh:
             hello = await self._introduce(link, who)
         if hello.node == self._node or hello.node in self.links or link.closed:
             link.abort()
-            return False
+            return
         self.links[hello.node] = link
         self._addresses[hello.node] = address
         self._windows[hello.node] = ReplayWindow(hello.datagrams_sent)
@@ -263,7 +263,6 @@ class Mesh:
         if self._network.initial_hosts:
             for other in hello.peers:
                 self._dial(other)
-        return True
 
     async def _introduce(self, link: Link, who: str) -> Hello:
         try:

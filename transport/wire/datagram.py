@@ -42,9 +42,9 @@ class Sealer:
         self._address = socket.inet_aton(address[0]), address[1]
         self.sent = 0
 
-    def seal(self, role: Role, body: bytes, version: Version = VERSION) -> bytes:
+    def seal(self, role: Role, body: bytes) -> bytes:
         self.sent += 1
-        fields = *version, self._cluster, role, self._sender, self.sent, *self._address
+        fields = *VERSION, self._cluster, role, self._sender, self.sent, *self._address
         content = _HEADER.pack(_MAGIC, *fields) + body
         return content + self._tag(content)
 

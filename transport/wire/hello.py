@@ -45,7 +45,7 @@ class Hello(Message):
     failure_timeout_s: float = 0
     has_quorum: bool = False
     lineage: int = 0  # of the node's data; zero while it is in no cluster
-    local: LocalSocket | None = None  # for a caller, in case it is on the node's host
+    local: LocalSocket | None = None  # in case the other end is on the node's host
 
 
 def version_mismatch(theirs: Version, who: str) -> RefusedError:

@@ -37,7 +37,6 @@ _LOCKS = type(threading.Lock()), type(threading.RLock())
 _BARE_MODULES = "abc", "typing", "__main__"
 _PICKLING = "__getstate__", "__reduce__", "__reduce_ex__", "__slots__", "__del__"
 
-_too_large: dict[tuple[int, str, int | None], str] = {}  # so as not to find out for each job
 _marshalled = functools.lru_cache(maxsize=4096)(marshal.dumps)
 
 
@@ -108,16 +107,12 @@ class ObjectGraph:
         place, part = len(self.parts), Part(Form.DATA, kind_of(shown))
         self._places[id(value)] = place, value
         self.parts.append(part)
-        signature = id(value), part.kind, length_of(value)
         try:
-            if signature in _too_large:
-                raise LimitError(_too_large[signature])
             self._describe(part, value, depth)
         except (LimitError, UnsupportedValueError) as error:
             part.form, part.is_whole, part.problem = Form.REFUSED, False, str(error)
             part.length, part.address = length_of(shown), address_of(shown)
             if isinstance(error, LimitError):
-                _too_large[signature] = part.problem
                 part.content = digest_of_large(shown)
             elif part.address is not None:
                 part.content = content_of(shown)

@@ -12,8 +12,6 @@ from ...shipping.installed import top_of
 MAX_BYTES = 64 << 20
 _MAX_FILES = 10_000
 
-_too_large: set[str] = set()
-
 
 class _File(NamedTuple):
     path: str
@@ -73,16 +71,14 @@ def _contents(files: list[_File], folder: str) -> Iterator[tuple[bytes, tuple[by
 
 
 def _listing(path: str, looked_at: list[str]) -> list[_File]:
-    if path in _too_large:
-        return []
     files, size, archive = [], 0, _zip_around(path)
     seen = [archive] if archive else []
     for file in _zipped(path, archive) if archive else _walk(path, seen):
         files.append(file)
         size += file.size
         if size > MAX_BYTES or len(files) > _MAX_FILES:
-            _too_large.add(path)
-            return []
+            files = []
+            break
     looked_at += seen
     return files
 

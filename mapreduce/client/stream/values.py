@@ -64,11 +64,11 @@ def keys_of(given: Any, step: str) -> list[Value]:
 
 
 def as_one_key(keys: list[Value]) -> list[Value]:
-    """A tuple, for the sake of a function on the other side of a join."""
+    """A tuple: for `store_in`, or for the sake of a function on the other side of a join."""
     if len(keys) == 1:
         return keys
     if any(isinstance(key, Expression) for key in keys):
-        raise ValueError("the two sides of a join need as many keys each")
+        raise ValueError("an expression cannot be one of several keys here; select it first")
     return [functools.partial(_tuple_of, keys)]
 
 

@@ -1,1 +1,4 @@
-"""The shuffle's fast path: plain keys and values in Arrow arrays. Only large jobs import it."""
+"""The shuffle's fast path: plain keys and values in Arrow arrays.
+
+Only large jobs and streams import it.
+"""

@@ -30,9 +30,8 @@ def told_shape(task: Task, index: int) -> Shape:
 
 
 def _send(task: Task, partition: int, batch: RowBatch) -> None:
-    for chunk in chunks_of(batch) if len(batch) else ():
-        task.count("shuffle_bytes", len(chunk))
-        task.send(partition, chunk)
+    if len(batch):
+        task.shuffle(partition, chunks_of(batch))
 
 
 def send_on(task: Task, sink: ByHash | Broadcast | Spread | ByRange, batches: Batches) -> None:

@@ -43,7 +43,7 @@ def _of_kept(read: Read, key: tuple[int, int, int], chunk: bytes) -> RowBatch:
 
 def _of_split(task: Task, read: Read, opened: OpenSplit) -> Batches:
     split, columns = opened.split, read.columns
-    may_skip = task.job.plan.job.settings.skip_limit > 0
+    may_skip = task.job.plan.job.settings.may_skip
     # Whether a record is skipped must not depend on which of its cells are read.
     checked = list(split.typing.types) if may_skip else []
     if split.format == "batch":
