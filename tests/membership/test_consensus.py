@@ -309,14 +309,9 @@ def test_a_proposer_that_ignores_what_was_accepted_is_caught(monkeypatch):
 def test_a_proposer_that_ignores_the_final_votes_of_the_dead_is_caught(monkeypatch):
     begin = Proposer.__init__
 
-    def heedless(self, view, me, highest_round, dead, *rest):
-        begin(
-            self,
-            view,
-            me,
-            highest_round,
-            {n: Votes(promised=v.promised) for n, v in dead.items()},
-        )
+    def heedless(self, view, me, highest_round, dead, needs_all):
+        promises = {node: Votes(promised=votes.promised) for node, votes in dead.items()}
+        begin(self, view, me, highest_round, promises, needs_all)
 
     monkeypatch.setattr(Proposer, "__init__", heedless)
     with pytest.raises(Violation, match="a second view"):

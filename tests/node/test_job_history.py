@@ -93,7 +93,7 @@ def test_the_history_outlives_masters_and_restarts(make_cluster, gate):
     ]
     assert all(job["input"] == "the cache 'default'" and job["started"] > began for job in earlier)
     assert (again["state"], lost["state"]) == ("succeeded", "failed")
-    assert "its master, C, was lost" in cluster.run("jobs", lost["id"][:8]).stdout
+    assert "has started it anew" in cluster.run("jobs", lost["id"][:8]).stdout
     assert "no job 'nothing' is known" in cluster.fails("jobs", "nothing")
 
 
