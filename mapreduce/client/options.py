@@ -165,6 +165,9 @@ class Configurable(ABC):
     def _note(self, done: JobDone) -> None:
         self.counters, self.skipped, self.work = Counter(done.counters), done.skipped, done.work
         for record in done.skipped:
-            notice = f"[{record.node}] skipped the {record.phase} record {record.key}"
+            which = f"{record.phase} record {record.key}"
+            if record.phase not in ("map", "reduce"):
+                which = f"element {record.key} in stage {record.phase}"
+            notice = f"[{record.node}] skipped the {which}"
             where = f"\nThe record is {record.where}" * bool(record.where)
             print(f"{notice}: {record.reason}{where}", file=sys.stderr)

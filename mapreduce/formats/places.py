@@ -92,6 +92,7 @@ def _lines_at(split: Split, source: Source, offsets: list[int]) -> Iterator[tupl
             first = max(passage.rfind(b"\n", 0, at), passage.rfind(b"\r", 0, at)) + 1
             line = passage[first : first + 4 * _SHOWN_CHARACTERS].splitlines()[0]
             shown = line.decode("utf-8" if text.is_utf8 else split.encoding, "replace")
+            shown = shown.removeprefix("\N{BYTE ORDER MARK}")
             if len(shown) > _SHOWN_CHARACTERS:
                 shown = f"{shown[:_SHOWN_CHARACTERS]}..."
             yield offsets.pop(), number + _line_ends(passage[:first]), shown

@@ -25,6 +25,7 @@ class ViewLog:
         is_shown = old is None or old.shown_number != new.shown_number
         if is_shown:
             self.changes += 1
+        if is_shown and (old or is_member):  # or else it is the last before a restart
             self.recent.append(_members_change(old, new))
         if new.number == 1 and is_member and new.settings.is_persistent and not new.merges.source:
             log.info("this node has no stored cluster and hears none, so it starts an empty one")

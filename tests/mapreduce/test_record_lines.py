@@ -38,6 +38,9 @@ def test_a_record_that_fails_is_shown_with_its_line(manager, tmp_path, capsys):
         assert "The record is" not in str(raised.value)
     task.skip_bad_records(1).execute()
     assert f"line 6,002 of {path}: '0,bad'" in capsys.readouterr().err
+    (tmp_path / "marked.txt").write_text("one", "utf-8-sig")
+    with pytest.raises(JobError, match=r"line 1 of .*marked.txt: 'one'"):
+        manager.read(tmp_path / "marked.txt").map(int).count()
     with pytest.raises(InputError, match=r"line 2 of .*: '1,\"two'"):
         manager.read(path, types={"note": int}).to_list()
     pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2, 0]}), tmp_path / "a.parquet")

@@ -289,3 +289,4 @@ def test_a_restarting_cluster_says_whom_it_awaits(make_cluster, lan, without):
         cluster.start("C", host=hosts[2])
         browser.shows("#advice.good", "safe")
         assert not browser.texts("#awaited")
+        assert "joined" not in browser.shows("#views", "A restarted")
