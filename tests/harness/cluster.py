@@ -13,7 +13,7 @@ import psutil
 import yaml
 
 from gridnode.node import CacheManager
-from gridnode.node.cli.operate import wait_for_nodes
+from gridnode.node.cli.operate import status_of, wait_for_nodes
 from gridnode.transport.errors import NoClusterError
 
 from .waiting import wait_until
@@ -185,24 +185,25 @@ class Cluster:
     def script(self, source, name="script.py", check=True):
         return self._finish([sys.executable, self.write(name, source)], None, check)
 
-    def status(self, *arguments, host=None):
-        return json.loads(self.run("status", "--json", *arguments, host=host).stdout)
-
-    def wait(self, count, *arguments, host=None):
-        if arguments:
-            return self.status("--wait-nodes", count, *arguments, host=host)
-        # The same in this process, as the tests wait for many hundreds of clusters.
+    def status(self, *arguments, host=None, count=None):
+        """As `status --json` prints it. As a rule it is got in this process, to save time."""
+        if arguments and (arguments[0] != "--node" or len(arguments) > 2):
+            arguments += ("--wait-nodes", count) if count else ()
+            return json.loads(self.run("status", "--json", *arguments, host=host).stdout)
         properties, deadline = {"bind": host.address} if host else {}, time.monotonic() + 60
 
         def report():
             with (
-                contextlib.suppress(NoClusterError),
-                CacheManager.connect(self.config, properties=properties) as manager,
+                contextlib.suppress(*[NoClusterError] if count else []),
+                CacheManager.connect(self.config, *arguments[1:], properties=properties) as manager,
             ):
-                return wait_for_nodes(manager, count, deadline)
+                return wait_for_nodes(manager, count, deadline) if count else status_of(manager)
 
         with host.entered() if host else contextlib.nullcontext():
             return msgspec.json.decode(msgspec.json.encode(wait_until(report, 60)))
+
+    def wait(self, count, *arguments, host=None):
+        return self.status(*arguments, host=host, count=count)
 
     def connect(self, node=None, host=None):
         properties = {"bind": host.address} if host else {}

@@ -145,6 +145,12 @@ def test_seeds(seeds, reach):
     assert {name: tally[name] for name, least in reach.items() if tally[name] < least} == {}
 
 
+def test_a_leaving_node_brings_its_keys_once_its_dead_cluster_is_declared_so():
+    trace = []
+    run_seed(1058, trace.append)
+    assert any("the operator declares" in line for line in trace)
+
+
 @pytest.mark.parametrize("seed", [4, 6, 7, 8, 13, *DURABLE_SEEDS[:4], *LIVE_SEEDS[:4]])
 def test_a_seed_replays_exactly(seed):
     first, second = [], []

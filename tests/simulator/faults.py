@@ -1,6 +1,7 @@
 """The faults that strike a run at random, and their mending."""
 
 from gridnode.membership.catalog import Create
+from gridnode.membership.standing import is_ready_to_go
 
 from .ambushes import Ambushes
 from .world import NEVER_FOUND, Violation
@@ -126,7 +127,7 @@ class Faults:
         self.world.run(8)
         for node in self.world.running():
             own = node.standing.view
-            if own and own.lineage == view.lineage and not node.standing.is_leaving:
+            if own and own.lineage == view.lineage and not is_ready_to_go(node.standing):
                 self.world.log(f"the operator declares {view.names(view.ids)} dead at {node}")
                 names = [member.name for member in view.members]
                 if obstacle := node.declare_dead(*names):
