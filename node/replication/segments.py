@@ -123,8 +123,9 @@ class Segments:
         if self._store.replicas[slot].is_damaged:
             return True
         while segment.has_expired_entries(now) and not turn.is_over:
-            expired = self._store.take_expired(segment, now, turn.units_left)
-            turn.spend(16 + len(expired))
+            units = segment.units_per_expiry
+            expired = self._store.take_expired(segment, now, max(1, turn.units_left // units))
+            turn.spend(16 + units * len(expired))
             # Logged like any removal, so that a backup with a slower clock cannot bring one back.
             if expired:
                 self._replicator.log(slot, Removal(generation, expired, "expire"), now)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
@@ -129,8 +130,8 @@ class Blocks:
                 self._mark(rows, is_resolved=False)
 
     def remove(self, keys: Collection[bytes]) -> None:
-        for rows, row in self._find(keys):
-            self._kill(rows, [row])
+        for rows, found in itertools.groupby(self._find(keys), operator.itemgetter(0)):
+            self._kill(rows, [row for _, row in found])
             if _is_large(rows):
                 self._drop_dead()
 

@@ -22,6 +22,7 @@ LOOSE_OVERHEAD_BYTES = 130
 _LEAST_TO_PACK, _ROWS_PER_RECENT_WRITE = 128, 16
 _BYTES_WORTH_SHELVING = 256 << 10
 _SHELVED_KEY_BYTES = 100  # for one that expires, as its expiry keeps it in memory
+_UNITS_PER_SHELVED_EXPIRY = 8  # its row must be found
 
 Hidden = Collection[int]  # a read passes over the payloads of these versions
 
@@ -274,6 +275,10 @@ class Segment:
 
     def has_expired_entries(self, now: float) -> bool:
         return self._expiries.is_any_due(now)
+
+    @property
+    def units_per_expiry(self) -> int:
+        return _UNITS_PER_SHELVED_EXPIRY if self._shelved.rows else 1
 
     def take_expired(self, now: float, limit: int) -> list[bytes]:
         """About so many at most, and each only once."""

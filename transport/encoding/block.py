@@ -193,8 +193,11 @@ class Rows:
         assert self._alive[row]
         self._alive[row] = 0
         self.living -= 1
-        keys, contents = self.pieces(row, row + 1)
-        self.dead_bytes = min(self.dead_bytes + _ROW_BYTES + len(keys) + len(contents), self.size)
+        size = _ROW_BYTES
+        for column in (0, 1):
+            start, stop = _TWO_OFFSETS.unpack_from(self.data, self._offsets_at(column) + 4 * row)
+            size += stop - start
+        self.dead_bytes = min(self.dead_bytes + size, self.size)
 
     # Runs of rows
 
