@@ -20,6 +20,8 @@ from .feeds import Feed, OutputLostError
 
 Errand = NextInput | ReadSplit | PutMemo | PutChunks | AskExtents | ExtentGone | ExtentUnwritten
 
+_STOPPED = Failure("JobError", "the task was stopped")
+
 
 class Errands:
     """For one task."""
@@ -38,6 +40,7 @@ class Errands:
         self._serve_cache = serve_cache
         self._under_way: set[asyncio.Task[object]] = set()
         self._trouble: Exception | None = None
+        self._is_stopped = False
 
     def on_request(self, link: Link, call: int, request: Message) -> None:
         if isinstance(request, Errand):
@@ -47,6 +50,7 @@ class Errands:
 
     async def stop(self) -> None:
         """A feed cannot be closed while an errand is in it."""
+        self._is_stopped = True
         for task in self._under_way:
             task.cancel()
         if self._under_way:
@@ -58,6 +62,8 @@ class Errands:
             raise self._trouble
 
     async def _serve(self, request: Errand) -> Message:
+        if self._is_stopped or self._trouble is not None:  # its feeds may have ended
+            return _STOPPED
         task = asyncio.current_task()
         assert task is not None
         self._under_way.add(task)
@@ -81,6 +87,6 @@ class Errands:
         except (GridError, OutputLostError) as trouble:
             if self._trouble is None:
                 self._trouble = trouble
-            return Failure("JobError", "the task was stopped")
+            return _STOPPED
         finally:
             self._under_way.discard(task)
