@@ -24,8 +24,11 @@ class Expiries:
     def __len__(self) -> int:
         return len(self._by_key)
 
-    def keys(self) -> list[bytes]:
-        return list(self._by_key)
+    def without(self, keys: Iterable[bytes]) -> dict[bytes, float]:
+        rest = self._by_key.copy()
+        for key in keys:
+            rest.pop(key, None)
+        return rest
 
     @property
     def size(self) -> int:

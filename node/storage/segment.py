@@ -8,7 +8,7 @@ With a disk, upkeep *shelves* those two kinds in blocks apart. Readers still get
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ...transport.encoding import block
 from ...transport.encoding.batch import Batch
@@ -179,8 +179,7 @@ class Segment:
     def image(self) -> Image:
         keys, expiries = list(self._loose), self._expiries
         loose = Batch(keys, list(self._loose.values()), expiries.of(keys))
-        others = [key for key in expiries.keys() if key not in self._loose] if self._shelved else []  # noqa: SIM118
-        shelved = dict(zip(others, cast("list[float]", expiries.of(others) or []), strict=True))
+        shelved = expiries.without(keys) if self._shelved else {}
         return Image(loose, sorted(self._files), list(self._blocks), list(self._shelved), shelved)
 
     def restore(self, image: Image) -> None:

@@ -1,5 +1,6 @@
 """The longest turn of a node's loop, and whether it counts its memory truly, under heavy work."""
 
+import contextlib
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from gridnode.mapreduce import Count, MapReduceTask
+from gridnode.node import MemoryFullError
 from gridnode.node.cli.operate import status_of
 from harness.waiting import wait_until
 
@@ -15,6 +17,7 @@ from .grid import cluster
 from .report import check, heading, target
 
 _ENTRIES, _EXPIRING, _LIFESPAN_S = 10_000_000, 6_000_000, 30
+_MAX_SIZE_MIB = 512
 _VALUE = bytes(100)
 
 
@@ -35,16 +38,28 @@ def _load(cache, count, lifespan_s=None):
         cache.put_all(dict.fromkeys(range(start, start + 500_000), _VALUE), lifespan_s)
 
 
+def _fill_with_lifespans(is_persistent):
+    """When writes are refused, the node has counted its whole limit."""
+    settings = f"    memory: {{maxSize: {_MAX_SIZE_MIB}MiB}}"
+    with cluster(settings=settings, is_persistent=is_persistent) as (manager, nodes):
+        cache, node = manager.get_cache(), psutil.Process(nodes["A"].pid)
+        empty = node.memory_info().rss
+        with contextlib.suppress(MemoryFullError):
+            _load(cache, _EXPIRING, lifespan_s=3600)
+        check(len(cache) < _EXPIRING, "the limit")
+        ratio = (node.memory_info().rss - empty) / (_MAX_SIZE_MIB << 20)
+        where = "with" if is_persistent else "without"
+        target(f"lifespans, {where} persistence: resident, to counted", ratio, at_most=1.25)
+
+
 def overload(options):
     heading("Two nodes under heavy work")
+    for is_persistent in (False, True):
+        _fill_with_lifespans(is_persistent)
     with cluster(module="benchmarks.timed_node") as (manager, nodes):
-        cache, node = manager.get_cache(), psutil.Process(nodes["A"].pid)
+        cache = manager.get_cache()
         _longest_turn(nodes, None)
-        empty = node.memory_info().rss
         _load(cache, _EXPIRING, _LIFESPAN_S)
-        counted = next(m.stored_bytes for m in status_of(manager).members if m.name == "A")
-        resident = node.memory_info().rss - empty
-        target("entries with lifespans: resident, to counted", resident / counted, at_most=1.25)
         _longest_turn(nodes, f"loading {_EXPIRING:,} entries with a lifespan")
         for each in nodes.values():  # so that all expire together
             each.send_signal(signal.SIGSTOP)
