@@ -360,6 +360,8 @@ class Membership:
         self._agreement = Agreement(self.me.id, view, self._random) if is_member else None
         if self._agreement:
             self._agreement.note_deaths(self.peers.deaths.final_votes(view))
+        if is_member:
+            self._condition = self._condition.after(old, view, self.me.id)
         self.has_been_member |= is_member
         self._stand_in = self._take_seat(view, now)
         self._proposals.on_view(now)

@@ -23,6 +23,18 @@ class Condition(NamedTuple):
     damaged: tuple[int, ...] = ()  # slots
     positions: Mapping[int, int] = {}  # of its replicas, while it is no member
 
+    def after(self, old: View | None, view: View, me: int) -> "Condition":
+        """A damaged copy that this view takes away or gives up must not be reported again."""
+        epochs, placement = old.placement.epochs if old else (), view.placement
+        damaged = tuple(
+            slot
+            for slot, epoch in enumerate(epochs)
+            if slot in self.damaged
+            and placement.epochs[slot] == epoch
+            and me in placement.holders[slot]
+        )
+        return self._replace(damaged=damaged)
+
 
 class Standing(Protocol):
     me: Member

@@ -8,6 +8,7 @@ from gridnode.membership.messages import Votes
 from gridnode.membership.planning.changes import Planner
 from gridnode.membership.protocol import Membership
 from gridnode.membership.stand_in import StandIn
+from gridnode.membership.standing import Condition
 from gridnode.node.durability import Durability
 from gridnode.node.replication.progress import SlotProgress
 from gridnode.node.storage import disk_blocks, records
@@ -85,6 +86,10 @@ def damage_is_never_reported():
     return [mock.patch.object(Planner, "_plan_repairs", lambda self: None)]
 
 
+def damage_is_reported_twice():
+    return [mock.patch.object(Condition, "after", lambda self, *_: self)]
+
+
 def checkpoints_let_their_blocks_go():
     checkpoint = Journal.checkpoint
 
@@ -102,6 +107,6 @@ DURABLE_BUGS = {
         *(backups_ack_before_the_sync, primaries_answer_before_the_sync),
         *(a_stale_node_founds, a_restarted_node_votes_twice, a_restarted_node_forgets_its_vote),
         *(copies_count_as_originals, a_short_log_is_trusted, damaged_blocks_are_served),
-        *(damage_is_never_reported, checkpoints_let_their_blocks_go),
+        *(damage_is_never_reported, damage_is_reported_twice, checkpoints_let_their_blocks_go),
     )
 }

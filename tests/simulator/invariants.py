@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 
-from gridnode.membership.messages import Accepted, Prepare, Promise
+from gridnode.membership.messages import Accepted, Heartbeat, Prepare, Promise
 from gridnode.node.replication.messages import Outcome, SnapshotPart
 from gridnode.node.storage.disk_blocks import UnreadableError
 
@@ -32,6 +32,7 @@ def watch_invariants(world):
     world.watch(SAVING, _check_votes_go_forwards)
     world.watch(Promise, _check_vote_is_saved)
     world.watch(Accepted, _check_vote_is_saved)
+    world.watch(Heartbeat, _check_damage_is_real)
     world.watch(Prepare, count_proposer)
     world.watch(SnapshotPart, count_transfer)
 
@@ -57,6 +58,16 @@ def _check_vote_is_saved(node, vote):
         if saved >= vote.ballot:
             return
     raise Violation(f"{node} sent a vote that it has not saved")
+
+
+def _check_damage_is_real(node, beat):
+    """The next view takes such a copy away, with whatever has been written to it."""
+    view = node.standing.joined
+    if not beat.damaged or view is None or beat.number < view.topology_id:
+        return
+    for slot in set(beat.damaged) - node.core.store.damaged:
+        if node.id in view.placement.holders[slot]:
+            raise Violation(f"{node} reports damage to its whole copy of slot {slot}")
 
 
 def _check_votes_go_forwards(node, votes):

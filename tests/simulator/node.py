@@ -178,6 +178,7 @@ class Node:
         for other in self.world.running():
             if other is not self:
                 self.world.transmit(self, other, decoded, broadcast.message)
+        self.world.notify(type(broadcast.message), self, broadcast.message)
 
     def _save(self, save):
         """A crash may come before the record is on disk, or before the core hears of it."""

@@ -6,6 +6,7 @@ that is there throughout, and no value that was refused, or replaced before it b
 
 from gridnode.membership.pins import Pin
 from gridnode.transport.encoding.keys import encode_key
+from gridnode.transport.errors import DataLostError
 
 from .history import Event
 from .workload import Workload, is_error
@@ -34,12 +35,20 @@ class Scans(Workload):
         return self.perform("put", key, next(self.values))
 
     def read_back(self):
-        if error := (yield from self._scan()):
-            raise Violation(f"after the faults, a scan ends with {error!r}")
+        while True:
+            segments = self._never_lost()
+            if not (error := (yield from self._scan())):
+                return
+            # It may be the first to meet the rot in an only copy.
+            if not isinstance(error, DataLostError) or self._never_lost() == segments:
+                raise Violation(f"after the faults, a scan ends with {error!r}")
+
+    def _never_lost(self):
+        return [segment for segment in range(self.segments) if not self.world.losses[segment]]
 
     def _scan(self):
         world, began, views = self.world, self.world.time, len(self.world.decided)
-        segments = [segment for segment in range(self.segments) if not world.losses[segment]]
+        segments = self._never_lost()
         found = yield from self.scan(segments, Pin())
         if is_error(found):
             return found
