@@ -10,6 +10,8 @@ from .view import Member, Settings, View
 
 Ballot = tuple[int, int]  # a round, and the proposer's id
 NO_BALLOT: Ballot = (0, 0)
+# By slot: where in its log a former holder must have been, to stand in for the damaged copy.
+Damage = dict[int, tuple[int, ...]]
 
 
 class Votes(Struct, array_like=True):
@@ -33,7 +35,7 @@ class Claim(Struct, array_like=True):
     is_copy: bool = False  # so it may lack their votes, and one of them may be alive
     may_lack_writes: bool = False  # it was copied from a folder that had not been closed
     positions: dict[int, int] = {}  # in the log of each slot that it has whole
-    damaged: tuple[int, ...] = ()  # slots
+    damaged: Damage = {}
     is_outdated: bool = False  # it is a copy, and has heard of a view that came after it was made
 
     def seat_in(self, view: View) -> int:
@@ -65,7 +67,7 @@ class Heartbeat(InView):
     has_unfinished_ballot: bool = False  # it accepted a proposal that nobody has finished
     suspects: tuple[int, ...] = ()
     joiners: tuple[int, ...] = ()  # those that it hears
-    damaged: tuple[int, ...] = ()  # the slots of which its copy is
+    damaged: Damage = {}
 
     @property
     def news(self) -> tuple[object, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from .liveness.knowledge import KnownPeers
-from .messages import Claim
+from .messages import Claim, Damage
 from .room import Room
 from .timing import Timing
 from .view import Member, View
@@ -20,19 +20,19 @@ class Condition(NamedTuple):
     gives_up_in: View | None = None  # it is leaving, and awaits nobody to hand over to
     is_cramped: bool = False
     room: Room | None = None  # for the proposer alone, and only while some member's is tight
-    damaged: tuple[int, ...] = ()  # slots
+    damaged: Damage = {}
     positions: Mapping[int, int] = {}  # of its replicas, while it is no member
 
     def after(self, old: View | None, view: View, me: int) -> "Condition":
         """A damaged copy that this view takes away or gives up must not be reported again."""
         epochs, placement = old.placement.epochs if old else (), view.placement
-        damaged = tuple(
-            slot
+        damaged = {
+            slot: self.damaged[slot]
             for slot, epoch in enumerate(epochs)
             if slot in self.damaged
             and placement.epochs[slot] == epoch
             and me in placement.holders[slot]
-        )
+        }
         return self._replace(damaged=damaged)
 
 

@@ -163,6 +163,14 @@ class Placement(Struct, frozen=True, array_like=True):
     epochs: tuple[int, ...]  # the number of the view in which it last started empty
 
 
+class Former(Struct, frozen=True, array_like=True):
+    """The holder that a slot last went on without."""
+
+    member: Member
+    number: int  # of the view that excluded it, or else that recalled it
+    positions: tuple[int, ...] = ()  # once it is recalled: its log must have passed one of these
+
+
 class Merges(Struct, frozen=True, array_like=True):
     """The other clusters that have gone into this one, or are on their way."""
 
@@ -198,6 +206,7 @@ class View(Struct, frozen=True, kw_only=True, dict=True):
     lineage: int  # the cluster in which this data began; `declare-dead` changes the id, not this
     forked_at: int = 0  # the view from which `declare-dead` went on under a new id
     merges: Merges = Merges()
+    formers: dict[int, Former] = {}  # by slot
 
     @cached_property
     def ids(self) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ from .merger import Merger
 from .operations import Request, Results
 from .replication.backup import Backup
 from .replication.counters import Counters
+from .replication.damage import check_recalled_copies, damage_to_report
 from .replication.handover import Handover
 from .replication.lease_wait import LeaseWaits
 from .replication.messages import (
@@ -223,7 +224,7 @@ class Core:
             gives_up_in=view if gives_up else None,
             is_cramped=is_cramped(self.store, refused),
             room=room_to_report(self.standing, self.store, refused),
-            damaged=tuple(sorted(self.store.damaged)),
+            damaged=damage_to_report(self.store, self.standing.view),
             positions={} if view or not self._durability else self.store.positions(),
         )
 
@@ -370,6 +371,7 @@ class Core:
 
     def _enter_topology(self, view: View, now: float) -> None:
         keep_own_slots(self.store, view, self._me)
+        check_recalled_copies(self.store, view, self._me)
         former = self._primary
         self._primary = Primary(view, self.standing, self.store, self._lease_waits, former, now)
         self._backup = Backup(self._me, view, self.store)

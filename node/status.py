@@ -7,6 +7,10 @@ from msgspec import Struct
 from ..mapreduce.spec import KEPT_CACHE, TEMPORARY_CACHE
 
 
+def show_segments(count: int) -> str:
+    return "1 segment" if count == 1 else f"{count} segments"
+
+
 class Repair(Struct):
     """Of damage that a node has found in its data folder."""
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from ...transport.wire.frames import Failure
 from ..catalog import COMMITS_KEPT, Action, Catalog, DeclareDead, MergeSent, ResumeMerge, Shutdown
-from ..messages import Join
+from ..messages import Damage, Join
 from ..view import Member, Owners, Placement, Settings, View
+from .former_holders import formers_after, recalled, with_current_members
 from .merge import CLUSTERS_KEPT, begin_merge, end_merge
 from .new_settings import with_settings
 from .placement import assign
@@ -24,7 +25,7 @@ class Changes:
     joiners: list[Member] = field(default_factory=list)
     successors: dict[int, Join] = field(default_factory=dict)  # by the seats that they take
     settings: Settings | None = None  # all of them were started with these
-    damaged: dict[int, tuple[int, ...]] = field(default_factory=dict)  # the slots, by node
+    damaged: dict[int, Damage] = field(default_factory=dict)  # by node
     kept: dict[int, set[int]] = field(default_factory=dict)  # the slots of which joiners have much
     commands: dict[int, Action] = field(default_factory=dict)
     moved: bool = False  # every primary reports that its targets hold everything
@@ -125,6 +126,8 @@ def forked_view(view: View, changes: Changes, cluster: int) -> View:
         forked_at=view.number,
         merges=replace(draft.merges, replaces=replaces),
         topology_id=draft.number,
+        # Those who are not listed set their data aside.
+        formers={slot: former for slot, former in draft.formers.items() if former.positions},
     )
 
 
@@ -169,16 +172,21 @@ def _with_members(draft: View, changes: Changes, catalog: Catalog, has_new_share
         targets = _rebalanced(draft, [m for m in members if m.id not in leaving], changes.kept)
     elif changes.targets and not (changes.moved or changes.successors):  # who have new ids
         targets = changes.targets
+    draft = with_current_members(draft, members, leaving | changes.declared)
+    draft = replace(draft, formers=draft.formers | recalled(draft, changes.damaged))
     placement = _placement(draft, changes, present, targets)
     _mark_lost(draft, placement.epochs, catalog)
 
+    excluded = gone - changes.declared if draft.settings.is_persistent else set[int]()
+    known = {former.member.id: former.member for former in draft.formers.values()} | draft.listed
     holding = {node for owners in placement.holders for node in owners}
     return replace(
         draft,
         members=tuple(member for member in members if member.id not in leaving - holding),
         leaving=leaving & holding,
-        absent=tuple(member for node, member in draft.listed.items() if node in holding - present),
+        absent=tuple(member for node, member in known.items() if node in holding - present),
         placement=placement,
+        formers=formers_after(draft, placement, excluded),
     )
 
 
@@ -206,6 +214,9 @@ def _placement(
     for node, slots in changes.damaged.items():
         for slot in filter(range(len(holders)).__contains__, slots):
             holders[slot] = tuple(holder for holder in holders[slot] if holder != node)
+    for slot, former in draft.formers.items():
+        if former.number == draft.number:  # it has just been recalled
+            holders[slot] = (former.member.id,)
     lost = changes.declared if draft.settings.is_persistent else changes.declared | changes.dead
     for slot, owners in enumerate(holders):
         holders[slot] = _surviving(owners, present, lost)

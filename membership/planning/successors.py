@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from ..messages import Join
+from ..messages import Damage, Join
 from ..standing import Standing
 from ..view import Owners, Placement, View
 
@@ -38,10 +38,10 @@ def successors_heard(standing: Standing, view: View) -> dict[int, Join]:
     }
 
 
-def unfit_slots(view: View, successors: Successors) -> dict[int, tuple[int, ...]]:
+def unfit_slots(view: View, successors: Successors) -> dict[int, Damage]:
     """For each successor, those that it must not hold. Only a whole cluster can be a backup's."""
     is_restored = all(n in successors and successors[n].claim.is_copy for n in view.ids)
-    every_slot = tuple(range(len(view.placement.holders)))
+    every_slot: Damage = dict.fromkeys(range(len(view.placement.holders)), ())
     unfit = {
         join.member.id: every_slot
         if join.claim.may_lack_writes and not is_restored

@@ -11,7 +11,7 @@ from ...transport.errors import NoClusterError, UnavailableError, printable
 from ...transport.wire.frames import expect
 from ..client.manager import CacheManager, check_cache_name
 from ..messages import AskDeclareDead, AskStatus, Notice, Status
-from ..status import CacheStatus, ClusterStatus, is_shown
+from ..status import CacheStatus, ClusterStatus, is_shown, show_segments
 from .common import connect, print_table, say, show_bytes, show_time
 
 _POLL_S = 0.05
@@ -89,7 +89,9 @@ def _print_members(report: ClusterStatus) -> None:
     for member in report.members:
         for repair in member.repairs:
             when, state = show_time(repair.time), repair.state
-            print(f"{member.name} found damage in {repair.segments} segments at {when}; {state}")
+            print(
+                f"{member.name} found damage in {show_segments(repair.segments)} at {when}; {state}"
+            )
 
 
 def _entries(cache: CacheStatus) -> object:
@@ -97,9 +99,10 @@ def _entries(cache: CacheStatus) -> object:
 
 
 def _remarks(cache: CacheStatus) -> str:
+    lost, away = cache.lost_segments, cache.unavailable_segments
     remarks = {
-        f"{len(cache.lost_segments)} segments lost": cache.lost_segments,
-        f"{len(cache.unavailable_segments)} segments out of reach": cache.unavailable_segments,
+        f"{show_segments(len(lost))} lost": lost,
+        f"{show_segments(len(away))} out of reach": away,
         f"{len(cache.unmerged_segments)} segments await a merge": cache.unmerged_segments,
         "values that lost in a merge": cache.merge_conflicts,
     }
@@ -123,6 +126,6 @@ def accept_loss(options: Namespace) -> None:
         if name in (None, each) and (segments := {*cache.lost_segments, *cache.unmerged_segments})
     }
     for each, segments in lost.items():
-        say(f"cache {each!r}: what {len(segments)} segments have lost now counts as absent")
+        say(f"cache {each!r}: what was lost of {show_segments(len(segments))} now counts as absent")
     if not lost:
         say("nothing is lost; for segments that are unavailable, see `gridnode declare-dead`")

@@ -1,4 +1,4 @@
-"""What a node takes of its host, now and over the last minutes; and the repairs of its data."""
+"""What a node takes of its host, now and over the last minutes."""
 
 import contextlib
 import os
@@ -10,26 +10,20 @@ import psutil
 from msgspec.structs import astuple, replace
 
 from ...mapreduce.agent.pool import Pool
-from ...membership.view import View
 from ..core import Core
 from ..disk.data_folder import DataFolder
-from ..status import Footprint, Reading, Repair
+from ..status import Footprint, Reading
 from .driver import now
 
 _READING_S, _READINGS_KEPT = 2.0, 150
-_REPAIRS_KEPT = 5
 
 
 class Gauges:
     def __init__(self, core: Core, pool: Pool, folder: DataFolder | None) -> None:
-        self.repairs = deque[Repair](maxlen=_REPAIRS_KEPT)
         self._core, self._pool, self._folder = core, pool, folder
         self._readings = deque[tuple[float, Reading]](maxlen=_READINGS_KEPT)
         self._read_at, self._operations = now(), 0
         self._cpu_s: dict[int, float] = {os.getpid(): time.process_time()}  # by process
-        self._damaged: set[int] = set()  # the slots of the repair that is under way
-        self._lost: set[int] = set()
-        self._follow_repairs()
 
     def _processes(self) -> list[int]:
         return [os.getpid(), *(worker.pid for worker in self._pool.workers)]
@@ -49,7 +43,6 @@ class Gauges:
         return [replace(reading, age_s=round(now() - at, 1)) for at, reading in self._readings]
 
     def tick(self) -> None:
-        self._follow_repairs()
         if (elapsed_s := now() - self._read_at) < _READING_S:
             return
         counters, before = self._core.counters.values(), self._operations
@@ -66,35 +59,3 @@ class Gauges:
             with contextlib.suppress(psutil.Error):
                 self._cpu_s[pid] = sum(psutil.Process(pid).cpu_times()[:2])
         return sum(max(0, seconds - before.get(pid, 0)) for pid, seconds in self._cpu_s.items())
-
-    def _follow_repairs(self) -> None:
-        damaged, view = self._core.store.damaged, self._core.standing.joined
-        if damaged - self._damaged:
-            if not self._damaged:
-                self.repairs.append(Repair(time.time(), 0, is_over=False))
-            self._damaged |= damaged
-            self.repairs[-1].segments = len(self._damaged)
-        elif self._damaged and not damaged and view:
-            self._lost |= self._damaged & _lost_slots(view)
-            _update(repair := self.repairs[-1], self._damaged, self._lost, view)
-            if repair.is_over:
-                self._damaged, self._lost = set(), set()
-
-
-def _lost_slots(view: View) -> set[int]:
-    return {view.slots_of(info)[segment] for info in view.caches.values() for segment in info.lost}
-
-
-def _update(repair: Repair, damaged: set[int], lost: set[int], view: View) -> None:
-    away = {slot for slot in damaged if not view.primaries[slot]}
-    short, moving = damaged.intersection(view.short), damaged.intersection(view.moving)
-    replaced = damaged - lost - away - short - moving
-    parts = {
-        "are lost, as no copy was sound": lost,
-        "await a node that is out of reach": away - lost,
-        "lack room for a new copy": short - moving - away - lost,
-        "are being copied": moving - away - lost,
-        "have new copies": replaced,
-    }
-    repair.is_over, repair.lost = not (away or short or moving), len(lost)
-    repair.state = ", and ".join(f"{len(some)} {text}" for text, some in parts.items() if some)

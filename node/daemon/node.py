@@ -43,6 +43,7 @@ from .monitor import Monitor
 from .operator_service import OperatorService
 from .peer_requests import PeerRequests
 from .persistence import Persistence
+from .repairs import Repairs
 from .state_dir import StateDir
 from .status import usage
 from .trimmer import Trimmer
@@ -82,6 +83,7 @@ class Node:
         )
         history = folder and folder / JOB_HISTORY
         self._jobs = Service(grid, setup, config.side_file_bytes, caches.on_worker_message, history)
+        self._repairs = Repairs(self._core)
         self._gauges = Gauges(
             self._core, self._jobs.pool, self._persistence and self._persistence.folder
         )
@@ -153,7 +155,7 @@ class Node:
         while True:
             self._share.follow(self._standing.joined, now())
             self._jobs.set_budget(self._share.limits.worker_bytes)
-            for part in (*parts, self._gauges, trimmer):
+            for part in (*parts, self._gauges, self._repairs, trimmer):
                 part.tick()
             await asyncio.sleep(TICK_S)
 
@@ -172,7 +174,9 @@ class Node:
     async def _answer(self, message: Message, link: Link | None = None) -> Message:
         if isinstance(message, AskUsage):
             await self.driver.resolve_store()
-            return usage(self._core, self._gauges, self.console_url, self._shares_room)
+            return usage(
+                self._core, self._gauges, self._repairs, self.console_url, self._shares_room
+            )
         if isinstance(message, AskReadings):
             return Readings(self._gauges.readings())
         if isinstance(message, StopNow):

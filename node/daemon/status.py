@@ -18,9 +18,12 @@ from .driver import now
 from .gauges import Gauges
 from .holdings import holdings
 from .peer_requests import PeerRequests
+from .repairs import Repairs
 
 
-def usage(core: Core, gauges: Gauges, console_url: str | None, shares_room: bool) -> Usage:
+def usage(
+    core: Core, gauges: Gauges, repairs: Repairs, console_url: str | None, shares_room: bool
+) -> Usage:
     me, view, store = core.standing.me.id, core.standing.joined, core.store
     led = [slot for slot in view.short if view.primaries[slot] == me] if view else []
     return Usage(
@@ -30,7 +33,7 @@ def usage(core: Core, gauges: Gauges, console_url: str | None, shares_room: bool
         lacking_bytes=sum(view.short[s] * store.replicas[s].size for s in led) if view else 0,
         console=console_url,
         footprint=gauges.footprint(),
-        repairs=list(gauges.repairs),
+        repairs=list(repairs.recent),
         limit_bytes=store.limit_bytes,
         shares_room=shares_room,
     )

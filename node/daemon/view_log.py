@@ -4,9 +4,9 @@ import logging
 import time
 from collections import deque
 
-from ...membership.view import View
+from ...membership.view import View, is_successor
 from ..core import Core
-from ..status import MembersChange
+from ..status import MembersChange, show_segments
 from .holdings import holdings
 
 log = logging.getLogger("gridnode")
@@ -37,7 +37,8 @@ class ViewLog:
             _log_members(new)
         elif was_member and not is_member and not self._core.standing.is_leaving:
             log.warning("the others have excluded this node; it rejoins when all can hear it")
-        if old is not None and was_member and is_member:  # else it would be old news
+        # To a node that has missed views, they would be old news.
+        if old is not None and is_member and (was_member or is_successor(old, new)):
             _log_troubles(old, new)
 
     def _log_discarded(self, view: View) -> None:
@@ -56,7 +57,7 @@ def _members_change(old: View | None, new: View) -> MembersChange:
 
 def _log_members(view: View) -> None:
     names = [member.name for member in view.members]
-    moving = f"; {len(view.moving)} segments to move" if view.moving else ""
+    moving = f"; {show_segments(len(view.moving))} to move" if view.moving else ""
     log.info(
         "view %d: %s (coordinator %s)%s", view.shown_number, ", ".join(names), names[0], moving
     )
@@ -74,7 +75,7 @@ def _log_troubles(old: View, new: View) -> None:
             and not info.is_staging
             and len(info.lost) > len(old.caches[name].lost)
         ):
-            log.error("cache %r: every copy of %d segments is lost", name, len(info.lost))
+            log.error("cache %r: every copy of %s is lost", name, show_segments(len(info.lost)))
     source = old.merges.source
     if source is None or new.merges.source:
         return

@@ -58,6 +58,9 @@ class DurableStore(Store):
         self._changed: set[int] = set()  # slots, since their footprints were last looked at
         self._to_review: deque[int] = deque()
         self._syncing: dict[int, Replica] = {}  # by slot: whose positions the commit under way has
+        self._noted: dict[int, Replica] = {}  # by slot: the damaged ones that were told of
+        self._untold: dict[int, int] = {}
+        self._aside: dict[Place, int] = {}  # the positions in the last copy that was set aside
         self._merge_source = self._recover(opening, now)
         self._count_memory()
 
@@ -96,6 +99,16 @@ class DurableStore(Store):
         self._cache.has_met_damage = bool(found)
         return found
 
+    def take_damage(self) -> dict[int, int]:
+        self._note_damage()
+        untold, self._untold = self._untold, {}
+        return untold
+
+    def _note_damage(self) -> None:
+        damaged = {slot: self._replicas[slot] for slot in self.damaged}
+        self._untold |= {s: r.epoch for s, r in damaged.items() if self._noted.get(s) is not r}
+        self._noted = damaged
+
     # Changes
 
     def new_replica(self, epoch: int, position: int) -> Replica:
@@ -109,10 +122,16 @@ class DurableStore(Store):
         if self._is_in_doubt and any(r.size and slot not in held for slot, r in before.items()):
             self.set_aside()
         self._is_in_doubt = False
+        self._note_damage()
         super().keep_only(epochs, held)
-        for slot, replica in before.items():
-            if self._replicas.get(slot) is not replica:
-                self._let_go(self._place(slot), replica, is_only_copy=False)
+        gone = {self._place(s): r for s, r in before.items() if self._replicas.get(s) is not r}
+        if any(
+            r.is_damaged and r.size and self._aside.get(p) not in r.alike for p, r in gone.items()
+        ):
+            self.journal.set_aside()
+            self._aside = {self._place(slot): replica.synced for slot, replica in before.items()}
+        for place in gone:
+            self.journal.discard(place)
         for slot, replica in self._replicas.items():
             if before.get(slot) is not replica:
                 self.journal.checkpoint(self._place(slot), replica, may_keep_log=False)

@@ -19,6 +19,11 @@ def first_position(topology_id: int) -> int:
     return topology_id << _COUNT_BITS
 
 
+def has_passed(position: int, other: int) -> bool:
+    """Whether a log at that position is sure to have been at the other."""
+    return position >= other and position >> _COUNT_BITS == other >> _COUNT_BITS
+
+
 class _Edit(Struct, tag=True, array_like=True, gc=False):
     pass
 

@@ -13,6 +13,7 @@ from .segment import Segment
 
 _PART_BYTES = 1 << 20
 _RETRY_RECORD_BYTES = 200
+_ALIKE_KEPT = 64
 _EMPTY = Segment()
 
 
@@ -20,13 +21,16 @@ class Replica:
     """Nothing but its log changes it, so all owners that are at one position hold the same."""
 
     __slots__ = (
-        *("_retries", "_segments", "disk_blocks", "epoch", "feeds"),
+        *("_retries", "_segments", "alike", "disk_blocks", "epoch", "feeds"),
         *("position", "recency", "retry_bytes", "synced"),
     )
 
     def __init__(self, epoch: int, position: int, disk_blocks: DiskBlocks | None = None) -> None:
         self.epoch, self.position, self.disk_blocks = epoch, position, disk_blocks
         self.synced = UNKNOWN  # how much of its log is on disk
+        self.alike: tuple[int, ...] = (
+            position,
+        )  # the last positions, at all of which it held the same
         self._segments: dict[int, Segment] = {}  # by generation
         self._retries: dict[int, tuple[RetryRecord, float]] = {}  # by session, the oldest first
         self.retry_bytes = 0
@@ -40,6 +44,11 @@ class Replica:
     @property
     def is_damaged(self) -> bool:
         return self.disk_blocks is not None and self.disk_blocks.is_damaged
+
+    def condemn(self) -> None:
+        """From now on it counts as damaged."""
+        assert self.disk_blocks is not None
+        self.disk_blocks.mark_damaged()
 
     @property
     def generations(self) -> KeysView[int]:
@@ -75,7 +84,13 @@ class Replica:
             advance(self.feeds, change)
         if self.recency and isinstance(change.edit, Write | Removal | MoveIn):
             self._note_use(change.edit, now)
-        return 0 if change.edit is None else self.edit(change.edit, clock_lead_s)
+        growth = 0 if change.edit is None else self.edit(change.edit, clock_lead_s)
+        # Last, as a change that meets damage does not count.
+        is_empty = change.edit is None and change.retry is None
+        self.alike = (
+            (*self.alike[1 - _ALIKE_KEPT :], self.position) if is_empty else (self.position,)
+        )
+        return growth
 
     def _note_use(self, edit: Write | Removal | MoveIn, now: float) -> None:
         if (recency := self.recency.get(edit.generation)) is None:

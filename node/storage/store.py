@@ -68,6 +68,10 @@ class Store:
         """The slots whose replicas must not be used."""
         return frozenset()
 
+    def take_damage(self) -> dict[int, int]:
+        """The slots that were found damaged since the last call, each with its epoch."""
+        return {}
+
     def positions(self) -> dict[int, int]:
         return {s: each.position for s, each in self._replicas.items() if not each.is_damaged}
 
@@ -75,10 +79,10 @@ class Store:
         return Replica(epoch, position)
 
     def has_what_was_given_up(self, epochs: tuple[int, ...]) -> bool:
-        """Whether the cluster has started some slot anew without the entries that it has of it."""
-        replicas = self._replicas.items()
+        """Whether the cluster has started some slot anew without its whole copy of it."""
         return any(
-            each.size and epochs[slot : slot + 1] != (each.epoch,) for slot, each in replicas
+            each.size and not each.is_damaged and epochs[slot : slot + 1] != (each.epoch,)
+            for slot, each in self._replicas.items()
         )
 
     def set_aside(self) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from gridnode.node.replication.messages import SnapshotPart
-from gridnode.transport.errors import DataLostError, NoQuorumError
+from gridnode.transport.errors import DataLostError, NoQuorumError, UnavailableError
 from simulator.clients import Session
 from simulator.disk import Folder
 from simulator.world import World
@@ -74,6 +74,69 @@ def test_a_damaged_holder_does_not_displace_a_whole_one_that_is_late():
     assert world.running()[0].standing.view.absent
     world.restart(nodes[2])
     assert_whole(world)
+
+
+MANY_KEYS = range(600)  # so that they are in blocks
+
+
+def read_all(world, node):
+    """Each key's value, or the type of its error."""
+    found = {}
+    for key in MANY_KEYS:
+        try:
+            found[key] = Session(world).do(node, "get", key)
+        except (DataLostError, UnavailableError) as error:
+            found[key] = type(error)
+    return found
+
+
+def survivor_and_excluded(world):
+    senior, junior = world.cluster(2)
+    for key in MANY_KEYS:
+        Session(world).do(senior, "put", key, key + 1)
+    world.run(3)
+    world.stop(junior)
+    world.settle()
+    return senior, junior
+
+
+def rot_blocks(node):
+    node.folder._blocks = dict.fromkeys(node.folder._blocks, b"rot")
+    node.folder.harmed.add("any")
+    node.core.store._cache.make_room(1 << 60)
+
+
+@pytest.mark.parametrize("found", ["on a read", "at a start"])
+def test_an_excluded_holder_is_recalled_where_nothing_was_written_since(found):
+    world = World(persistent=True, segments=2)
+    senior, junior = survivor_and_excluded(world)
+    Session(world).do(senior, "put", 0, 7)
+    rot_blocks(senior)
+    if found == "at a start":
+        world.stop(senior)
+        senior = world.restart(senior)
+        world.run(5)
+    written = {k for k in MANY_KEYS if Session(world).segment(k) == Session(world).segment(0)}
+    read_all(world, senior)  # until it meets the damage, it has the recent writes at hand
+    lost = dict.fromkeys(written, DataLostError)
+    assert read_all(world, senior) == dict.fromkeys(MANY_KEYS, UnavailableError) | lost
+    assert senior.folder.times_set_aside
+    world.restart(junior)
+    world.settle()
+    assert read_all(world, senior) == {key: key + 1 for key in MANY_KEYS} | lost
+
+
+def test_a_recalled_holder_that_lacks_writes_is_not_believed():
+    world = World(persistent=True, segments=2)
+    senior, junior = survivor_and_excluded(world)
+    rot_blocks(senior)
+    read_all(world, senior)
+    assert senior.standing.view.absent
+    junior.folder.erase_data()
+    junior.folder.harmed.add("any")
+    world.restart(junior)
+    world.run(5)
+    assert set(read_all(world, senior).values()) == {DataLostError}
 
 
 def test_a_node_that_was_declared_dead_sets_its_folder_aside():

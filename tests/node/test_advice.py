@@ -36,7 +36,7 @@ def test_the_disk_and_a_repair_show(make_cluster):
     for pack in (cluster.data_folder("B") / "blocks").iterdir():
         damage.delete(pack, None)
     cluster.form("AB")
-    repaired = r"B found damage in (\d+) segments at .*; \1 have new copies\n"
+    repaired = r"B found damage in (\d+) segments at .*; \1 replaced\n"
     wait_until(lambda: re.search(repaired, cluster.run("status").stdout))
 
 
@@ -60,5 +60,5 @@ def test_a_repair_tells_what_is_lost(make_cluster):
     lost = len(cluster.wait(3)["caches"]["default"]["lost_segments"])
     wait_until(lambda: repair_of("A").get("is_over"))
     kept = repair_of("A")["segments"] - lost
-    expected = f"{lost} are lost, as no copy was sound, and {kept} have new copies"
+    expected = f"{lost} lost, as no copy was sound, and {kept} replaced"
     assert lost and repair_of("A")["state"] == expected

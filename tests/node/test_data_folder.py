@@ -22,7 +22,7 @@ from gridnode.node.disk.writer import Writer
 from gridnode.node.storage import journal, segment
 from gridnode.node.storage.disk import Commit, Place
 from gridnode.node.storage.durable import DurableStore, Opening
-from gridnode.node.storage.log import Change, Removal, Write
+from gridnode.node.storage.log import Change, Drop, MoveIn, Removal, Write
 from gridnode.transport.encoding.batch import Batch
 from gridnode.transport.network.sockets import Network
 from harness import damage
@@ -208,6 +208,39 @@ def test_without_its_trace_a_database_counts_only_if_it_was_closed(config, tmp_p
     store = DurableStore(5000, Opening(files, 1, 0, (1,) * SLOTS, 0.0), 0)
     assert set(store.damaged) == (set() if is_closed else set(range(SLOTS)))
     files.close()
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+@pytest.mark.parametrize(
+    ("edits", "is_damaged"),
+    [
+        ([Drop([2])], False),
+        ([MoveIn(3, 2, True), Drop([3])], False),
+        ([MoveIn(1, 2, True)], True),
+        ([MoveIn(3, 2, True), MoveIn(1, 3, True), Drop([2, 3])], True),
+        ([], True),
+    ],
+)
+def test_damage_to_what_was_dropped_costs_nothing(config, has_checkpoint, edits, is_damaged):
+    def log(edit):
+        position = store.replicas[0].position
+        store.apply(Change(0, position, position + 1, edit), 0)
+
+    folder, store = opened(config)
+    store.keep_only({0: 1}, {0})
+    log(Write(2, batch_of([b"in a block"], 1)))
+    if has_checkpoint:
+        store.journal.checkpoint(Place(1, 0), store.replicas[0], may_keep_log=False)
+    for edit in [*edits, Write(1, batch_of([b"new"], 2))]:
+        log(edit)
+    folder.files.write(store.take_commit())
+    folder.close(True, False)
+    for pack in (folder.path / "blocks").iterdir():
+        pack.write_bytes(bytes(pack.stat().st_size))
+    folder, store = opened(config)
+    assert bool(store.damaged) == is_damaged
+    assert entries_of(store.replicas[0]) == ({} if is_damaged else {b"new": (payload(2), None)})
+    folder.close(True, False)
 
 
 def test_a_returning_node_is_also_sent_the_changes_that_are_yet_to_be_synced(config):

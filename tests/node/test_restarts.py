@@ -254,9 +254,11 @@ def test_damage_under_a_running_node_is_never_served(make_cluster):
     cluster.nodes["B"].kill()
     assert cache == entries
     spoil("A")
-    with pytest.raises(DataLostError, match=r"every copy of segments? \d+"):
+    with pytest.raises(UnavailableError, match=r"\bB\b"):
         dict(cache.items())
-    assert status_of(manager).caches["default"].lost_segments
+    cluster.start("B")
+    settled(manager, 2)
+    assert cache == entries
 
 
 def test_errors_tell_a_wiped_folder_from_a_node_that_is_away(make_cluster):

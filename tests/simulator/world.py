@@ -7,6 +7,7 @@ from random import Random
 
 from gridnode.membership.timing import TICK_S, Timing
 from gridnode.membership.view import Layout, Settings
+from gridnode.node.storage.log import has_passed
 
 from .disk import Folder
 from .node import NEVER_FOUND, Node
@@ -19,6 +20,11 @@ MAX_DRIFT = 0.04
 
 class Violation(AssertionError):
     pass
+
+
+def _has_passed_any(node, slot, positions):
+    replica = node.core.store.replicas.get(slot)
+    return replica and any(has_passed(replica.position, each) for each in positions)
 
 
 class World:
@@ -183,6 +189,10 @@ class World:
         whole = [
             n for n in old if not n.folder.is_gone and n.folder.harmed.isdisjoint({slot, "any"})
         ]
+        if (former := view.formers.get(slot)) and former.number == view.number and former.positions:
+            self.tally["slots that recalled a former holder"] += 1
+        if (former := before.formers.get(slot)) and former.positions:  # it may have been behind
+            whole = [n for n in whole if _has_passed_any(n, slot, former.positions)]
         is_useless = all(
             slot in n.started_with_damage
             and n.core.store.replicas.get(slot) is n.started_with_damage[slot]

@@ -2,7 +2,7 @@ const entriesOf = (cache) => (cache.entries === null ? `at least ${count(cache.e
 
 function troublesOf(cache) {
   const kinds = [[cache.lost_segments, "lost"], [cache.unavailable_segments, "out of reach"], [cache.unmerged_segments, "await a merge"]];
-  const troubles = kinds.filter(([segments]) => segments.length).map(([segments, fate]) => `${segments.length} segments ${fate}`);
+  const troubles = kinds.filter(([segments]) => segments.length).map(([segments, fate]) => `${segments.length} segment${segments.length > 1 ? "s" : ""} ${fate}`);
   return troubles.length > 0 && bad(` ${troubles.join(", ")}`);
 }
 
