@@ -101,8 +101,7 @@ def survivor_and_excluded(world):
 
 
 def rot_blocks(node):
-    node.folder._blocks = dict.fromkeys(node.folder._blocks, b"rot")
-    node.folder.harmed.add("any")
+    node.folder.rot_blocks()
     node.core.store._cache.make_room(1 << 60)
 
 

@@ -54,6 +54,7 @@ DURABLE_REACH = {
     **{f"commits {fate} in a crash": 3 for fate in ("lost", "torn", "kept")},
     **{f"{harm} folders": 1 for harm in ("damaged", "wiped", "copied")},
     "failed syncs": 3,
+    "slots that recalled a former holder": 1,
     "power cuts in a merge": 2,
     "slots caught up from a log on disk": 400,
 }
@@ -118,6 +119,7 @@ DURABLE_CATCHES = {
     "damage_is_never_reported": ("was given up|no stable view", 252),
     "damage_is_reported_twice": ("reports damage to its whole copy", 7),
     "checkpoints_let_their_blocks_go": ("was given up", 6),
+    "any_former_holder_will_do": ("linearizable", 54),
 }
 LIVE_CATCHES = {
     "increments_apply_again": ("linearizable|tells twice", 3),

@@ -88,6 +88,10 @@ class Folder:
 
     # Damage
 
+    def rot_blocks(self):
+        self._blocks = dict.fromkeys(self._blocks, b"rot")
+        self.harmed.add("any")
+
     def rot(self, random):
         """Flips a bit, or loses a record or the end of a log. Returns what it did."""
 

@@ -10,6 +10,7 @@ from gridnode.membership.protocol import Membership
 from gridnode.membership.stand_in import StandIn
 from gridnode.membership.standing import Condition
 from gridnode.node.durability import Durability
+from gridnode.node.replication import damage
 from gridnode.node.replication.progress import SlotProgress
 from gridnode.node.storage import disk_blocks, records
 from gridnode.node.storage.disk import NEVER
@@ -90,6 +91,13 @@ def damage_is_reported_twice():
     return [mock.patch.object(Condition, "after", lambda self, *_: self)]
 
 
+def any_former_holder_will_do():
+    return [
+        mock.patch.object(damage, "first_position", lambda number: NEVER),
+        mock.patch.object(damage, "has_passed", lambda *_: True),
+    ]
+
+
 def checkpoints_let_their_blocks_go():
     checkpoint = Journal.checkpoint
 
@@ -108,5 +116,6 @@ DURABLE_BUGS = {
         *(a_stale_node_founds, a_restarted_node_votes_twice, a_restarted_node_forgets_its_vote),
         *(copies_count_as_originals, a_short_log_is_trusted, damaged_blocks_are_served),
         *(damage_is_never_reported, damage_is_reported_twice, checkpoints_let_their_blocks_go),
+        any_former_holder_will_do,
     )
 }

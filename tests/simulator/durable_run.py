@@ -99,6 +99,25 @@ class DiskFaults(Faults):
         self.world.log(f"the folder of {node} has damage in a {node.folder.rot(self.random)}")
         self.world.tally["damaged folders"] += 1
 
+    def aim_at_last_holders(self):
+        self.world.evicts = True
+        self._kinds += [self.rot_behind_a_failure] * (len(self._kinds) // 2)
+
+    def rot_behind_a_failure(self):
+        """The others find it only once they have gone on without a holder."""
+        world, node = self.world, self._any()
+
+        def rot(_, __):
+            view = node.standing.joined
+            if is_due and self.is_active and view and view.formers:
+                is_due.clear()
+                world.log(f"the folder of {node} has damage in every block")
+                node.folder.rot_blocks()
+
+        is_due = [True]
+        world.watch(HANDLED, rot)
+        self.random.choice([self.crash, self.crash, self.split, self.pause])()
+
     def _replace(self, node, folder):
         node.folder.is_gone, folder.room_bytes = True, 1 << 40
         self.world.start(node.name, node.machine, None, NEVER_FOUND, folder=folder)
@@ -219,6 +238,8 @@ def run_durable(seed, trace=None):
     histories, values = {f"k{index}": [] for index in range(4)}, itertools.count(1)
     clients = [Client(world, histories, values) for _ in range(5)]
     faults, tally = DiskFaults(world), world.tally
+    if seed % 10 == 4:
+        faults.aim_at_last_holders()
     world.run(8)
     for client in [*clients, *workloads]:
         client.is_active = False
