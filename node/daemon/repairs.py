@@ -43,7 +43,8 @@ class Repairs:
 
 
 def _update(repair: Repair, epochs: dict[int, int], view: View) -> None:
-    lost = {slot for slot, epoch in epochs.items() if view.placement.epochs[slot] != epoch}
+    current = dict(enumerate(view.placement.epochs))
+    lost = {slot for slot, epoch in epochs.items() if current.get(slot) != epoch}
     kept = epochs.keys() - lost
     away = {slot for slot in kept if not view.primaries[slot]}
     short, moving = kept.intersection(view.short), kept.intersection(view.moving)

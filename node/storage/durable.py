@@ -58,8 +58,8 @@ class DurableStore(Store):
         self._changed: set[int] = set()  # slots, since their footprints were last looked at
         self._to_review: deque[int] = deque()
         self._syncing: dict[int, Replica] = {}  # by slot: whose positions the commit under way has
-        self._noted: dict[int, Replica] = {}  # by slot: the damaged ones that were told of
-        self._untold: dict[int, int] = {}
+        self._noted: dict[int, Replica] = {}  # by slot: the damaged ones, when it last looked
+        self._untold: dict[int, int] = {}  # for `take_damage`
         self._aside: dict[Place, int] = {}  # the positions in the last copy that was set aside
         self._merge_source = self._recover(opening, now)
         self._count_memory()

@@ -117,7 +117,7 @@ DURABLE_CATCHES = {
     "a_short_log_is_trusted": ("linearizable", 276),
     "damaged_blocks_are_served": ("linearizable|copies of slot", 1489),
     "damage_is_never_reported": ("was given up|no stable view", 252),
-    "damage_is_reported_twice": ("reports damage to its whole copy", 7),
+    "damage_is_reported_twice": ("reports damage to its whole copy", 34),
     "checkpoints_let_their_blocks_go": ("was given up", 6),
     "any_former_holder_will_do": ("linearizable", 54),
 }
