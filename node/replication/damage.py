@@ -1,5 +1,7 @@
 """A node's part in recalling a former holder: see `membership/planning/former_holders.py`."""
 
+import itertools
+
 from ...membership.messages import Damage
 from ...membership.view import View
 from ..storage.log import first_position, has_passed
@@ -21,6 +23,8 @@ def check_recalled_copies(store: Store, view: View, me: int) -> None:
         if former.positions and me in view.placement.holders[slot]:
             replica = store.replicas[slot]
             has_taken_over = replica.position > first_position(former.number)
-            is_complete = any(has_passed(replica.position, each) for each in former.positions)
+            # It may have logged empty changes alone, in views that it learnt of too late.
+            pairs = itertools.product(replica.alike, former.positions)
+            is_complete = any(has_passed(own, needed) for own, needed in pairs)
             if not (has_taken_over or is_complete):
                 replica.condemn()

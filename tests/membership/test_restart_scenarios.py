@@ -125,6 +125,22 @@ def test_an_excluded_holder_is_recalled_where_nothing_was_written_since(found):
     assert read_all(world, senior) == {key: key + 1 for key in MANY_KEYS} | lost
 
 
+def test_a_frozen_holder_is_believed_though_it_wakes_in_a_view_that_is_past():
+    world = World(persistent=True, segments=3)
+    senior, junior = world.cluster(2)
+    for key in MANY_KEYS:
+        Session(world).do(senior, "put", key, key + 1)
+    world.run(3)
+    world.pause(junior, 100)
+    senior.core.store.replicas[senior.standing.view.primaries.index(senior.id)].condemn()
+    world.run(5)
+    rot_blocks(senior)
+    read_all(world, senior)
+    assert not any(senior.standing.view.primaries)
+    world.run(100)
+    assert read_all(world, senior) == {key: key + 1 for key in MANY_KEYS}
+
+
 def test_a_recalled_holder_that_lacks_writes_is_not_believed():
     world = World(persistent=True, segments=2)
     senior, junior = survivor_and_excluded(world)

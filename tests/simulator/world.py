@@ -24,7 +24,7 @@ class Violation(AssertionError):
 
 def _has_passed_any(node, slot, positions):
     replica = node.core.store.replicas.get(slot)
-    return replica and any(has_passed(replica.position, each) for each in positions)
+    return replica and any(has_passed(own, each) for own in replica.alike for each in positions)
 
 
 class World:
