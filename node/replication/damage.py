@@ -27,4 +27,4 @@ def check_recalled_copies(store: Store, view: View, me: int) -> None:
             pairs = itertools.product(replica.alike, former.positions)
             is_complete = any(has_passed(own, needed) for own, needed in pairs)
             if not (has_taken_over or is_complete):
-                replica.condemn()
+                store.condemn_as_outdated(slot)

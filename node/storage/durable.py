@@ -104,6 +104,11 @@ class DurableStore(Store):
         untold, self._untold = self._untold, {}
         return untold
 
+    def condemn_as_outdated(self, slot: int) -> None:
+        self._note_damage()
+        self._noted[slot] = self._replicas[slot]
+        self._replicas[slot].condemn()
+
     def _note_damage(self) -> None:
         damaged = {slot: self._replicas[slot] for slot in self.damaged}
         self._untold |= {s: r.epoch for s, r in damaged.items() if self._noted.get(s) is not r}

@@ -72,6 +72,9 @@ class Store:
         """The slots that were found damaged since the last call, each with its epoch."""
         return {}
 
+    def condemn_as_outdated(self, slot: int) -> None:
+        """It goes the way of a damaged replica, but `take_damage` does not blame the disk."""
+
     def positions(self) -> dict[int, int]:
         return {s: each.position for s, each in self._replicas.items() if not each.is_damaged}
 

@@ -149,9 +149,10 @@ def test_a_recalled_holder_that_lacks_writes_is_not_believed():
     assert senior.standing.view.absent
     junior.folder.erase_data()
     junior.folder.harmed.add("any")
-    world.restart(junior)
+    back = world.restart(junior)
     world.run(5)
     assert set(read_all(world, senior).values()) == {DataLostError}
+    assert not back.core.store.take_damage() and len(senior.core.store.take_damage()) == 2
 
 
 def test_a_node_that_was_declared_dead_sets_its_folder_aside():
