@@ -148,6 +148,12 @@ def test_seeds(seeds, reach):
     assert {name: tally[name] for name, least in reach.items() if tally[name] < least} == {}
 
 
+def test_a_node_that_missed_the_last_view_goes_on_once_all_of_its_own_are_declared_dead():
+    trace = []
+    run_seed(2009714, trace.append)
+    assert any("the operator declares" in line for line in trace)
+
+
 def test_a_leaving_node_brings_its_keys_once_its_dead_cluster_is_declared_so():
     trace = []
     run_seed(1058, trace.append)

@@ -130,6 +130,11 @@ class Faults:
             if own and own.lineage == view.lineage and not is_ready_to_go(node.standing):
                 self.world.log(f"the operator declares {view.names(view.ids)} dead at {node}")
                 names = [member.name for member in view.members]
-                if obstacle := node.declare_dead(*names):
+                obstacle = node.declare_dead(*names)
+                # It may have missed the last view, and so still await one that has left.
+                left = [m.name for m in own.members if self.world.nodes[m.id].state == "left"]
+                if obstacle and left:
+                    obstacle = node.declare_dead(*left)
+                if obstacle:
                     raise Violation(obstacle)
                 return
