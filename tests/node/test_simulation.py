@@ -186,6 +186,12 @@ def test_a_planted_bug_is_caught(bug):
     pytest.fail(f"no seed reports it as {report!r}")
 
 
+def test_the_checker_is_not_held_up_by_doubtful_puts_that_nobody_read():
+    history = [*(Event("put", 0, value) for value in range(60)), Event("put", 1, 99, None, True, 2)]
+    assert is_linearizable([*history, Event("get", 3, result=7, ended=4)])
+    assert not is_linearizable([*history, Event("get", 3, result=None, ended=4)])
+
+
 def test_the_checker_tells_a_stale_read_from_a_concurrent_one():
     put = Event("put", 0, 1, result=None, ended=2)
     assert is_linearizable([put, Event("get", 1, result=None, ended=3)])

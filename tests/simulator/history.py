@@ -38,6 +38,10 @@ def is_linearizable(history):
     events = sorted(
         (e for e in history if e.kind != "get" or e.result is not UNKNOWN), key=lambda e: e.began
     )
+    if all(event.kind in ("get", "put") for event in events):
+        # A doubtful put that nobody read may as well have failed. Each would double the search.
+        read = [event.result for event in events if event.kind == "get"]
+        events = [e for e in events if e.result is not UNKNOWN or e.value in read]
     required = sum(1 << i for i, event in enumerate(events) if event.result is not UNKNOWN)
     # For each state and set of finished events, the sets of unknown ones used to get there.
     # Having used fewer is never worse, which keeps the search small.
