@@ -77,7 +77,7 @@ class DurableStore(Store):
             elif place.tenure == opening.merging_tenure:
                 source[place.slot] = replica
             else:  # it stopped as it left a cluster
-                self._let_go(place, replica, is_only_copy=True)
+                self._let_go(place, replica)
         self.size = sum(replica.size for replica in self._replicas.values())
         self._changed = set(self._replicas)
         self._count_others()
@@ -130,9 +130,7 @@ class DurableStore(Store):
         self._note_damage()
         super().keep_only(epochs, held)
         gone = {self._place(s): r for s, r in before.items() if self._replicas.get(s) is not r}
-        if any(
-            r.is_damaged and r.size and self._aside.get(p) not in r.alike for p, r in gone.items()
-        ):
+        if any(self._needs_setting_aside(place, replica) for place, replica in gone.items()):
             self.journal.set_aside()
             self._aside = {self._place(slot): replica.synced for slot, replica in before.items()}
         for place in gone:
@@ -141,6 +139,11 @@ class DurableStore(Store):
             if before.get(slot) is not replica:
                 self.journal.checkpoint(self._place(slot), replica, may_keep_log=False)
 
+    def _needs_setting_aside(self, place: Place, replica: Replica) -> bool:
+        """One copy of the folder serves for all the damage that a scan goes on to meet."""
+        is_in_last_copy = self._aside.get(place) in replica.alike
+        return replica.is_damaged and replica.size > 0 and not is_in_last_copy
+
     def set_aside(self) -> None:
         self.journal.set_aside()
 
@@ -148,15 +151,16 @@ class DurableStore(Store):
         source, self._merge_source = self._merge_source, {}
         return source
 
-    def _let_go(self, place: Place, replica: Replica, is_only_copy: bool) -> None:
-        if is_only_copy and replica.size:
+    def _let_go(self, place: Place, replica: Replica) -> None:
+        """Of what may be the only copy."""
+        if replica.size:
             self.journal.set_aside()
         self.journal.discard(place)
 
     def leave_cluster(self, keeps_data: bool) -> dict[int, Replica]:
         replicas = super().leave_cluster(keeps_data)
         for slot, replica in () if keeps_data else replicas.items():
-            self._let_go(self._place(slot), replica, is_only_copy=True)
+            self._let_go(self._place(slot), replica)
         self._tenure += 1
         return replicas
 

@@ -28,9 +28,8 @@ class Replica:
     def __init__(self, epoch: int, position: int, disk_blocks: DiskBlocks | None = None) -> None:
         self.epoch, self.position, self.disk_blocks = epoch, position, disk_blocks
         self.synced = UNKNOWN  # how much of its log is on disk
-        self.alike: tuple[int, ...] = (
-            position,
-        )  # the last positions, at all of which it held the same
+        # The last positions, at all of which it held the same.
+        self.alike: tuple[int, ...] = (position,)
         self._segments: dict[int, Segment] = {}  # by generation
         self._retries: dict[int, tuple[RetryRecord, float]] = {}  # by session, the oldest first
         self.retry_bytes = 0
@@ -86,10 +85,10 @@ class Replica:
             self._note_use(change.edit, now)
         growth = 0 if change.edit is None else self.edit(change.edit, clock_lead_s)
         # Last, as a change that meets damage does not count.
-        is_empty = change.edit is None and change.retry is None
-        self.alike = (
-            (*self.alike[1 - _ALIKE_KEPT :], self.position) if is_empty else (self.position,)
-        )
+        if change.edit is None and change.retry is None:
+            self.alike = (*self.alike[1 - _ALIKE_KEPT :], self.position)
+        else:
+            self.alike = (self.position,)
         return growth
 
     def _note_use(self, edit: Write | Removal | MoveIn, now: float) -> None:

@@ -32,6 +32,12 @@ def delete(path, _):
     path.unlink()
 
 
+def zero_blocks(folder):
+    """This one also works under a running node."""
+    for pack in (folder / "blocks").iterdir():
+        pack.write_bytes(bytes(pack.stat().st_size))
+
+
 def harm_a_file(folder, random):
     harm, path = random.choice([flip, flip, cut, delete]), random.choice(stored_files(folder))
     harm(path, random)

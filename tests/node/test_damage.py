@@ -5,6 +5,7 @@ import re
 
 from gridnode.node import DataLostError
 from gridnode.node.cli.operate import status_of
+from harness import damage
 
 
 def filled(make_cluster, names, **cache):
@@ -17,15 +18,10 @@ def filled(make_cluster, names, **cache):
     return cluster, entries
 
 
-def spoil(cluster, name):
-    for path in (cluster.data_folder(name) / "blocks").iterdir():
-        path.write_bytes(bytes(path.stat().st_size))
-
-
 def test_damage_that_a_rebuild_meets_is_mended_when_the_dead_owner_returns(make_cluster):
     cluster, entries = filled(make_cluster, "ABC")
     manager = cluster.connect("B")
-    spoil(cluster, "A")
+    damage.zero_blocks(cluster.data_folder("A"))
     cluster.nodes["C"].kill()
     cluster.nodes["B"].wait_for_log("segments are unavailable until C returns")
     cluster.start("C")
@@ -36,7 +32,7 @@ def test_damage_that_a_rebuild_meets_is_mended_when_the_dead_owner_returns(make_
 def test_damage_that_a_read_meets_is_logged_and_set_aside(make_cluster):
     cluster, entries = filled(make_cluster, "A", owners=1)
     manager, node = cluster.connect(), cluster.nodes["A"]
-    spoil(cluster, "A")
+    damage.zero_blocks(cluster.data_folder("A"))
     for key in range(300):
         try:
             assert manager.get_cache()[key] == entries[key]
@@ -52,5 +48,5 @@ def test_damage_that_a_read_meets_is_logged_and_set_aside(make_cluster):
 def test_a_loss_that_a_start_finds_is_logged(make_cluster):
     cluster, _ = filled(make_cluster, "A", owners=1)
     cluster.shut_down()
-    spoil(cluster, "A")
+    damage.zero_blocks(cluster.data_folder("A"))
     cluster.start("A").wait_for_log("cache 'default': every copy of 16 segments is lost")

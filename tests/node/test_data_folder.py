@@ -235,8 +235,7 @@ def test_damage_to_what_was_dropped_costs_nothing(config, has_checkpoint, edits,
         log(edit)
     folder.files.write(store.take_commit())
     folder.close(True, False)
-    for pack in (folder.path / "blocks").iterdir():
-        pack.write_bytes(bytes(pack.stat().st_size))
+    damage.zero_blocks(folder.path)
     folder, store = opened(config)
     assert bool(store.damaged) == is_damaged
     assert entries_of(store.replicas[0]) == ({} if is_damaged else {b"new": (payload(2), None)})

@@ -241,19 +241,14 @@ def test_damage_under_a_running_node_is_never_served(make_cluster):
     manager, entries = cluster.connect(), {n: os.urandom(1000) for n in range(10_000)}
     cache = manager.get_cache()
     cache.put_all(entries)
-
-    def spoil(name):
-        for path in (cluster.data_folder(name) / "blocks").iterdir():
-            path.write_bytes(bytes(path.stat().st_size))
-
-    spoil("A")
+    damage.zero_blocks(cluster.data_folder("A"))
     assert cache == entries
     cluster.nodes["A"].kill()  # its start finds the rest
     cluster.start("A")
     settled(manager, 2)
     cluster.nodes["B"].kill()
     assert cache == entries
-    spoil("A")
+    damage.zero_blocks(cluster.data_folder("A"))
     with pytest.raises(UnavailableError, match=r"\bB\b"):
         dict(cache.items())
     cluster.start("B")
